@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.25)
+project(heddle VERSION 0.1.0 LANGUAGES C CXX)
+
+set(HEDDLE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
+set(HEDDLE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined")
+option(HEDDLE_TESTS "Define the tests and the benchmarks" ON)
+option(HEDDLE_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(cmake/cuda.cmake)
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+
+# A file's place decides its target, so that a new file needs no edit here.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  heddle/*.cc heddle/*.cu)
+set(unit_test_sources ${library_sources})
+list(FILTER unit_test_sources INCLUDE REGEX "_test\\.cc$|^heddle/testing/")
+set(program_sources ${library_sources})
+list(FILTER program_sources INCLUDE REGEX "^heddle/cli/")
+list(REMOVE_ITEM library_sources ${unit_test_sources} ${program_sources})
+if(HEDDLE_HAS_CUDA)
+  list(FILTER library_sources EXCLUDE REGEX "/no_cuda\\.cc$")
+else()
+  list(FILTER library_sources EXCLUDE REGEX "/cuda/")
+endif()
+
+add_library(heddle STATIC ${library_sources})
+add_library(heddle::heddle ALIAS heddle)
+target_include_directories(heddle PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(heddle
+  PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE heddle_options fmt::fmt nlohmann_json::nlohmann_json)
+if(HEDDLE_HAS_CUDA)
+  # The static runtime opens the driver on first use, so the program starts without one.
+  target_link_libraries(heddle PRIVATE CUDA::cudart_static)
+endif()
+set_property(SOURCE heddle/core/build_info.cc PROPERTY COMPILE_DEFINITIONS
+  HEDDLE_VERSION="${PROJECT_VERSION}"
+  HEDDLE_CUDA_SUMMARY="${HEDDLE_CUDA_SUMMARY}"
+  HEDDLE_NVCC="${HEDDLE_NVCC}"
+  HEDDLE_OPENBLAS="${HEDDLE_OPENBLAS}")
+
+add_executable(heddle_cli ${program_sources})
+set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
+target_link_libraries(heddle_cli PRIVATE heddle heddle_options fmt::fmt CLI11::CLI11)
+
+if(HEDDLE_TESTS)
+  enable_testing()
+  include(cmake/tests.cmake)
+endif()

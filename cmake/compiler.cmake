@@ -1,0 +1,32 @@
+# Flags for heddle's own targets, as the interface library heddle_options, and ccache.
+add_library(heddle_options INTERFACE)
+set(cxx_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -fopenmp-simd -fno-math-errno
+  -fno-semantic-interposition)
+set(cuda_flags --expt-relaxed-constexpr -Xcompiler=-Wall)
+if(HEDDLE_WERROR)
+  list(APPEND cxx_flags -Werror)
+  list(APPEND cuda_flags -Werror=all-warnings)
+endif()
+target_compile_options(heddle_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+
+if(HEDDLE_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${HEDDLE_SANITIZE}>"
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
+  add_link_options(-fsanitize=${HEDDLE_SANITIZE})
+endif()
+
+# -O3 pays in the numeric loops alone; elsewhere it only lengthens the build.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+file(GLOB numeric_sources CONFIGURE_DEPENDS heddle/kernels/cpu/*.cc heddle/kernels/reference/*.cc)
+set_property(SOURCE ${numeric_sources} APPEND PROPERTY COMPILE_OPTIONS
+  "$<$<CONFIG:Release>:-O3;-fno-trapping-math>")
+
+find_program(HEDDLE_CCACHE ccache)
+if(HEDDLE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With a base folder, other checkouts of the same sources share the cache.
+  foreach(language C CXX CUDA)
+    set(CMAKE_${language}_COMPILER_LAUNCHER
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${HEDDLE_CCACHE})
+  endforeach()
+endif()

@@ -1,0 +1,30 @@
+# Tests, examples and benchmarks. Tests run in the repository's root, beside bin/heddle.
+set(INSTALL_GTEST OFF)
+heddle_require(GTest 1.11)
+
+file(GLOB end_to_end_sources CONFIGURE_DEPENDS tests/*.cc)
+add_executable(heddle_tests ${unit_test_sources} ${end_to_end_sources})
+target_link_libraries(heddle_tests PRIVATE
+  heddle heddle_options fmt::fmt nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
+# Tests spend their time in the library; optimising them would double the build.
+target_compile_options(heddle_tests PRIVATE -O0)
+add_dependencies(heddle_tests heddle_cli)
+include(GoogleTest)
+gtest_discover_tests(heddle_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
+
+file(GLOB example_sources CONFIGURE_DEPENDS examples/*.cc)
+foreach(source ${example_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE heddle heddle_options)
+  add_test(NAME Example.${name} COMMAND example_${name})
+endforeach()
+
+find_package(benchmark CONFIG QUIET)
+file(GLOB benchmark_sources CONFIGURE_DEPENDS benchmarks/*.cc)
+if(benchmark_FOUND AND benchmark_sources)
+  add_executable(heddle_benchmarks ${benchmark_sources})
+  target_link_libraries(heddle_benchmarks PRIVATE
+    heddle heddle_options fmt::fmt benchmark::benchmark_main)
+endif()

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "heddle/check/locator.h"
+#include "heddle/check/sweep.h"
+#include "heddle/mesh/device_mesh.h"
+
+namespace heddle::check {
+
+// Something other than a bad value that one rank's call showed.
+struct Incident {
+  Outcome outcome;  // Without its output.
+  Region region;    // The ranks that showed it, and the first one's piece.
+};
+
+struct TrialResult {
+  Region unwritten;
+  Region wrong;
+  std::optional<Incident> aborted;  // A crash or a hang, which ends the trial.
+  std::optional<Incident> trespass;
+  std::string remark;  // From CUDA, about a launch that it refused.
+  double closest_call = 0;
+
+  bool passed() const { return unwritten.count == 0 && wrong.count == 0 && !aborted && !trespass; }
+};
+
+// Runs trials: shards the inputs, calls the kernel on each rank, and judges each piece against its
+// own reference and then the assembled result against the whole one.
+class Bench {
+ public:
+  Bench(const Call& call, Kernel& kernel, DeviceMesh mesh);
+
+  TrialResult Run(const Trial& trial);
+
+ private:
+  const Call& call_;
+  Kernel& kernel_;
+  DeviceMesh mesh_;
+  LogicalGpu judge_;  // References are computed here, outside any rank's memory cap.
+};
+
+// What a correct kernel gives for `inputs`, which may be of any type and anywhere.
+Estimate Expect(const Operation& operation, const Problem& problem, const Inputs& inputs,
+                const LogicalGpu& gpu);
+
+// The names that reports give to the dims of the output.
+std::vector<std::string> OutputAxes(const Operation& operation, const Problem& problem);
+
+}  // namespace heddle::check

@@ -1,0 +1,225 @@
+#include "heddle/check/compile.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "heddle/core/build_info.h"
+#include "heddle/core/machine.h"
+#include "heddle/core/process.h"
+#include "heddle/core/text.h"
+
+namespace heddle::check {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kLargestSource = 64 << 20;
+constexpr double kCompileSeconds = 900;
+constexpr size_t kCachedKernels = 256;
+
+bool IsC(const Path& source) { return source.extension() == ".c"; }
+
+Path FindCompiler(const Path& source, DeviceKind kind) {
+  const auto from_environment = [](const char* name, std::string_view suffix = "") {
+    const char* value = std::getenv(name);
+    return value == nullptr || *value == '\0' ? std::string() : fmt::format("{}{}", value, suffix);
+  };
+  std::vector<std::string> names{from_environment("CXX"), "c++", "g++", "clang++"};
+  if (IsC(source)) names = {from_environment("CC"), "cc", "gcc", "clang"};
+  if (kind == DeviceKind::kCuda) {
+    names = {from_environment("CUDACXX"), from_environment("CUDA_HOME", "/bin/nvcc"), "nvcc",
+             std::string(GetBuildInfo().nvcc), "/usr/local/cuda/bin/nvcc"};
+  }
+  for (const std::string& name : names) {
+    if (const auto program = FindProgram(name)) return *program;
+  }
+  throw UsageError(fmt::format("cannot compile {}: {}", source.string(),
+                               kind == DeviceKind::kCuda ? "nvcc is not on PATH or in CUDA_HOME"
+                                                         : "no compiler is on PATH"));
+}
+
+// Text that comes before the source. Generated kernels often include nothing at all.
+std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) {
+  std::string prelude;
+  if (!Contains(text, "#include")) {
+    std::vector<std::string_view> headers{"assert.h", "float.h", "math.h",   "stdbool.h",
+                                          "stdint.h", "stdio.h", "stdlib.h", "string.h"};
+    if (!IsC(source)) headers.insert(headers.end(), {"algorithm", "cmath", "vector"});
+    if (kind == DeviceKind::kCuda)
+      headers.insert(headers.end(), {"cuda_fp16.h", "cuda_bf16.h", "mma.h"});
+    if (Contains(text, "_mm"))
+      headers.push_back(kind == DeviceKind::kCuda ? "stddef.h" : "immintrin.h");
+    for (const std::string_view header : headers) prelude += fmt::format("#include <{}>\n", header);
+    if (kind == DeviceKind::kCuda) prelude += "using namespace nvcuda;\n";
+  }
+  if (kind == DeviceKind::kCuda) {
+    prelude += fmt::format(R"(extern "C" __attribute__((weak)) const char* {}() {{
+  const cudaError_t error = cudaGetLastError();
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}}
+)",
+                           kLastErrorSymbol);
+  }
+  return prelude;
+}
+
+std::vector<std::string> Flags(const CheckOptions& options, std::string_view text,
+                               const Device& device) {
+  const auto given = [&](std::string_view prefix) {
+    return std::any_of(options.compiler_flags.begin(), options.compiler_flags.end(),
+                       [&](const std::string& flag) { return flag.starts_with(prefix); });
+  };
+  const bool cuda = device.kind() == DeviceKind::kCuda;
+  std::vector<std::string> flags;
+  const auto for_host = [&](const std::string& flag) {
+    flags.push_back(cuda ? "-Xcompiler=" + flag : flag);
+  };
+  for_host("-fPIC");
+  if (Contains(text, "#pragma omp") || Contains(text, "<omp.h>")) for_host("-fopenmp");
+  if (!cuda && (Contains(text, "_mm") || Contains(text, "intrin.h")))
+    flags.emplace_back("-march=native");
+  if (!given("-O")) flags.emplace_back("-O2");
+  if (!given("-std") && (cuda || !IsC(options.kernel))) flags.emplace_back("-std=c++20");
+  if (cuda) flags.insert(flags.end(), {"-lineinfo", "-x", "cu"});
+  if (cuda && !given("-arch") && !given("-gencode")) {
+    // The `a` targets add the instructions that only this very generation has, such as wgmma.
+    const int capability = device.info().capability;
+    flags.push_back(fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", capability,
+                                capability == 90 ? "a" : ""));
+  }
+  return flags;
+}
+
+// The prerequisites in a Makefile rule that a compiler wrote.
+std::vector<Path> Prerequisites(std::string_view rule) {
+  std::string text = ReplaceAll(ReplaceAll(ReplaceAll(rule, "\\\n", " "), "\\#", "#"), "$$", "$");
+  text = ReplaceAll(text.substr(text.find(": ") + 1), "\\ ", "\1");
+  std::vector<Path> paths;
+  for (const std::string_view word : Split(text, " \t\n")) {
+    const Path path = ReplaceAll(word, "\1", " ");
+    std::error_code ignored;
+    if (fs::is_regular_file(path, ignored)) paths.push_back(fs::absolute(path));
+  }
+  return paths;
+}
+
+// Names the library that the files listed in `manifest` give as they are now.
+std::string ContentsKey(std::string_view manifest) {
+  std::string contents(manifest);
+  for (const std::string_view file : Split(manifest, "\n")) {
+    std::error_code ignored;
+    if (fs::is_regular_file(file, ignored)) contents += Fingerprint(ReadFile(file));
+  }
+  return Fingerprint(contents);
+}
+
+void PruneCache(const Path& cache) {
+  std::error_code ignored;
+  std::vector<std::pair<fs::file_time_type, Path>> entries;
+  for (const auto& entry : fs::directory_iterator(cache, ignored))
+    entries.emplace_back(entry.last_write_time(ignored), entry.path());
+  std::sort(entries.rbegin(), entries.rend());
+  for (size_t i = 2 * kCachedKernels; i < entries.size(); ++i) RemoveTree(entries[i].second);
+}
+
+}  // namespace
+
+bool IsSharedLibrary(const Path& kernel) {
+  return kernel.extension() == ".so" || Contains(kernel.filename().string(), ".so.");
+}
+
+DeviceKind KindOfKernel(const Path& kernel) {
+  if (IsSharedLibrary(kernel)) {
+    const std::string bytes = ReadFile(kernel, int64_t{4} << 30);
+    return Contains(bytes, ".nv_fatbin") || Contains(bytes, "libcudart.so") ? DeviceKind::kCuda
+                                                                            : DeviceKind::kCpu;
+  }
+  ReadFile(kernel, kLargestSource);
+  const std::string extension = Lower(kernel.extension().string());
+  if (extension == ".cu") return DeviceKind::kCuda;
+  if (extension == ".c" || extension == ".cc" || extension == ".cpp" || extension == ".cxx")
+    return DeviceKind::kCpu;
+  throw UsageError(fmt::format("{} is not a .c, .cc, .cpp, .cu or .so file", kernel.string()));
+}
+
+Path BuildKernel(const CheckOptions& options, const Device& device, Progress& progress) {
+  if (IsSharedLibrary(options.kernel)) return fs::absolute(options.kernel);
+  const std::string text = ReadFile(options.kernel, kLargestSource);
+  const std::string prelude = Prelude(options.kernel, text, device.kind());
+  const Path compiler = FindCompiler(options.kernel, device.kind());
+  std::vector<std::string> sources{options.kernel};
+  sources.insert(sources.end(), options.extra_sources.begin(), options.extra_sources.end());
+  for (std::string& source : sources) {
+    if (source.starts_with('-') || source.starts_with('@')) source.insert(0, "./");
+  }
+  std::vector<std::string> flags = Flags(options, text, device);
+  flags.insert(flags.end(), options.compiler_flags.begin(), options.compiler_flags.end());
+
+  // The recipe names a list of the files that it read, and their contents name the library.
+  const Path cache = CacheFolder("kernels");
+  const std::string recipe = Fingerprint(
+      fmt::format("{} {} {} {} {} {} {}", fs::canonical(compiler).string(),
+                  fs::last_write_time(compiler).time_since_epoch().count(), ProcessorName(),
+                  fs::current_path().string(), ShellJoin(sources), ShellJoin(flags), prelude));
+  const Path manifest_file = cache / (recipe + ".files");
+  const auto library_for = [&](std::string_view manifest) {
+    return cache / (Fingerprint(recipe + ContentsKey(manifest)) + ".so");
+  };
+  if (fs::exists(manifest_file)) {
+    Path cached = library_for(ReadFile(manifest_file));
+    std::error_code missing;
+    fs::last_write_time(cached, fs::file_time_type::clock::now(), missing);
+    if (!missing) return cached;
+  }
+
+  progress.Status("compiling " + options.kernel.string());
+  const ScratchFolder scratch(cache);
+  WriteFile(scratch / "prelude.h", prelude);
+  const auto run = [&](std::vector<std::string> argv) {
+    argv.insert(argv.begin(), compiler);
+    argv.insert(argv.end(), flags.begin(), flags.end());
+    progress.Detail(ShellJoin(argv));
+    const CommandResult result =
+        RunCommand({.argv = argv, .environment = {{"TMPDIR", scratch.path()}}},
+                   Deadline::After(kCompileSeconds));
+    if (result.status.ok()) return;
+    throw CompileError(fmt::format("{} does not compile: {} {}\n{}", options.kernel.string(),
+                                   compiler.filename().string(), result.status.Describe(),
+                                   Printable(FirstLines(result.output, 25))));
+  };
+  // A source at a time, because a compiler writes the rule of only one.
+  std::vector<std::string> link{"-shared", "-o", scratch / "kernel.so"};
+  std::string manifest;
+  for (const std::string& source : sources) {
+    const Path object = scratch / fmt::format("{}.o", link.size());
+    const bool is_kernel = &source == sources.data();
+    run({"-c", source, "-o", object, "-MMD", "-MF", scratch / "rule", "-include",
+         is_kernel ? scratch / "prelude.h" : "stddef.h"});
+    link.push_back(object);
+    for (const Path& file : Prerequisites(ReadFile(scratch / "rule"))) {
+      if (file.parent_path() != scratch.path()) manifest += file.string() + "\n";
+    }
+    manifest += fs::absolute(source).string() + "\n";
+  }
+  if (const auto language = std::find(flags.begin(), flags.end(), "-x");
+      flags.end() - language >= 2)
+    flags.erase(language, language + 2);
+  if (IsC(options.kernel)) flags.emplace_back("-lm");
+  // Libraries of the user's own that are linked in count as inputs too.
+  for (const std::string& flag : flags) {
+    if (!flag.starts_with('-')) manifest += fs::absolute(flag).string() + "\n";
+  }
+  run(link);
+
+  // A source that was edited meanwhile must not be cached under its new contents.
+  if (ReadFile(options.kernel) != text) return BuildKernel(options, device, progress);
+  Path library = library_for(manifest);
+  fs::rename(scratch / "kernel.so", library);
+  WriteFileAtomically(manifest_file, manifest);
+  PruneCache(cache);
+  return library;
+}
+
+}  // namespace heddle::check

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "heddle/check/report.h"
+#include "heddle/tensor/tensor.h"
+
+namespace heddle::check {
+
+// A rank's piece of a result beside what it should be. The tensors share a shape and a logical GPU.
+struct Comparison {
+  Tensor actual;     // In the type that the kernel wrote.
+  Tensor expected;   // f64.
+  Tensor tolerance;  // f64.
+
+  // The largest error over its tolerance, found on the device. NaN if anything is not finite.
+  double LargestRatio() const;
+};
+
+// Finds where a result is bad, from pieces of it, in memory that does not grow with the elements.
+// Elements that still hold the mark of an unwritten output are kept apart from wrong ones. Equal
+// infinities and NaN against NaN are right.
+class Locator {
+ public:
+  // `axes` names the dims of `shape`.
+  Locator(const std::vector<std::string>& axes, const Shape& shape, int ranks, bool seek_unwritten);
+
+  // The piece's first element lies at `offset` of the whole.
+  void Add(int rank, const Shape& offset, const Comparison& piece);
+
+  // Notes that a rank is at fault for its whole piece, as when it crashes.
+  static Region Blame(const std::vector<std::string>& axes, const Shape& shape, int ranks, int rank,
+                      const Shape& offset, const Shape& piece);
+
+  Region wrong() const { return wrong_.Finish(compared_); }
+  Region unwritten() const { return unwritten_.Finish(compared_); }
+  // The largest error of a right element, as a part of its tolerance.
+  double closest_call() const { return closest_call_; }
+
+ private:
+  struct Tally {
+    Region region;
+    std::vector<std::vector<bool>> marked;  // For each of the region's axes.
+    double worst_ratio = 0;
+
+    Region Finish(int64_t compared) const;
+  };
+
+  void Scan(int rank, const Shape& offset, const Comparison& piece);
+  void Mark(Tally& tally, double ratio, const BadElement& element) const;
+
+  bool seek_unwritten_;
+  int row_dim_ = -1;  // The dims that the map shows, if any.
+  int column_dim_ = -1;
+  Tally wrong_;
+  Tally unwritten_;
+  int64_t compared_ = 0;
+  double closest_call_ = 0;
+};
+
+}  // namespace heddle::check

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "heddle/check/problem.h"
+#include "heddle/check/rounding.h"
+
+namespace heddle::check {
+
+struct SizeSpec {
+  std::string name;
+  std::string axis;  // What reports call it: batch, token, head or dim.
+  // Where a call does not pass it: the size that it equals, or else a constant (-1: none).
+  std::string same_as;
+  int64_t otherwise = -1;
+  bool is_flag = false;  // 0 or 1.
+};
+
+// A row of an operation's sweep.
+struct SweepShape {
+  enum class Use : uint8_t {
+    kOnce,        // Normal inputs.
+    kEveryInput,  // Every kind of input.
+    kFillsGpu,    // On a GPU only, and repeated: races need many blocks.
+    kLongSum,     // Slow, so only where sums could be kept in too few bits.
+  };
+  std::vector<int64_t> sizes;  // In the order of the sizes that are not flags.
+  Use use = Use::kOnce;
+};
+
+struct OperationSpec {
+  std::string name;
+  std::string default_call;
+  std::vector<Role> roles;  // With every optional one.
+  std::vector<SizeSpec> sizes;
+  std::vector<std::string> settings;  // Real parameters that a call may pass.
+  // The first is "normal".
+  std::vector<std::string> input_kinds;
+  // Rows differ in every size, so that a mixed-up stride shows. The first row's failure is the
+  // one most often reported, so it should read well.
+  std::vector<SweepShape> sweep;
+  // The last mesh axis splits `model_size`, and the others `data_size`.
+  std::string data_size;
+  std::string model_size;
+  // Whether the order in which a call names the sizes gives the tensors' layout.
+  bool layout_follows_call = false;
+};
+
+// All that `check` knows about an operation. A new one is one file in ops/, and a line in
+// operation.cc.
+class Operation {
+ public:
+  virtual ~Operation() = default;
+
+  const OperationSpec& spec() const { return spec_; }
+  // Null if there is none.
+  const SizeSpec* FindSize(std::string_view name) const;
+
+  // The roles of a call that passes the tensors `named`.
+  virtual std::vector<Role> RolesFor(const std::set<std::string>& /*named*/) const {
+    return spec_.roles;
+  }
+
+  // Why such sizes make no instance, or "".
+  virtual std::string Objection(const Sizes& /*sizes*/) const { return {}; }
+
+  // The sizes that a mesh axis splits along with `size`.
+  virtual std::vector<std::string> SplitWith(const std::string& size,
+                                             const Sizes& /*sizes*/) const {
+    return {size};
+  }
+
+  // The value of a real parameter that the problem leaves open.
+  virtual double DefaultSetting(std::string_view /*name*/, const Sizes& /*sizes*/) const {
+    return 0;
+  }
+
+  // Roughly, multiplications and additions.
+  virtual double Work(const Sizes& sizes) const = 0;
+
+  // Turns N(0, 1) draws in f64 into inputs of that kind.
+  virtual void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const = 0;
+
+  // The result from f64 inputs, in f64.
+  virtual Tensor Evaluate(const Problem& problem, const Inputs& inputs) const = 0;
+
+  // The same, with the error that `rounding` may put into each element.
+  virtual Estimate Expect(const Problem& problem, const Inputs& inputs,
+                          const Rounding& rounding) const = 0;
+
+  // heddle's own kernel, in the inputs' type.
+  virtual Tensor RunOwn(const Problem& problem, const Inputs& inputs) const {
+    return Evaluate(problem, inputs);
+  }
+
+ protected:
+  explicit Operation(OperationSpec spec) : spec_(std::move(spec)) {}
+
+ private:
+  OperationSpec spec_;
+};
+
+const std::vector<const Operation*>& AllOperations();
+
+// Throws UsageError, with the known names.
+const Operation& FindOperation(std::string_view name);
+
+// "batch=2,seq=100,...", as --shape takes it. Sizes that merely follow another are left out.
+std::string FormatSizes(const Operation& operation, const Sizes& sizes,
+                        std::string_view separator = " ");
+
+}  // namespace heddle::check

@@ -1,0 +1,161 @@
+// Multi-head attention: out = softmax(scale q k^T) v.
+
+#include "heddle/kernels/attention.h"
+
+#include <cmath>
+
+#include "heddle/check/operation.h"
+#include "heddle/kernels/copy.h"
+#include "heddle/kernels/reduce.h"
+
+namespace heddle::check {
+namespace {
+
+using Use = SweepShape::Use;
+
+OperationSpec Spec() {
+  const std::vector<std::string> query_dims{"batch", "seq", "heads", "dim"};
+  const std::vector<std::string> key_dims{"batch", "kv_seq", "kv_heads", "dim"};
+  return {.name = "mha",
+          .default_call = "mha(q, k, v, out, batch, seq, heads, dim<=128, causal)",
+          .roles = {{"q", query_dims}, {"k", key_dims}, {"v", key_dims}, {"out", query_dims}},
+          .sizes = {{.name = "batch", .axis = "batch", .otherwise = 1},
+                    {.name = "seq", .axis = "token"},
+                    {.name = "heads", .axis = "head", .otherwise = 1},
+                    {.name = "dim", .axis = "dim"},
+                    {.name = "kv_seq", .axis = "token", .same_as = "seq"},
+                    {.name = "kv_heads", .axis = "head", .same_as = "heads"},
+                    {.name = "causal", .otherwise = 0, .is_flag = true}},
+          .settings = {"scale"},
+          .input_kinds = {"normal", "large", "shifted", "negative", "very_negative", "positive"},
+          // batch, seq, heads, dim, kv_seq, kv_heads
+          .sweep = {{{2, 100, 3, 40, 100, 3}},
+                    {{3, 37, 4, 16, 53, 2}, Use::kEveryInput},
+                    {{1, 1, 1, 1, 1, 1}},
+                    {{5, 2, 6, 7, 9, 3}},
+                    {{2, 17, 4, 31, 15, 1}},
+                    {{3, 32, 2, 64, 32, 2}},
+                    {{1, 33, 6, 65, 131, 2}},
+                    {{2, 63, 1, 96, 64, 1}},
+                    {{1, 64, 3, 33, 65, 3}},
+                    {{2, 65, 1, 128, 200, 1}},
+                    {{1, 127, 2, 32, 127, 1}},
+                    {{1, 256, 2, 8, 128, 2}},
+                    {{1, 129, 2, 63, 257, 2}},
+                    {{1, 151, 2, 24, 77, 1}, Use::kEveryInput},
+                    {{2, 19, 1, 127, 23, 1}},
+                    {{1, 21, 2, 256, 35, 2}},
+                    {{9, 3, 34, 12, 5, 17}},
+                    {{1, 1031, 1, 4, 1031, 1}},
+                    {{1, 4099, 1, 8, 4099, 1}, Use::kLongSum},
+                    {{4, 512, 8, 4, 512, 8}, Use::kFillsGpu},
+                    {{3, 1000, 16, 64, 1000, 4}, Use::kFillsGpu}},
+          .data_size = "batch",
+          .model_size = "heads",
+          .layout_follows_call = true};
+}
+
+// Adds `shift` to every logit, through dim 0 of q and k.
+void ShiftLogits(const Inputs& inputs, double shift, double scale) {
+  const double root = std::sqrt(std::abs(shift) / scale);
+  Fill(inputs[0].Select(3, 0), root);
+  Fill(inputs[1].Select(3, 0), std::copysign(root, shift));
+}
+
+// The mean over keys of a [batch, kv_seq, kv_heads, dim] tensor, for each query head.
+Tensor MeanOverKeys(const Tensor& keys, int64_t heads) {
+  const Shape& s = keys.shape();
+  const Tensor mean = Reduce(ReduceOp::kAvg, keys, 1).Reshape({s[0], s[2], 1, s[3]});
+  return Contiguous(mean.BroadcastTo({s[0], s[2], heads / s[2], s[3]}))
+      .Reshape({s[0], 1, heads, s[3]});
+}
+
+class MultiHeadAttention final : public Operation {
+ public:
+  MultiHeadAttention() : Operation(Spec()) {}
+
+  std::string Objection(const Sizes& sizes) const override {
+    return sizes.at("heads") % sizes.at("kv_heads") == 0 ? ""
+                                                         : "heads must be a multiple of kv_heads";
+  }
+
+  // One KV head that serves several heads is replicated, as tensor-parallel models do it.
+  std::vector<std::string> SplitWith(const std::string& size, const Sizes& sizes) const override {
+    if (size != "heads" || (sizes.at("kv_heads") == 1 && sizes.at("heads") > 1)) return {size};
+    return {"heads", "kv_heads"};
+  }
+
+  double DefaultSetting(std::string_view /*name*/, const Sizes& sizes) const override {
+    return 1 / std::sqrt(static_cast<double>(sizes.at("dim")));
+  }
+
+  double Work(const Sizes& sizes) const override {
+    // An exponential costs about as much as 8 more dims.
+    return 4.0 * sizes.at("batch") * sizes.at("heads") * sizes.at("seq") * sizes.at("kv_seq") *
+           (sizes.at("dim") + 8.0);
+  }
+
+  void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const override {
+    const double scale = *Options(problem).scale;
+    if (kind == "large") {
+      draws[0] = draws[0] * 6;
+      draws[1] = draws[1] * 6;
+    } else if (kind == "shifted") {
+      // A stray key with logit 0 now outweighs the real ones, and a sum over v keeps growing.
+      ShiftLogits(draws, -8, scale);
+      draws[2] = draws[2] + 1;
+    } else if (kind == "negative") {
+      ShiftLogits(draws, -200, scale);
+    } else if (kind == "very_negative") {
+      // f16 cannot hold more before scaling.
+      ShiftLogits(draws, problem.precision.dtype == DType::kF16 ? -2000 : -20000, scale);
+    } else if (kind == "positive") {
+      ShiftLogits(draws, 200, scale);
+    }
+  }
+
+  Tensor Evaluate(const Problem& problem, const Inputs& in) const override {
+    return Attention(in[0], in[1], in[2], Options(problem));
+  }
+
+  // With weights p, an error e in each logit moves an output by the sum of p e (v - out). The sums
+  // of p^2 and of p^2 v^2 that its variance needs come from attention at twice the scale.
+  Estimate Expect(const Problem& problem, const Inputs& in,
+                  const Rounding& rounding) const override {
+    const AttentionOptions options = Options(problem);
+    const double scale = *options.scale;
+    const Tensor v_squared = Square(in[2]);
+    const auto [out, log_sum] = ReferenceAttention(in[0], in[1], in[2], options);
+    const auto [sharp_v_squared, sharp_log_sum] =
+        ReferenceAttention(in[0], in[1], v_squared, {options.causal, 2 * scale});
+    const Tensor p_squared = Map(UnaryOp::kExp, sharp_log_sum - log_sum * 2);
+
+    const int64_t heads = problem.size("heads");
+    const auto keys = static_cast<double>(problem.size("kv_seq"));
+    const Tensor typical_logit = sharp_log_sum - log_sum;
+    const Tensor terms_squared =
+        Reduce(ReduceOp::kSum, Square(in[0]) * MeanOverKeys(Square(in[1]), heads), 3);
+    const Tensor logit_variance = (Square(typical_logit) + terms_squared * (scale * scale) + 1) *
+                                  (rounding.stage + rounding.sum * problem.size("dim"));
+    const double summing = rounding.stage + rounding.sum * keys;
+    const Tensor variance = sharp_v_squared * ((logit_variance + summing) * p_squared) +
+                            Square(out) * (logit_variance * p_squared + summing) +
+                            MeanOverKeys(v_squared, heads) * (rounding.floor * keys);
+    return Stored({out, variance}, rounding);
+  }
+
+ private:
+  AttentionOptions Options(const Problem& problem) const {
+    return {problem.size("causal") != 0,
+            problem.Setting("scale", DefaultSetting("scale", problem.sizes))};
+  }
+};
+
+}  // namespace
+
+const Operation& AttentionOperation() {
+  static const MultiHeadAttention kOperation;
+  return kOperation;
+}
+
+}  // namespace heddle::check

@@ -1,0 +1,107 @@
+// The gated MLP: out = (activation(x w_gate) * (x w_up)) w_down. Without w_down it ends at the
+// gated product.
+
+#include <cmath>
+
+#include "heddle/check/operation.h"
+#include "heddle/kernels/matmul.h"
+
+namespace heddle::check {
+namespace {
+
+using Use = SweepShape::Use;
+
+OperationSpec Spec() {
+  return {.name = "gatemlp",
+          .default_call = "gatemlp(x, w_gate, w_up, w_down, out, tokens, hidden, inter)",
+          .roles = {{"x", {"tokens", "hidden"}},
+                    {"w_gate", {"hidden", "inter"}},
+                    {"w_up", {"hidden", "inter"}},
+                    {"w_down", {"inter", "hidden"}},
+                    {"out", {"tokens", "hidden"}}},
+          .sizes = {{.name = "tokens", .axis = "token"},
+                    {.name = "hidden", .axis = "dim"},
+                    {.name = "inter", .axis = "dim"}},
+          .input_kinds = {"normal", "large", "offset"},
+          // tokens, hidden, inter
+          .sweep = {{{100, 72, 90}},
+                    {{21, 47, 37}, Use::kEveryInput},
+                    {{1, 1, 1}},
+                    {{2, 7, 3}},
+                    {{1, 65, 129}},
+                    {{17, 31, 33}},
+                    {{32, 64, 128}},
+                    {{33, 127, 63}},
+                    {{63, 33, 257}},
+                    {{129, 15, 65}},
+                    {{64, 256, 32}},
+                    {{261, 130, 17}},
+                    {{5, 1031, 67}, Use::kEveryInput},
+                    {{7, 19, 1033}},
+                    {{3, 4099, 9}, Use::kLongSum},
+                    {{3, 11, 8209}, Use::kLongSum},
+                    {{1024, 512, 1536}, Use::kFillsGpu}},
+          .data_size = "tokens",
+          .model_size = "inter"};
+}
+
+bool HasDown(const Problem& problem) { return problem.input_count() == 4; }
+
+class GatedMlpOp final : public Operation {
+ public:
+  GatedMlpOp() : Operation(Spec()) {}
+
+  std::vector<Role> RolesFor(const std::set<std::string>& named) const override {
+    std::vector<Role> roles = spec().roles;
+    if (named.contains("w_down")) return roles;
+    return {roles[0], roles[1], roles[2], {"out", {"tokens", "inter"}}};
+  }
+
+  double Work(const Sizes& sizes) const override {
+    return 6.0 * sizes.at("tokens") * sizes.at("hidden") * sizes.at("inter");
+  }
+
+  void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const override {
+    for (int weight = 1; weight < problem.input_count(); ++weight) {
+      if (!IsFloat(problem.roles[weight].dtype)) continue;
+      const auto rows = static_cast<double>(draws[weight].size(0));
+      // With an offset, terms share a sign, so a sum that is kept in too few bits stalls.
+      draws[weight] = kind == "offset" ? (draws[weight] + 1) * (1 / rows)
+                                       : draws[weight] * (1 / std::sqrt(rows));
+    }
+    if (kind == "offset") draws[0] = draws[0] + 1;
+    // Gates beyond 88 overflow a careless exponential, but f16 must still hold the gated product.
+    const bool narrow =
+        problem.precision.dtype == DType::kF16 || problem.output().dtype == DType::kF16;
+    if (kind == "large" && IsFloat(problem.roles[0].dtype)) draws[0] = draws[0] * 40;
+    if (kind == "large" && narrow) draws[2] = draws[2] * (1.0 / 40);
+  }
+
+  Tensor Evaluate(const Problem& problem, const Inputs& in) const override {
+    const Tensor gated = GatedProduct(in[0], in[1], in[2], problem.activation);
+    return HasDown(problem) ? Matmul(gated, in[3]) : gated;
+  }
+
+  Estimate Expect(const Problem& problem, const Inputs& in,
+                  const Rounding& rounding) const override {
+    const Estimate gate = Product(in[0], nullptr, in[1], rounding);
+    const Estimate up = Product(in[0], nullptr, in[2], rounding);
+    // No activation is steeper than 1.13.
+    const Estimate active =
+        Stored({Map(problem.activation, gate.value), gate.variance * (1.13 * 1.13)}, rounding);
+    Estimate gated =
+        Stored({active.value * up.value, active.variance * (Square(up.value) + up.variance) +
+                                             up.variance * Square(active.value)},
+               rounding);
+    return HasDown(problem) ? Product(gated.value, &gated.variance, in[3], rounding) : gated;
+  }
+};
+
+}  // namespace
+
+const Operation& GatedMlpOperation() {
+  static const GatedMlpOp kOperation;
+  return kOperation;
+}
+
+}  // namespace heddle::check

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "heddle/core/files.h"
+#include "heddle/device/device.h"
+
+namespace heddle {
+
+// The flags of `heddle check`; docs/check.md explains them. Empty text means the default.
+struct CheckOptions {
+  Path kernel;  // A source or a shared library. Empty: heddle's own kernel.
+  std::string op;
+  std::string call;
+  std::string shape;
+  std::string dtype;
+  std::string layout;
+  std::string activation;
+  std::string mesh;
+  std::optional<DeviceKind> device;
+  std::optional<DeviceKind> pointers;  // Whose memory the kernel takes; by default its device's.
+  std::optional<int64_t> memory_cap;   // For each rank.
+  std::vector<std::string> compiler_flags;
+  std::vector<Path> extra_sources;
+  std::optional<double> timeout;  // Seconds for one call; by default it follows the work.
+  uint64_t seed = 0;
+  bool thorough = false;
+  // The heddle program, which hosts the kernel in a child process. By default the one beside the
+  // running program, or else on PATH.
+  Path program;
+};
+
+}  // namespace heddle

@@ -1,0 +1,46 @@
+#include "heddle/check/report.h"
+#include "heddle/report/json.h"
+
+namespace heddle {
+namespace {
+
+Json ToJson(const Finding& finding) {
+  Json json{{"cause", finding.cause},  {"summary", finding.summary}, {"detail", finding.detail},
+            {"shape", Json::object()}, {"inputs", finding.inputs},   {"bad", Json::object()}};
+  for (const auto& [name, size] : finding.shape) json["shape"][name] = size;
+  const Region& bad = finding.bad;
+  for (const BadAxis& axis : bad.axes) {
+    Json& ranges = json["bad"][axis.name] = Json::array();
+    for (const Range& range : axis.ranges) ranges.push_back({range.first, range.last});
+  }
+  json["bad_elements"] = bad.count;
+  json["worst"] = nullptr;
+  if (bad.worst) {
+    Json index{{"rank", bad.worst->rank}};
+    for (size_t i = 0; i < bad.worst->index.size(); ++i)
+      index[bad.axes[i + 1].name] = bad.worst->index[i];
+    json["worst"] = {{"index", index},
+                     {"actual", JsonNumber(bad.worst->actual)},
+                     {"expected", JsonNumber(bad.worst->expected)},
+                     {"tolerance", JsonNumber(bad.worst->tolerance)}};
+  }
+  json["rerun"] = finding.rerun;
+  return json;
+}
+
+}  // namespace
+
+std::string ToJson(const CheckReport& report) {
+  Json json = NewJsonReport(report.command);
+  json["verdict"] = report.passed() ? "pass" : "fail";
+  for (const auto& [name, value] : report.subject) json[name] = value;
+  json["findings"] = Json::array();
+  for (const Finding& finding : report.findings) json["findings"].push_back(ToJson(finding));
+  json["trials"] = report.trials;
+  json["closest_call"] = report.closest_call;
+  json["tried"] = report.tried;
+  json["not_tried"] = report.not_tried;
+  return DumpJson(json);
+}
+
+}  // namespace heddle

@@ -1,0 +1,52 @@
+#include "heddle/cli/command.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "heddle/core/descriptor.h"
+#include "heddle/core/error.h"
+#include "heddle/core/sizes.h"
+
+namespace heddle::cli {
+
+Option SeedOption(uint64_t& seed) {
+  return {"--seed", "N", "Seed of everything random (default: 0)",
+          [&seed](const std::string& text) {
+            const int64_t value = ParseInteger(text, "--seed");
+            if (value < 0) throw UsageError("--seed must not be negative");
+            seed = value;
+          }};
+}
+
+Option SecondsOption(const std::string& name, const std::string& help,
+                     std::optional<double>& seconds) {
+  return {name, "SECONDS", help, [name, &seconds](const std::string& text) {
+            seconds = ParseNumber(text, name);
+            if (*seconds <= 0) throw UsageError(name + " must be positive");
+          }};
+}
+
+Console::Console(std::optional<std::string> json_file, Verbosity verbosity)
+    : json_file_(std::move(json_file)),
+      verbosity_(verbosity),
+      status_(STDERR_FILENO, verbosity),
+      style_(Style::For(STDOUT_FILENO)) {
+  Protect({});
+}
+
+void Console::Protect(const Path& input) const {
+  if (json_file_ && json_file_ != "-") RequireWritable(*json_file_, input);
+}
+
+void Console::Report(std::string_view text, std::string_view json) {
+  status_.Clear();
+  const std::string_view shown = json_file_ == "-" ? json : text;
+  if (json_file_ && json_file_ != "-") WriteFileAtomically(*json_file_, json);
+  if (std::fwrite(shown.data(), 1, shown.size(), stdout) != shown.size() ||
+      std::fflush(stdout) != 0) {
+    ThrowErrno("cannot write to standard output");
+  }
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,80 @@
+#pragma once
+
+// What a subcommand is made of. Only main.cc sees the parser, whose header is slow to compile.
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "heddle/core/files.h"
+#include "heddle/report/progress.h"
+#include "heddle/report/style.h"
+
+namespace heddle::cli {
+
+inline constexpr int kNothingFound = 0;
+inline constexpr int kFaultFound = 1;
+inline constexpr int kUnableToTest = 2;
+
+struct Option {
+  enum class Count : uint8_t { kOptional, kRequired, kRepeated };
+
+  std::string names;  // "-o,--output", or one without dashes for a positional argument.
+  std::string value;  // What the help calls its value; empty for a flag that takes none.
+  std::string help;
+  std::function<void(const std::string&)> set;
+  Count count = Count::kOptional;
+};
+
+// Setters for Option::set.
+template <typename Text>
+auto Store(Text& target) {
+  return [&target](const std::string& value) { target = value; };
+}
+template <typename List>
+auto Append(List& target) {
+  return [&target](const std::string& value) { target.emplace_back(value); };
+}
+inline auto Enable(bool& target) {
+  return [&target](const std::string& /*value*/) { target = true; };
+}
+Option SeedOption(uint64_t& seed);
+// Positive seconds.
+Option SecondsOption(const std::string& name, const std::string& help,
+                     std::optional<double>& seconds);
+
+// Where a subcommand's progress and report go, as --json, --quiet and --verbose direct.
+class Console {
+ public:
+  Console(std::optional<std::string> json_file, Verbosity verbosity);
+
+  Progress& progress() { return status_; }
+  const Style& style() const { return style_; }
+  bool verbose() const { return verbosity_ == Verbosity::kVerbose; }
+
+  // Throws UsageError if the JSON report would replace `input`.
+  void Protect(const Path& input) const;
+
+  void Report(std::string_view text, std::string_view json);
+
+ private:
+  std::optional<std::string> json_file_;
+  Verbosity verbosity_;
+  StatusLine status_;
+  Style style_;
+};
+
+struct Subcommand {
+  std::string name;
+  std::string summary;
+  std::vector<std::string> examples;
+  std::vector<Option> options;
+  std::function<int(Console&)> run;  // Returns the exit status.
+};
+
+Subcommand CheckCommand();
+Subcommand InfoCommand();
+Subcommand MeshCommand();
+
+}  // namespace heddle::cli

@@ -1,0 +1,11 @@
+#include "heddle/core/build_info.h"
+
+namespace heddle {
+
+const BuildInfo& GetBuildInfo() {
+  static constexpr BuildInfo kInfo{HEDDLE_VERSION, HEDDLE_CUDA_SUMMARY, HEDDLE_NVCC,
+                                   HEDDLE_OPENBLAS};
+  return kInfo;
+}
+
+}  // namespace heddle

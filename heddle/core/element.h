@@ -1,0 +1,77 @@
+#pragma once
+
+// The C++ types behind DType, and conversion between them, for host and device code alike.
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "heddle/core/dtype.h"
+#include "heddle/core/float16.h"
+
+namespace heddle {
+
+template <typename T>
+inline constexpr bool kIs16BitFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+
+// The type in which elements of T are summed.
+template <typename T>
+using Accumulator = std::conditional_t<kIs16BitFloat<T>, float, T>;
+
+// Returns `visit(T{})` for the element type T of `dtype`.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <typename Visitor>
+HEDDLE_PORTABLE auto VisitDType(DType dtype, Visitor visit) {
+  // clang-format off
+  switch (dtype) {
+    case DType::kF64: return visit(double{});
+    case DType::kF32: return visit(float{});
+    case DType::kF16: return visit(Half{});
+    case DType::kBF16: return visit(BFloat16{});
+    case DType::kI8: return visit(int8_t{});
+    case DType::kI16: return visit(int16_t{});
+    case DType::kI32: return visit(int32_t{});
+    case DType::kI64: return visit(int64_t{});
+    case DType::kU8: return visit(uint8_t{});
+    default: return visit(bool{});
+  }
+  // clang-format on
+}
+
+// Narrows so that a second rounding, to 16 bits, gives what a single one would have.
+HEDDLE_PORTABLE float RoundToOdd(double value) {
+  const auto nearest = static_cast<float>(value);
+  const double back = nearest;
+  const bool overshot = value > 0 ? back > value : back < value;
+  const bool inexact = back < value || back > value;
+  return BitCast<float>((BitCast<uint32_t>(nearest) - overshot) | inexact);
+}
+
+// Floats round to nearest even. A float becomes an integer by truncation, saturating, with NaN as
+// 0. Integers wrap.
+template <typename To, typename From>
+HEDDLE_PORTABLE To Convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (kIs16BitFloat<From>) {
+    return Convert<To>(static_cast<float>(value));
+  } else if constexpr (kIs16BitFloat<To> && std::is_same_v<From, float>) {
+    return To(value);
+  } else if constexpr (kIs16BitFloat<To>) {
+    return To(RoundToOdd(static_cast<double>(value)));
+  } else if constexpr (std::is_same_v<To, bool>) {
+    return value != 0;
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    constexpr To kLow = std::numeric_limits<To>::min();
+    constexpr To kHigh = std::numeric_limits<To>::max();
+    if (value >= static_cast<From>(kHigh)) return kHigh;
+    if (value > static_cast<From>(kLow)) return static_cast<To>(value);
+    return value <= static_cast<From>(kLow) ? kLow : To{0};
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+}  // namespace heddle

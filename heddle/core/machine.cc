@@ -1,0 +1,54 @@
+#include "heddle/core/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "heddle/core/files.h"
+#include "heddle/core/sizes.h"
+#include "heddle/core/text.h"
+
+namespace heddle {
+namespace {
+
+// What follows `prefix` on the first line that starts with it.
+std::string LineAfter(const char* file, std::string_view prefix) {
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(prefix)) return line.substr(prefix.size());
+  }
+  return {};
+}
+
+}  // namespace
+
+int UsableCores() {
+  if (const char* threads = std::getenv("HEDDLE_THREADS")) {
+    return static_cast<int>(std::clamp<int64_t>(ParseInteger(threads, "HEDDLE_THREADS"), 1, 1024));
+  }
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+int64_t UsableMemory() {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  // Slurm and Docker may put the limit on any ancestor of the group.
+  for (Path group = LineAfter("/proc/self/cgroup", "0::/");; group = group.parent_path()) {
+    int64_t limit = 0;
+    if (std::ifstream("/sys/fs/cgroup" / group / "memory.max") >> limit) {
+      bytes = std::min(bytes, limit);
+    }
+    if (group.empty()) return bytes;
+  }
+}
+
+std::string ProcessorName() {
+  const std::string name = LineAfter("/proc/cpuinfo", "model name\t:");
+  return name.empty() ? "CPU" : std::string(Trim(name));
+}
+
+}  // namespace heddle

@@ -1,0 +1,107 @@
+#include "heddle/core/text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstring>
+
+#include "heddle/core/random.h"
+
+namespace heddle {
+
+std::string_view Trim(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n\f";
+  const size_t first = text.find_first_not_of(kBlanks);
+  if (first == std::string_view::npos) return text.substr(0, 0);
+  return text.substr(first, text.find_last_not_of(kBlanks) - first + 1);
+}
+
+std::string Lower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+std::vector<std::string_view> Split(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> parts;
+  while (true) {
+    const size_t cut = text.find_first_of(separators);
+    parts.push_back(text.substr(0, cut));
+    if (cut == std::string_view::npos) return parts;
+    text.remove_prefix(cut + 1);
+  }
+}
+
+std::string Join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string joined;
+  for (size_t i = 0; i < parts.size(); ++i) joined.append(i == 0 ? "" : separator).append(parts[i]);
+  return joined;
+}
+
+std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = 0; !from.empty() && (at = text.find(from)) != std::string_view::npos;) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+std::string Count(int64_t count, std::string_view noun) {
+  const std::string_view plural = noun.ends_with("ch") || noun.ends_with('s') ? "es" : "s";
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : plural);
+}
+
+std::string FirstLines(std::string_view text, size_t count) {
+  text = Trim(text);
+  const auto lines = Split(text, "\n");
+  if (lines.size() <= count) return std::string(text);
+  return fmt::format("{}[{} more]", text.substr(0, lines[count].data() - text.data()),
+                     Count(std::ssize(lines) - static_cast<int64_t>(count), "line"));
+}
+
+std::string LastLines(std::string_view text, size_t count) {
+  text = Trim(text);
+  const auto lines = Split(text, "\n");
+  if (lines.size() <= count) return std::string(text);
+  const size_t skipped = lines.size() - count;
+  return fmt::format("[{} before]\n{}", Count(static_cast<int64_t>(skipped), "line"),
+                     text.substr(lines[skipped].data() - text.data()));
+}
+
+std::string Printable(std::string_view text) {
+  std::string printable = ReplaceAll(text, "\r\n", "\n");
+  for (char& c : printable) {
+    if (std::iscntrl(static_cast<unsigned char>(c)) && c != '\n' && c != '\t') c = '?';
+  }
+  return printable;
+}
+
+std::string ShellQuote(std::string_view word) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) || std::string_view("_-+=.,/:@%").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return std::string(word);
+  return fmt::format("'{}'", ReplaceAll(word, "'", R"('\'')"));
+}
+
+std::string ShellJoin(const std::vector<std::string>& words) {
+  std::vector<std::string> quoted;
+  for (const std::string& word : words) quoted.push_back(ShellQuote(word));
+  return Join(quoted, " ");
+}
+
+std::string Fingerprint(std::string_view bytes) {
+  uint64_t low = bytes.size();
+  uint64_t high = ~low;
+  for (size_t at = 0; at < bytes.size(); at += 8) {
+    uint64_t word = 0;
+    std::memcpy(&word, bytes.data() + at, std::min<size_t>(8, bytes.size() - at));
+    low = RandomWord(low, word);
+    high = RandomWord(word, high) + low;
+  }
+  return fmt::format("{:016x}{:016x}", high, low);
+}
+
+}  // namespace heddle

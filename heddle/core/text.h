@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace heddle {
+
+std::string_view Trim(std::string_view text);
+std::string Lower(std::string_view text);
+
+inline bool Contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+// Cuts at each of the `separators`, and keeps empty parts.
+std::vector<std::string_view> Split(std::string_view text, std::string_view separators);
+
+std::string Join(const std::vector<std::string>& parts, std::string_view separator);
+
+std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to);
+
+// "1 rank", "8 ranks".
+std::string Count(int64_t count, std::string_view noun);
+
+// The first or last `count` lines, with a mark where some were left out.
+std::string FirstLines(std::string_view text, size_t count);
+std::string LastLines(std::string_view text, size_t count);
+
+// Replaces control characters other than newline and tab, so that text from a file or a child
+// cannot drive the terminal.
+std::string Printable(std::string_view text);
+
+// One word for a POSIX shell, quoted only where it must be.
+std::string ShellQuote(std::string_view word);
+std::string ShellJoin(const std::vector<std::string>& words);
+
+// 32 hex digits that identify `bytes` in a cache. Not cryptographic.
+std::string Fingerprint(std::string_view bytes);
+
+}  // namespace heddle

@@ -1,0 +1,90 @@
+#include <fmt/core.h>
+
+#include "heddle/core/error.h"
+#include "heddle/device/cuda/cuda_stream.h"
+#include "heddle/device/cuda/runtime.h"
+#include "heddle/device/cuda_devices.h"
+
+namespace heddle {
+namespace {
+
+using cuda::Check;
+
+constexpr int kOldestCapability = 80;
+
+class Gpu final : public Device {
+ public:
+  explicit Gpu(const DeviceInfo& info) : Device(info), context_(info.index) {}
+
+  std::unique_ptr<Stream> NewStream() override { return cuda::NewStream(context_); }
+
+  void AwaitForeignWork() override {
+    context_.MakeCurrent();
+    Check(cudaDeviceSynchronize(), "the GPU reports");
+  }
+
+  SharedMemory NewSharedMemory(int64_t bytes) override {
+    context_.MakeCurrent();
+    void* data = nullptr;
+    Check(cudaMalloc(&data, bytes), "allocating memory to share");
+    SharedMemory shared{.data = {static_cast<std::byte*>(data), cudaFree}, .bytes = bytes};
+    cudaIpcMemHandle_t handle;
+    Check(cudaIpcGetMemHandle(&handle, data), "sharing GPU memory");
+    shared.token.assign(handle.reserved, sizeof(handle.reserved));
+    return shared;
+  }
+
+  SharedMemory OpenSharedMemory(const SharedMemory& remote) override {
+    context_.MakeCurrent();
+    cudaIpcMemHandle_t handle{};
+    remote.token.copy(handle.reserved, sizeof(handle.reserved));
+    void* data = nullptr;
+    Check(cudaIpcOpenMemHandle(&data, handle, cudaIpcMemLazyEnablePeerAccess),
+          "opening shared GPU memory");
+    return {.data = {static_cast<std::byte*>(data), cudaIpcCloseMemHandle}, .bytes = remote.bytes};
+  }
+
+ private:
+  cuda::Context context_;
+};
+
+std::string Explain(cudaError_t status) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) return "no NVIDIA driver is installed";
+  if (status == cudaErrorInsufficientDriver) {
+    return fmt::format("the driver serves CUDA {}.{}, and this build needs {}", driver / 1000,
+                       driver % 1000 / 10, CUDART_VERSION / 1000);
+  }
+  if (status == cudaErrorNoDevice) return "the driver shows no GPU; see CUDA_VISIBLE_DEVICES";
+  return cudaGetErrorString(status);
+}
+
+}  // namespace
+
+CudaDevices FindCudaDevices() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) return {.why_none = Explain(status)};
+
+  CudaDevices found;
+  for (int index = 0; index < count; ++index) {
+    cudaDeviceProp properties{};
+    Check(cudaGetDeviceProperties(&properties, index), "reading a GPU's properties");
+    const DeviceInfo info{.kind = DeviceKind::kCuda,
+                          .index = index,
+                          .model = properties.name,
+                          .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
+                          .processors = properties.multiProcessorCount,
+                          .capability = properties.major * 10 + properties.minor};
+    if (info.capability < kOldestCapability) {
+      return {.why_none = fmt::format("cuda:{} ({}) is sm_{}, and heddle needs sm_{} or later; "
+                                      "CUDA_VISIBLE_DEVICES can hide it",
+                                      index, info.model, info.capability, kOldestCapability)};
+    }
+    found.devices.push_back(std::make_unique<Gpu>(info));
+  }
+  return found;
+}
+
+}  // namespace heddle

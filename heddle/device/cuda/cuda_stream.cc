@@ -1,0 +1,171 @@
+#include "heddle/device/cuda/cuda_stream.h"
+
+#include <tuple>
+#include <utility>
+
+#include "heddle/device/cuda/runtime.h"
+
+namespace heddle::cuda {
+namespace {
+
+// The failure of a host task, which CUDA cannot carry for us.
+class HostFailure {
+ public:
+  void Run(const std::function<void()>& task) {
+    if (Peek()) return;
+    try {
+      task();
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      error_ = std::current_exception();
+    }
+  }
+
+  void Rethrow(bool clear) {
+    const std::lock_guard lock(mutex_);
+    if (error_) std::rethrow_exception(clear ? std::exchange(error_, nullptr) : error_);
+  }
+
+ private:
+  bool Peek() {
+    const std::lock_guard lock(mutex_);
+    return error_ != nullptr;
+  }
+
+  std::mutex mutex_;
+  std::exception_ptr error_;
+};
+
+class CudaEvent final : public Event {
+ public:
+  CudaEvent(Context& context, std::shared_ptr<HostFailure> failure)
+      : context_(context), event_(context.BorrowEvent()), failure_(std::move(failure)) {}
+  CudaEvent(const CudaEvent&) = delete;
+  CudaEvent& operator=(const CudaEvent&) = delete;
+  ~CudaEvent() override { context_.ReturnEvent(event_); }
+
+  bool IsDone() const override { return cudaEventQuery(event_) != cudaErrorNotReady; }
+
+  void Synchronize() const override {
+    Check(cudaEventSynchronize(event_), "waiting for the GPU");
+    failure_->Rethrow(/*clear=*/false);
+  }
+
+  cudaEvent_t native() const { return event_; }
+
+ private:
+  Context& context_;
+  cudaEvent_t event_;
+  std::shared_ptr<HostFailure> failure_;
+};
+
+class CudaStream final : public Stream {
+ public:
+  explicit CudaStream(Context& context) : context_(context) {
+    context_.MakeCurrent();
+    Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
+  }
+  CudaStream(const CudaStream&) = delete;
+  CudaStream& operator=(const CudaStream&) = delete;
+  ~CudaStream() override { cudaStreamDestroy(stream_); }
+
+  EventPtr Record() override {
+    auto event = std::make_shared<CudaEvent>(context_, failure_);
+    Check(cudaEventRecord(event->native(), stream_), "recording an event");
+    return event;
+  }
+
+  void Wait(const EventPtr& event) override {
+    if (const auto* own = dynamic_cast<const CudaEvent*>(event.get())) {
+      Check(cudaStreamWaitEvent(stream_, own->native()), "waiting for an event");
+    } else {
+      event->Synchronize();
+    }
+  }
+
+  void Synchronize() override {
+    Check(cudaStreamSynchronize(stream_), "waiting for the GPU");
+    failure_->Rethrow(/*clear=*/true);
+  }
+
+  void EnqueueHost(std::function<void()> task) override {
+    using Call = std::function<void()>;
+    auto call =
+        std::make_unique<Call>([failure = failure_, run = std::move(task)] { failure->Run(run); });
+    const auto invoke = [](void* owned) { (*std::unique_ptr<Call>(static_cast<Call*>(owned)))(); };
+    Check(cudaLaunchHostFunc(stream_, invoke, call.get()), "enqueuing a host task");
+    std::ignore = call.release();
+  }
+
+  void CopyBytes(void* destination, const void* source, int64_t bytes) override {
+    Check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, Native(*this)), "copying");
+  }
+
+  void* Allocate(int64_t bytes) override {
+    void* data = nullptr;
+    cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), Native(*this));
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      Check(cudaDeviceSynchronize(), "waiting for the GPU");  // Frees may be waiting in streams.
+      status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), stream_);
+    }
+    if (status != cudaErrorMemoryAllocation) Check(status, "allocating");
+    cudaGetLastError();
+    return status == cudaSuccess ? data : nullptr;
+  }
+
+  void Free(void* data, int64_t /*bytes*/) noexcept override { cudaFreeAsync(data, stream_); }
+
+  void* NativeHandle() override {
+    context_.MakeCurrent();
+    return stream_;
+  }
+
+ private:
+  Context& context_;
+  cudaStream_t stream_ = nullptr;
+  std::shared_ptr<HostFailure> failure_ = std::make_shared<HostFailure>();
+};
+
+}  // namespace
+
+void Context::MakeCurrent() const { Check(cudaSetDevice(index_), "opening the GPU"); }
+
+cudaMemPool_t Context::Pool() {
+  const std::lock_guard lock(mutex_);
+  if (pool_ == nullptr) {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = index_;
+    Check(cudaMemPoolCreate(&pool_, &properties), "creating a memory pool");
+    uint64_t keep = UINT64_MAX;
+    Check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep),
+          "setting up a pool");
+  }
+  return pool_;
+}
+
+cudaEvent_t Context::BorrowEvent() {
+  const std::lock_guard lock(mutex_);
+  cudaEvent_t event = nullptr;
+  if (spare_events_.empty()) {
+    MakeCurrent();
+    Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  } else {
+    event = spare_events_.back();
+    spare_events_.pop_back();
+  }
+  return event;
+}
+
+void Context::ReturnEvent(cudaEvent_t event) {
+  const std::lock_guard lock(mutex_);
+  spare_events_.push_back(event);
+}
+
+std::unique_ptr<Stream> NewStream(Context& context) {
+  return std::make_unique<CudaStream>(context);
+}
+
+}  // namespace heddle::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "heddle/device/stream.h"
+
+namespace heddle::cuda {
+
+// What the streams of one GPU share. It lives as long as the process.
+class Context {
+ public:
+  explicit Context(int index) : index_(index) {}
+
+  void MakeCurrent() const;
+
+  // A pool of our own keeps freed memory for reuse, and leaves the settings of the default pool to
+  // the host program.
+  cudaMemPool_t Pool();
+
+  // Collectives record many events, and making one costs as much as recording it.
+  cudaEvent_t BorrowEvent();
+  void ReturnEvent(cudaEvent_t event);
+
+ private:
+  int index_;
+  std::mutex mutex_;
+  cudaMemPool_t pool_ = nullptr;
+  std::vector<cudaEvent_t> spare_events_;
+};
+
+std::unique_ptr<Stream> NewStream(Context& context);
+
+}  // namespace heddle::cuda

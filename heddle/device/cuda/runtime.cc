@@ -1,0 +1,53 @@
+#include "heddle/device/cuda/runtime.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <list>
+#include <mutex>
+
+#include "heddle/core/error.h"
+
+namespace heddle::cuda {
+namespace {
+
+struct PinnedBlock {
+  void* data = nullptr;
+  size_t bytes = 0;
+  EventPtr last_read;
+};
+
+}  // namespace
+
+void Check(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next launch would be blamed too.
+  const std::string message =
+      fmt::format("{}: {} ({})", what, cudaGetErrorString(status), cudaGetErrorName(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemoryError(message);
+  throw DeviceError(message);
+}
+
+void Upload(Stream& stream, void* destination, const void* source, int64_t bytes) {
+  static std::mutex mutex;
+  static auto& blocks = *new std::list<PinnedBlock>;  // Least recently used first.
+  const std::lock_guard lock(mutex);
+  cudaStream_t native = Native(stream);
+  auto block = std::find_if(blocks.begin(), blocks.end(), [&](const PinnedBlock& candidate) {
+    return candidate.bytes >= static_cast<size_t>(bytes) &&
+           (!candidate.last_read || candidate.last_read->IsDone());
+  });
+  if (block == blocks.end()) {
+    PinnedBlock fresh{.bytes = std::bit_ceil<size_t>(std::max<int64_t>(bytes, 64 << 10))};
+    Check(cudaHostAlloc(&fresh.data, fresh.bytes, cudaHostAllocPortable), "pinning host memory");
+    block = blocks.insert(blocks.end(), fresh);
+  }
+  blocks.splice(blocks.end(), blocks, block);
+  std::memcpy(block->data, source, bytes);
+  Check(cudaMemcpyAsync(destination, block->data, bytes, cudaMemcpyHostToDevice, native), "upload");
+  block->last_read = stream.Record();
+}
+
+}  // namespace heddle::cuda

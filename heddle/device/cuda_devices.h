@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "heddle/device/device.h"
+
+namespace heddle {
+
+struct CudaDevices {
+  std::vector<std::unique_ptr<Device>> devices;
+  std::string why_none;
+};
+
+// Defined in cuda/, or in no_cuda.cc.
+CudaDevices FindCudaDevices();
+
+}  // namespace heddle

@@ -1,0 +1,49 @@
+#include "heddle/device/device.h"
+
+#include <fmt/core.h>
+
+#include "heddle/core/error.h"
+#include "heddle/core/text.h"
+#include "heddle/device/cuda_devices.h"
+
+namespace heddle {
+namespace {
+
+// Never destroyed: the driver may have shut down before static destructors run.
+const CudaDevices& Gpus() {
+  static const CudaDevices& devices = *new CudaDevices(FindCudaDevices());
+  return devices;
+}
+
+}  // namespace
+
+std::string_view Name(DeviceKind kind) { return kind == DeviceKind::kCpu ? "cpu" : "cuda"; }
+
+DeviceKind ParseDeviceKind(std::string_view name) {
+  if (name == "cpu") return DeviceKind::kCpu;
+  if (name == "cuda") return DeviceKind::kCuda;
+  throw UsageError(fmt::format("unknown device '{}'. Say cpu or cuda.", name));
+}
+
+std::string Device::name() const {
+  return kind() == DeviceKind::kCpu ? "cpu" : fmt::format("cuda:{}", info_.index);
+}
+
+int CudaDeviceCount() { return static_cast<int>(Gpus().devices.size()); }
+
+std::string WhyNoCuda() { return Gpus().why_none; }
+
+Device& CudaDevice(int index) {
+  if (CudaDeviceCount() == 0) throw DeviceError("CUDA is not available: " + WhyNoCuda());
+  if (index < 0 || index >= CudaDeviceCount()) {
+    throw DeviceError(fmt::format("there is no cuda:{}; this machine shows {}", index,
+                                  Count(CudaDeviceCount(), "GPU")));
+  }
+  return *Gpus().devices[index];
+}
+
+Device& GetDevice(DeviceKind kind) { return kind == DeviceKind::kCpu ? CpuDevice() : CudaDevice(); }
+
+Device& DefaultDevice() { return CudaDeviceCount() > 0 ? CudaDevice() : CpuDevice(); }
+
+}  // namespace heddle

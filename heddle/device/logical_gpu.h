@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "heddle/device/device.h"
+
+namespace heddle {
+
+struct MemoryUse {
+  int64_t used = 0;
+  int64_t peak = 0;
+  std::optional<int64_t> cap;
+};
+
+// A stream and a memory region of its own on a physical device, which may carry any number of
+// them. Copies of this handle refer to the same logical GPU.
+class LogicalGpu {
+ public:
+  // `rank` names it in errors; without one it goes by its device's name.
+  explicit LogicalGpu(Device& device, std::optional<int> rank = {},
+                      std::optional<int64_t> memory_cap = {});
+
+  // The caller's own thread and memory: work on it is done when the call returns, so the host can
+  // read its tensors at any time.
+  static const LogicalGpu& Host();
+
+  Device& device() const;
+  Stream& stream() const;
+  MemoryUse memory() const;
+  // "rank 3 on cuda:0".
+  std::string name() const;
+
+  // The buffer goes back, in stream order, with the last copy of the pointer. Work on other
+  // streams that touches it must be ordered with this one; see EnqueueJointly.
+  // Throws OutOfMemoryError, which names the rank.
+  std::shared_ptr<std::byte> Allocate(int64_t bytes) const;
+
+  bool operator==(const LogicalGpu&) const = default;
+
+ private:
+  struct State;
+  explicit LogicalGpu(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace heddle

@@ -1,0 +1,15 @@
+#pragma once
+
+// The library's public interface: what these headers declare, and the types that their functions
+// take and return, stay compatible from release to release. Every other header is internal.
+
+#include "heddle/check/check.h"
+#include "heddle/comm/collectives.h"
+#include "heddle/core/error.h"
+#include "heddle/kernels/attention.h"
+#include "heddle/kernels/copy.h"
+#include "heddle/kernels/elementwise.h"
+#include "heddle/kernels/matmul.h"
+#include "heddle/kernels/reduce.h"
+#include "heddle/mesh/collectives.h"
+#include "heddle/mesh/dtensor.h"

@@ -1,0 +1,80 @@
+#include "heddle/kernels/attention.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "heddle/core/error.h"
+#include "heddle/kernels/backend.h"
+#include "heddle/kernels/copy.h"
+#include "heddle/kernels/operands.h"
+
+namespace heddle {
+namespace {
+
+void RequireAttention(const Tensor& q, const Tensor& k, const Tensor& v,
+                      const AttentionOptions& options) {
+  RequireOneGpu("Attention", {&q, &k, &v});
+  const auto refusal = [&](std::string_view rule) {
+    return UsageError(fmt::format("Attention: q is {}, k is {} and v is {}, but {}", q.Describe(),
+                                  k.Describe(), v.Describe(), rule));
+  };
+  if (q.ndim() != 4 || k.ndim() != 4) throw refusal("each must be [batch, seq, heads, dim]");
+  if (k.shape() != v.shape()) throw refusal("k and v must have one shape");
+  if (q.size(0) != k.size(0) || q.size(3) != k.size(3)) throw refusal("batch and dim must agree");
+  if (q.size(2) > 0 && (k.size(2) == 0 || q.size(2) % k.size(2) != 0)) {
+    throw refusal("heads must be a multiple of the KV heads");
+  }
+  if (options.scale && !(*options.scale > 0 && std::isfinite(*options.scale))) {
+    throw UsageError(fmt::format("Attention: scale is {}, but must be positive", *options.scale));
+  }
+}
+
+DType WorkingType(const Tensor& q) {
+  const bool native = BackendOf(q.gpu()).has_tensor_cores && q.size(-1) <= kTensorCoreMaxDim;
+  return Is16BitFloat(q.dtype()) && !native ? DType::kF32 : q.dtype();
+}
+
+AttentionParams::Operand AsOperand(const Tensor& tensor) {
+  return {tensor.data(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
+}
+
+Tensor Attend(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+              DType dtype, double* log_sum_exp) {
+  if (q.numel() == 0 || k.numel() == 0) return Full(q.gpu(), q.shape(), dtype, 0);
+  const Tensor queries = WithUsableRows(q, dtype);
+  const Tensor keys = WithUsableRows(k, dtype);
+  const Tensor values = WithUsableRows(v, dtype);
+  const Tensor out = NewWithUsableRows(q.gpu(), q.shape(), dtype);
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3))));
+  BackendOf(q.gpu()).attention(
+      q.gpu(),
+      {dtype, AsOperand(queries), AsOperand(keys), AsOperand(values), AsOperand(out), log_sum_exp,
+       q.size(0), q.size(1), k.size(1), q.size(2), k.size(2), q.size(3), scale, options.causal});
+  return Contiguous(out);
+}
+
+}  // namespace
+
+Tensor Attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                 const AttentionOptions& options) {
+  RequireAttention(q, k, v, options);
+  RequireOneFloatType("Attention", {&q, &k, &v});
+  return Cast(Attend(q, k, v, options, WorkingType(q), nullptr), q.dtype());
+}
+
+std::string_view AttentionKernelName(const Tensor& q) {
+  const DType dtype = WorkingType(q);
+  if (dtype == DType::kF64) return "float64 reference";
+  if (Is16BitFloat(dtype)) return "tensor cores";
+  return q.gpu().device().kind() == DeviceKind::kCpu ? "fp32 on OpenBLAS" : "fp32 on CUDA cores";
+}
+
+AttentionReference ReferenceAttention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                      const AttentionOptions& options) {
+  RequireAttention(q, k, v, options);
+  const Tensor log_sum_exp = Full(q.gpu(), {q.size(0), q.size(1), q.size(2), 1}, DType::kF64, 0);
+  return {Attend(q, k, v, options, DType::kF64, log_sum_exp.data<double>()), log_sum_exp};
+}
+
+}  // namespace heddle

@@ -1,0 +1,86 @@
+#include "heddle/kernels/matmul.h"
+
+#include <fmt/core.h>
+
+#include "heddle/core/error.h"
+#include "heddle/kernels/backend.h"
+#include "heddle/kernels/copy.h"
+#include "heddle/kernels/operands.h"
+
+namespace heddle {
+namespace {
+
+void RequireProduct(std::string_view operation, const Tensor& a, const Tensor& b) {
+  RequireOneGpu(operation, {&a, &b});
+  RequireOneFloatType(operation, {&a, &b});
+  if (a.ndim() != 2 || b.ndim() != 2 || a.size(1) != b.size(0)) {
+    throw UsageError(fmt::format("{}: cannot multiply {} by {}; they must be [m, k] and [k, n]",
+                                 operation, a.Describe(), b.Describe()));
+  }
+}
+
+// The type in which the back end multiplies `a`.
+DType WorkingType(const Tensor& a) {
+  return Is16BitFloat(a.dtype()) && !BackendOf(a.gpu()).has_tensor_cores ? DType::kF32 : a.dtype();
+}
+
+int64_t Pitch(const Tensor& rows) { return rows.size(0) > 1 ? rows.stride(0) : rows.size(1); }
+
+// The result has the working type.
+Tensor Multiply(const Tensor& a, const Tensor& b, const Tensor* b_up = nullptr,
+                UnaryOp activation = UnaryOp::kIdentity) {
+  const DType dtype = WorkingType(a);
+  const Shape shape{a.size(0), b.size(1)};
+  if (a.numel() == 0 || b.numel() == 0) return Full(a.gpu(), shape, dtype, 0);
+
+  const bool transposed = b.stride(0) == 1 && b.stride(1) != 1;
+  const auto stored = [&](const Tensor& matrix) {
+    return transposed ? matrix.Transpose(0, 1) : matrix;
+  };
+  const Tensor left = WithUsableRows(a, dtype);
+  Tensor right = WithUsableRows(stored(b), dtype);
+  Tensor up = b_up != nullptr ? WithUsableRows(stored(*b_up), dtype) : right;
+  if (Pitch(up) != Pitch(right)) {
+    right = WithUsableRows(Contiguous(right), dtype);
+    up = WithUsableRows(Contiguous(up), dtype);
+  }
+  Tensor c(a.gpu(), shape, dtype);
+  BackendOf(a.gpu()).matmul(a.gpu(), {dtype, left.data(), right.data(), c.data(), shape[0],
+                                      shape[1], a.size(1), Pitch(left), Pitch(right), shape[1],
+                                      transposed, b_up ? up.data() : nullptr, activation});
+  return c;
+}
+
+}  // namespace
+
+Tensor Matmul(const Tensor& a, const Tensor& b) {
+  RequireProduct("Matmul", a, b);
+  return Cast(Multiply(a, b), a.dtype());
+}
+
+Tensor GatedProduct(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, UnaryOp activation) {
+  RequireProduct("GatedProduct", x, w_gate);
+  RequireProduct("GatedProduct", x, w_up);
+  if (w_gate.shape() != w_up.shape()) {
+    throw UsageError(fmt::format("GatedProduct: w_gate is {}, but w_up is {}", w_gate.Describe(),
+                                 w_up.Describe()));
+  }
+  if (Is16BitFloat(WorkingType(x))) return Multiply(x, w_gate, &w_up, activation);
+  const Tensor gate = Multiply(x, w_gate);
+  MapInto(activation, gate, gate);
+  MapInto(BinaryOp::kMultiply, gate, Multiply(x, w_up), gate);
+  return Cast(gate, x.dtype());
+}
+
+Tensor GatedMlp(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, const Tensor& w_down,
+                UnaryOp activation) {
+  if (x.ndim() == 2) return Matmul(GatedProduct(x, w_gate, w_up, activation), w_down);
+  const int64_t hidden = x.size(-1);
+  Shape shape(x.shape().begin(), x.shape().end() - 1);
+  const Tensor out = GatedMlp(Contiguous(x).Reshape({NumElements(shape), hidden}), w_gate, w_up,
+                              w_down, activation);
+  shape.push_back(out.size(1));
+  return out.Reshape(shape);
+}
+
+}  // namespace heddle

@@ -1,0 +1,30 @@
+#pragma once
+
+// Checks and conversions that the kernels' front ends share.
+
+#include <initializer_list>
+#include <string_view>
+
+#include "heddle/kernels/reduce_op.h"
+#include "heddle/tensor/tensor.h"
+
+namespace heddle {
+
+// Each throws a UsageError that begins with `operation`.
+void RequireOneGpu(std::string_view operation, std::initializer_list<const Tensor*> tensors);
+void RequireOneFloatType(std::string_view operation, std::initializer_list<const Tensor*> tensors);
+void RequireReducible(std::string_view operation, ReduceOp op, DType dtype);
+
+inline bool Is16BitFloat(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+
+// Whether the last dim is contiguous, rows do not overlap, and for 16-bit floats each starts on 16
+// bytes.
+bool HasUsableRows(const Tensor& tensor);
+
+// An unset tensor with usable rows, padded where need be.
+Tensor NewWithUsableRows(const LogicalGpu& gpu, const Shape& shape, DType dtype);
+
+// `tensor` itself if it has `dtype` and usable rows, otherwise a copy that does.
+Tensor WithUsableRows(const Tensor& tensor, DType dtype);
+
+}  // namespace heddle

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace heddle {
+
+// Max and min pass NaN on. On bool, sum is "or". Integer sums wrap. Avg needs a float type.
+enum class ReduceOp : uint8_t { kSum, kAvg, kMax, kMin };
+
+// "sum", "avg", "max", "min".
+constexpr std::string_view Name(ReduceOp op) {
+  constexpr std::string_view kNames[] = {"sum", "avg", "max", "min"};
+  return kNames[static_cast<int>(op)];
+}
+
+}  // namespace heddle

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "heddle/device/logical_gpu.h"
+#include "heddle/mesh/layout.h"
+#include "heddle/report/style.h"
+
+namespace heddle {
+
+// A row for each rank, with its device if `gpus` are given. Ranks after the first `most` are
+// only counted.
+std::string FormatSlices(const Layout& layout, std::span<const LogicalGpu> gpus = {},
+                         int most = MeshShape::kMaxRanks);
+
+// The tensor as a grid over two of its dims, each cell naming the ranks that hold it.
+std::string DrawSlices(const Layout& layout, const Style& style);
+
+// The report of `heddle mesh`.
+std::string ToJson(const Layout& layout);
+
+}  // namespace heddle

@@ -1,0 +1,73 @@
+#include "heddle/testing/testing.h"
+
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+#include <numeric>
+
+#include "heddle/kernels/copy.h"
+
+namespace heddle::testing {
+
+void DeviceTest::SetUp() {
+  if (!on_gpu() || CudaDeviceCount() > 0) return;
+  ASSERT_EQ(std::getenv("HEDDLE_REQUIRE_GPU"), nullptr) << WhyNoCuda();
+  GTEST_SKIP() << WhyNoCuda();
+}
+
+const LogicalGpu& DeviceTest::gpu() {
+  if (!gpu_) gpu_.emplace(device());
+  return *gpu_;
+}
+
+std::string DeviceName(const ::testing::TestParamInfo<DeviceKind>& info) {
+  return std::string(Name(info.param));
+}
+
+Tensor Iota(const LogicalGpu& gpu, const Shape& shape, DType dtype, double start) {
+  std::vector<double> values(NumElements(shape));
+  std::iota(values.begin(), values.end(), start);
+  return FromValues(gpu, shape, dtype, values);
+}
+
+::testing::AssertionResult Near(const Tensor& actual, const Tensor& expected, double tolerance) {
+  if (actual.shape() != expected.shape()) {
+    return ::testing::AssertionFailure()
+           << "got " << actual.Describe() << ", expected " << expected.Describe();
+  }
+  const std::vector<double> got = ToValues(actual);
+  const std::vector<double> wanted = ToValues(expected);
+  std::vector<int64_t> bad;
+  for (int64_t i = 0; i < actual.numel(); ++i) {
+    if (got[i] != wanted[i] && !(std::abs(got[i] - wanted[i]) <= tolerance)) bad.push_back(i);
+  }
+  if (bad.empty()) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure()
+         << bad.size() << " elements of " << actual.Describe() << " differ; the first, at "
+         << FormatShape(Unravel(bad[0], actual.shape())) << ", is " << got[bad[0]]
+         << " and should be " << wanted[bad[0]];
+}
+
+Path SharedCases(std::string_view name) {
+  const char* folder = std::getenv("HEDDLE_CASES");
+  return Path(folder != nullptr ? folder : "../shared/cases") / name;
+}
+
+Path HeddleProgram() { return ThisProgram().parent_path() / "heddle"; }
+
+CommandResult RunHeddle(std::vector<std::string> arguments, const Path& folder) {
+  arguments.insert(arguments.begin(), HeddleProgram());
+  return RunCommand({.argv = arguments, .folder = folder}, Deadline::After(500));
+}
+
+bool Ends(pid_t pid) {
+  for (const Deadline deadline = Deadline::After(10); !deadline.expired();
+       WaitReadable({}, Deadline::After(0.01))) {
+    std::string line;
+    std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), line);
+    if (line.empty() || line.find(") Z ") != std::string::npos) return true;
+  }
+  return false;
+}
+
+}  // namespace heddle::testing

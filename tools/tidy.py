@@ -1,0 +1,68 @@
+"""Runs clang-tidy on heddle's .cc files, and skips those that passed before.
+
+A pass is remembered under a hash of the file, the project headers it reaches, its flags and the
+configuration. The hash holds no absolute path, so other checkouts share the cache.
+"""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "heddle" / "tidy"
+INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+# For files outside this build: the stubs of a build without CUDA, and the example kernels.
+PLAIN_FLAGS = ["-std=c++20", f"-I{ROOT}", f"-isystem{ROOT}/.deps/conda/include"]
+
+
+@functools.cache
+def reached_from(path: Path) -> frozenset[Path]:
+    headers = (ROOT / name for name in INCLUDE.findall(path.read_text()))
+    return frozenset({path}).union(*(reached_from(h) for h in headers if h.exists()))
+
+
+def passes(source: Path, command: str | None, build_dir: Path) -> bool:
+    flags = (command or "").replace(str(ROOT), "").replace(" -Werror", "")
+    digest = hashlib.sha256(flags.encode())
+    for path in [ROOT / ".clang-tidy", ROOT / "tools/linters.txt", *sorted(reached_from(source))]:
+        digest.update(path.read_bytes())
+    stamp = CACHE / digest.hexdigest()
+    if stamp.exists():
+        return True
+    how = ["-p", str(build_dir), "--extra-arg=-w"] if command else ["--", *PLAIN_FLAGS]
+    result = subprocess.run(
+        ["clang-tidy", "--quiet", str(source), *how], capture_output=True, text=True, check=False
+    )
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+        return False
+    stamp.touch()
+    return True
+
+
+def main() -> int:
+    build_dir = Path(sys.argv[1])
+    entries = json.loads((build_dir / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]): entry["command"] for entry in entries}
+    sources = [
+        source
+        for folder in ("heddle", "tests", "examples", "benchmarks")
+        for source in sorted((ROOT / folder).rglob("*.cc"))
+        # These need headers that the machine lacks if the build leaves them out.
+        if source in commands or source.parent.name not in ("cuda", "benchmarks")
+    ]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(lambda s: passes(s, commands.get(s), build_dir), sources))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
