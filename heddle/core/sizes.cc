@@ -18,7 +18,7 @@ T Parse(std::string_view text, std::string_view what, std::string_view expected)
   text = Trim(text);
   T value{};
   const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = std::from_chars(end - text.size(), end, value);
   if (error == std::errc::result_out_of_range) {
     throw UsageError(fmt::format("{}: {} overflows 64 bits", what, text));
   }

@@ -55,7 +55,7 @@ struct ReduceParams {
 };
 
 // c = a b, or with `b_up`, activation(a b) * (a b_up). a and c are row-major; k > 0.
-// 16-bit operands have rows aligned to 16 bytes.
+// Rows of 16-bit operands are aligned and padded to 16 bytes.
 struct MatmulParams {
   DType dtype;
   const void *a, *b;
@@ -68,7 +68,7 @@ struct MatmulParams {
 };
 
 // Tensors are [batch, token, head, dim] with dim contiguous; kv_seq > 0. 16-bit rows are aligned
-// to 16 bytes, and those of `out` are padded to a multiple of that.
+// and padded to 16 bytes.
 struct AttentionParams {
   struct Operand {
     void* data;

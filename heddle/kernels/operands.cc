@@ -42,7 +42,9 @@ void RequireReducible(std::string_view operation, ReduceOp op, DType dtype) {
 
 bool HasUsableRows(const Tensor& tensor) {
   const int64_t alignment = RowAlignment(tensor.dtype());
-  if (tensor.size(-1) > 1 && tensor.stride(-1) != 1) return false;
+  if ((tensor.size(-1) > 1 && tensor.stride(-1) != 1) || tensor.size(-1) % alignment != 0) {
+    return false;
+  }
   for (int dim = 0; dim + 1 < tensor.ndim(); ++dim) {
     if (tensor.size(dim) == 1) continue;
     if (tensor.stride(dim) < tensor.size(-1) || tensor.stride(dim) % alignment != 0) return false;

@@ -17,14 +17,14 @@ void RequireReducible(std::string_view operation, ReduceOp op, DType dtype);
 
 inline bool Is16BitFloat(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
-// Whether the last dim is contiguous, rows do not overlap, and for 16-bit floats each starts on 16
-// bytes.
+// Whether the last dim is contiguous, rows do not overlap, and for 16-bit floats each row is a
+// whole number of aligned 16-byte chunks, which is how tensor-core kernels read.
 bool HasUsableRows(const Tensor& tensor);
 
-// An unset tensor with usable rows, padded where need be.
+// An unset tensor whose rows are usable, or else padded to such chunks.
 Tensor NewWithUsableRows(const LogicalGpu& gpu, const Shape& shape, DType dtype);
 
-// `tensor` itself if it has `dtype` and usable rows, otherwise a copy that does.
+// `tensor` itself if it has `dtype` and usable rows, otherwise such a copy.
 Tensor WithUsableRows(const Tensor& tensor, DType dtype);
 
 }  // namespace heddle

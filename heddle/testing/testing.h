@@ -31,10 +31,12 @@ class DeviceTest : public ::testing::TestWithParam<DeviceKind> {
 
 std::string DeviceName(const ::testing::TestParamInfo<DeviceKind>& info);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a class name.
 #define HEDDLE_TEST_ON_EACH_DEVICE(Suite)                                                   \
   class Suite : public ::heddle::testing::DeviceTest {};                                    \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values(DeviceKind::kCpu, DeviceKind::kCuda), \
                            ::heddle::testing::DeviceName)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The message of the `Thrown` that `action` throws; a test failure if it throws none.
 template <typename Thrown = UsageError, typename Action>

@@ -1,6 +1,10 @@
 // A run of a transfer is reduced into a block that stays in the L1 cache, and then stored to every
 // destination, so each source is read once and each destination written once.
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
 #include <cstring>
 #include <vector>
@@ -13,8 +17,31 @@
 namespace heddle::cpu {
 namespace {
 
-constexpr int64_t kRunLength = 2048;
+// Short, so that reads and writes of neighbouring runs overlap in the memory system.
+constexpr int64_t kRunLength = 256;
 constexpr int64_t kBytesWorthAThread = 256 << 10;
+constexpr int64_t kBytesBeyondCache = 32 << 20;
+
+// An ordinary store first reads its cache line, which for a large output doubles its traffic.
+void CopyPastCache(const void* from, void* to, int64_t bytes) {
+#ifdef __x86_64__
+  if ((reinterpret_cast<uintptr_t>(to) | bytes) % 16 == 0) {
+    for (int64_t i = 0; i < bytes / 16; ++i) {
+      _mm_stream_si128(static_cast<__m128i*>(to) + i,
+                       _mm_loadu_si128(static_cast<const __m128i*>(from) + i));
+    }
+    return;
+  }
+#endif
+  std::memcpy(to, from, bytes);
+}
+
+// Such stores are not ordered with the ones that announce the end of the work.
+void FenceStores() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
 
 // `length` elements of each of `count` tensors.
 template <typename T>
@@ -63,6 +90,9 @@ void RunPart(const TransferPlan& plan, const Transfer& transfer, int64_t begin, 
   const auto reduce = plan.op == ReduceOp::kMax   ? ReduceRun<T, BinaryOp::kMax>
                       : plan.op == ReduceOp::kMin ? ReduceRun<T, BinaryOp::kMin>
                                                   : ReduceRun<T, BinaryOp::kAdd>;
+  const bool large =
+      transfer.loop.numel() * int64_t{sizeof(T)} * transfer.count[Transfer::kDestination] >=
+      kBytesBeyondCache;
   transfer.loop.ForEachRun(begin, end, kRunLength, [&](const auto& at, int64_t length) {
     const auto runs = [&](int side) {
       return Runs<T>{&plan.pointers[transfer.first[side]], transfer.count[side],
@@ -73,11 +103,19 @@ void RunPart(const TransferPlan& plan, const Transfer& transfer, int64_t begin, 
     const bool reduces = sources.count > 1;
     T reduced[kRunLength];
     if (reduces) reduce(sources, plan.op, length, reduced);
+    const T* result = reduces ? reduced : sources[0];
+    const int64_t step = reduces ? 1 : sources.step;
     for (int i = 0; i < destinations.count; ++i) {
-      CopyRun<T>(reduces ? reduced : sources[0], reduces ? 1 : sources.step, destinations[i],
-                 destinations.step, length);
+      // In place, the line has just been read anyway.
+      const bool in_place = destinations[i] == sources[std::min(i, sources.count - 1)];
+      if (large && !in_place && step == 1 && destinations.step == 1) {
+        CopyPastCache(result, destinations[i], length * sizeof(T));
+      } else {
+        CopyRun(result, step, destinations[i], destinations.step, length);
+      }
     }
   });
+  if (large) FenceStores();
 }
 
 }  // namespace
