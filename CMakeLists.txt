@@ -20,6 +20,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(cmake/cuda.cmake)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/tree_sitter.cmake)
 
 # A file's place decides its target, so that a new file needs no edit here.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
@@ -40,7 +41,7 @@ add_library(heddle::heddle ALIAS heddle)
 target_include_directories(heddle PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(heddle
   PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE heddle_options fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE heddle_options heddle_tree_sitter fmt::fmt nlohmann_json::nlohmann_json)
 if(HEDDLE_HAS_CUDA)
   # The static runtime opens the driver on first use, so the program starts without one.
   target_link_libraries(heddle PRIVATE CUDA::cudart_static)
@@ -50,6 +51,15 @@ set_property(SOURCE heddle/core/build_info.cc PROPERTY COMPILE_DEFINITIONS
   HEDDLE_CUDA_SUMMARY="${HEDDLE_CUDA_SUMMARY}"
   HEDDLE_NVCC="${HEDDLE_NVCC}"
   HEDDLE_OPENBLAS="${HEDDLE_OPENBLAS}")
+
+# Python that runs in the user's interpreter is embedded, each file as one string literal.
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} heddle/pyhost/*.py)
+foreach(script ${scripts})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
+  file(READ ${script} text)
+  file(CONFIGURE OUTPUT embedded/${script}.inc CONTENT "R\"python(@text@)python\"\n" @ONLY)
+endforeach()
+target_include_directories(heddle PRIVATE ${PROJECT_BINARY_DIR}/embedded)
 
 add_executable(heddle_cli ${program_sources})
 set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)

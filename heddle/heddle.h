@@ -13,3 +13,4 @@
 #include "heddle/kernels/reduce.h"
 #include "heddle/mesh/collectives.h"
 #include "heddle/mesh/dtensor.h"
+#include "heddle/reduce/reduce.h"

@@ -71,10 +71,13 @@ struct Subcommand {
   std::vector<std::string> examples;
   std::vector<Option> options;
   std::function<int(Console&)> run;  // Returns the exit status.
+  // Takes each word after `--`. Without it they are ordinary positional arguments.
+  std::function<void(const std::string&)> pass_on;
 };
 
 Subcommand CheckCommand();
 Subcommand InfoCommand();
 Subcommand MeshCommand();
+Subcommand ReduceCommand();
 
 }  // namespace heddle::cli

@@ -23,13 +23,12 @@ void AddOption(CLI::App& app, const Option& option) {
   };
   CLI::Option* added = app.add_option(option.names, set_each, option.help)->type_name(option.value);
   if (option.count == Option::Count::kRequired) added->required();
-  if (option.count != Option::Count::kRepeated) return;
-  added->take_all();
-  if (!option.names.starts_with('-')) added->expected(0, -1)->allow_extra_args();
+  if (option.count == Option::Count::kRepeated) added->take_all();
 }
 
 int Run(int argc, char** argv) {
-  const std::vector<Subcommand> subcommands{CheckCommand(), MeshCommand(), InfoCommand()};
+  const std::vector<Subcommand> subcommands{CheckCommand(), ReduceCommand(), MeshCommand(),
+                                            InfoCommand()};
   std::optional<std::string> json_file;
   Verbosity verbosity = Verbosity::kNormal;
   const std::vector<Option> common{
@@ -50,6 +49,15 @@ int Run(int argc, char** argv) {
     parser.footer("Examples:\n  " + Join(subcommand.examples, "\n  "));
     for (const Option& option : subcommand.options) AddOption(parser, option);
     for (const Option& option : common) AddOption(parser, option);
+  }
+  // CLI11 hands what follows `--` back to the top level, so those words are taken off first.
+  char** const end = argv + argc;
+  for (const Subcommand& subcommand : subcommands) {
+    char** const dashes =
+        std::find(std::find(argv + 1, end, subcommand.name), end, std::string_view("--"));
+    if (!subcommand.pass_on || dashes == end) continue;
+    std::for_each(dashes + 1, end, subcommand.pass_on);
+    argc = static_cast<int>(dashes - argv);
   }
   try {
     app.parse(argc, argv);

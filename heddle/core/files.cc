@@ -94,7 +94,7 @@ void RequireWritable(const Path& output, const Path& input) {
   };
   std::error_code ignored;
   if (output.empty()) throw UsageError("the name of an output file is empty");
-  if (fs::equivalent(output, input, ignored)) throw refusal("it is the input");
+  if (fs::equivalent(output, input, ignored) || output == input) throw refusal("it is the input");
   if (fs::is_directory(output, ignored)) throw refusal("it is a folder");
   const Path gate = fs::is_other(fs::status(output, ignored)) ? output : FolderOf(output) / ".";
   if (access(gate.c_str(), W_OK) != 0) throw refusal(std::strerror(errno));

@@ -46,6 +46,16 @@ int64_t UsableMemory() {
   }
 }
 
+int64_t ResidentMemory(int pid) {
+  const Path process = Path("/proc") / std::to_string(pid);
+  int64_t pages[3] = {};  // Mapped, resident, shared.
+  std::ifstream(process / "statm") >> pages[0] >> pages[1] >> pages[2];
+  int64_t bytes = (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE);
+  std::ifstream children(process / "task" / std::to_string(pid) / "children");
+  for (int child = 0; children >> child;) bytes += ResidentMemory(child);
+  return bytes;
+}
+
 std::string ProcessorName() {
   const std::string name = LineAfter("/proc/cpuinfo", "model name\t:");
   return name.empty() ? "CPU" : std::string(Trim(name));

@@ -145,7 +145,7 @@ Process::Process(const Command& command) {
   if (pid_ < 0) ThrowErrno("cannot start a process");
   output_.write_end().Close();
   if (launch.error != 0) {
-    Kill();
+    Stop();
     throw UsageError(fmt::format("cannot run {}: {}", argv[0], std::strerror(launch.error)));
   }
 #ifdef SYS_pidfd_open
@@ -173,14 +173,14 @@ Process::Wake Process::Await(Deadline deadline, int descriptor) {
   }
 }
 
-ExitStatus Process::Finish(Deadline deadline) {
+ExitStatus Child::Finish(Deadline deadline) {
   const bool timed_out = Await(deadline) == Wake::kDeadline;
-  Kill();
+  Stop();
   if (timed_out) status_ = ExitStatus{.timed_out = true};
   return *status_;
 }
 
-void Process::Kill() noexcept {
+void Process::Stop() noexcept {
   if (status_) return;
   kill(-pid_, SIGKILL);
   kill(pid_, SIGKILL);  // It may have left its group.

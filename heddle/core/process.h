@@ -57,21 +57,18 @@ class OutputPipe {
   int64_t total_bytes_ = 0;
 };
 
-// A child in a process group of its own, with no standard input, and with standard output and
-// error joined in one pipe. The whole group ends with this object, and the child also ends if the
-// thread that started it dies.
-class Process {
+// A running program in a process group of its own, with no standard input, and with standard
+// output and error joined in one pipe. The whole group ends with the object.
+class Child {
  public:
-  // Throws UsageError if the program is missing or cannot be started.
-  explicit Process(const Command& command);
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
-  ~Process() { Kill(); }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  virtual ~Child() = default;
 
-  enum class Wake { kExited, kReadable, kDeadline };
+  enum class Wake : uint8_t { kExited, kReadable, kDeadline };
 
   // Collects output until the child exits, `descriptor` can be read or the deadline passes.
-  Wake Await(Deadline deadline, int descriptor = -1);
+  virtual Wake Await(Deadline deadline, int descriptor = -1) = 0;
 
   // Waits until the deadline for the child to exit, and then ends its group.
   ExitStatus Finish(Deadline deadline);
@@ -79,14 +76,30 @@ class Process {
   pid_t pid() const { return pid_; }
   OutputPipe& output() { return output_; }
 
- private:
-  bool HasExited() const;
-  void Kill() noexcept;
+ protected:
+  Child() = default;
+  // Ends the group and sets `status_`, unless that is set already.
+  virtual void Stop() noexcept = 0;
 
   pid_t pid_ = -1;
-  Descriptor exit_notice_;  // A pidfd, on kernels that have them.
   OutputPipe output_;
   std::optional<ExitStatus> status_;
+};
+
+// A Child of this process. It also ends if the thread that started it dies.
+class Process final : public Child {
+ public:
+  // Throws UsageError if the program is missing or cannot be started.
+  explicit Process(const Command& command);
+  ~Process() override { Stop(); }
+
+  Wake Await(Deadline deadline, int descriptor = -1) override;
+
+ private:
+  bool HasExited() const;
+  void Stop() noexcept override;
+
+  Descriptor exit_notice_;  // A pidfd, on kernels that have them.
 };
 
 struct CommandResult {

@@ -1,0 +1,91 @@
+#include "heddle/reduce/reduce.h"
+
+#include <algorithm>
+
+#include "heddle/cli/command.h"
+#include "heddle/core/error.h"
+#include "heddle/core/sizes.h"
+
+namespace heddle::cli {
+namespace {
+
+struct Arguments {
+  ReduceOptions options;
+  std::optional<double> timeout;
+};
+
+std::vector<Option> Options(Arguments& arguments) {
+  using Count = Option::Count;
+  using Text = const std::string&;
+  ReduceOptions& options = arguments.options;
+  return {
+      {"source", "FILE", "The failing program; it is never changed", Store(options.source),
+       Count::kRequired},
+
+      {"-o,--output", "FILE", "Where the result goes", Store(options.output), Count::kRequired},
+      {"--err-msg,--error-msg", "TEXT", "Text that standard output or error must hold",
+       Store(options.err_msg)},
+      {"--err-regex", "REGEX", "The same as an extended regular expression",
+       Store(options.err_regex)},
+      {"--exit-code", "N", "The exit status; 128 + N for signal N",
+       [&](Text text) {
+         const int64_t code = ParseInteger(text, "--exit-code");
+         if (code < -64 || code > 255) throw UsageError("--exit-code must be from 0 to 255");
+         options.exit_code = code < 0 ? 128 - code : code;
+       }},
+      {"--hang", "", "The failure is running for longer than --timeout", Enable(options.hang)},
+      {"--any-failure", "", "Accept any run that has the text, however it fails",
+       Enable(options.any_failure)},
+      {"--still-passes", "CMD", "A control that must keep exiting with 0",
+       Store(options.still_passes)},
+      {"--cmd", "CMD", "A shell command that runs the candidate; {} is its path",
+       Store(options.cmd)},
+      {"--test", "SCRIPT", "A script as for C-Reduce: exit status 0 means interesting",
+       Store(options.test)},
+      {"--python", "PATH", "The interpreter (default: python3)", Store(options.python)},
+      {"--backend", "runner|subproc",
+       "Fork from a warm interpreter (default), or start one for each test",
+       [&](Text text) {
+         if (text != "runner" && text != "subproc")
+           throw UsageError("--backend is runner or subproc, not '" + text + "'");
+         options.fork_server = text == "runner";
+       }},
+      SecondsOption("--timeout", "The longest that one test may take (default: 60)",
+                    arguments.timeout),
+      SecondsOption("--budget", "Stop after this long, with the best so far", options.budget),
+      {"--memory", "SIZE", "End a test that uses more (default: half the machine's, over the jobs)",
+       [&](Text text) { options.memory_cap = ParseBytes(text, "--memory"); }},
+      {"-j,--jobs", "N", "Tests to run at once (default: 1)",
+       [&](Text text) {
+         options.jobs =
+             static_cast<int>(std::clamp<int64_t>(ParseInteger(text, "--jobs"), 0, 1 << 20));
+       }},
+      {"--no-values", "", "Stop before constants are folded and traced values go in",
+       [&](Text) { options.values = false; }}};
+}
+
+}  // namespace
+
+Subcommand ReduceCommand() {
+  const auto arguments = std::make_shared<Arguments>();
+  return {
+      .name = "reduce",
+      .summary = "Shrink a failing Python, CUDA or C++ program. It executes mutated copies of it",
+      .examples =
+          {"heddle reduce train.py --err-msg 'Dimension mismatch' -o small.py -j 4 -- --lr 3e-4",
+           "heddle reduce gemm.cu --err-msg 'incomplete type' --cmd 'nvcc -ptx {}' -o small.cu"},
+      .options = Options(*arguments),
+      .run =
+          [arguments](Console& console) {
+            ReduceOptions& options = arguments->options;
+            options.timeout = arguments->timeout.value_or(options.timeout);
+            for (const Path& kept : {options.source, options.test, options.output})
+              console.Protect(kept);
+            const ReduceReport report = Reduce(options, console.progress());
+            console.Report(ToText(report), ToJson(report));
+            return report.reproduced ? kNothingFound : kFaultFound;
+          },
+      .pass_on = Append(arguments->options.arguments)};
+}
+
+}  // namespace heddle::cli

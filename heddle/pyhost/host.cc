@@ -1,0 +1,96 @@
+#include "heddle/pyhost/host.h"
+
+#include <fmt/core.h>
+
+#include <csignal>
+
+#include "heddle/core/error.h"
+#include "heddle/core/text.h"
+
+namespace heddle::pyhost {
+namespace {
+
+constexpr std::string_view kServer =
+#include "heddle/pyhost/server.py.inc"
+    ;
+constexpr std::string_view kTracer =
+#include "heddle/pyhost/tracer.py.inc"
+    ;
+
+}  // namespace
+
+Host::Host(const Command& python, std::vector<std::string> modules, Deadline deadline) {
+  modules.insert(modules.begin(), "preload");
+  while (true) {
+    auto [ours, theirs] = Channel::Pair();
+    Command command = python;
+    command.argv.insert(command.argv.end(), {"-c", std::string(kServer)});
+    command.channel = theirs.descriptor();
+    server_.emplace(command);
+    theirs.Close();
+    ours.Send(modules);
+    const auto reply = server_->Await(deadline, ours.descriptor()) == Child::Wake::kReadable
+                           ? ours.Receive()
+                           : std::nullopt;
+    if (!reply) {
+      const ExitStatus status = server_->Finish(Deadline::After(1));
+      throw Error(fmt::format("the fork server {}: {}", status.Describe(),
+                              LastLines(server_->output().Take(), 3)));
+    }
+    channel_ = std::move(ours);
+    if (reply->fields.at(0) == "ready") return;
+    left_out_.push_back(reply->fields.at(1));
+    std::erase(modules, left_out_.back());
+  }
+}
+
+Channel Host::OpenLane() {
+  auto [ours, theirs] = Channel::Pair();
+  channel_->Send({"lane"}, theirs.descriptor());
+  return std::move(ours);
+}
+
+Script::Script(const Channel& lane, const Path& folder, const std::vector<std::string>& argv,
+               const std::string& prelude)
+    : lane_(lane) {
+  std::vector<std::string> request{"run", folder, prelude};
+  request.insert(request.end(), argv.begin(), argv.end());
+  lane.Send(request, output_.write_end().get());
+  output_.write_end().Close();
+  const auto reply = lane.Receive();
+  if (!reply) throw Error("the fork server has died");
+  pid_ = std::stoi(reply->fields.at(0));
+}
+
+Child::Wake Script::Await(Deadline deadline, int descriptor) {
+  while (!status_) {
+    const int ready = WaitReadable({descriptor, lane_.descriptor(), output_.read_end()}, deadline);
+    output_.Drain();
+    if (ready == 0) return Wake::kReadable;
+    if (ready == 1) ReceiveStatus();
+    if (!status_ && deadline.expired()) return Wake::kDeadline;
+  }
+  return Wake::kExited;
+}
+
+void Script::ReceiveStatus() {
+  const auto reply = lane_.Receive();
+  if (!reply) kill(-pid_, SIGKILL);  // The lane would have done this.
+  status_ = reply ? ExitStatus{std::stoi(reply->fields.at(0)), std::stoi(reply->fields.at(1))}
+                  : ExitStatus{.signal = SIGKILL};
+}
+
+void Script::Stop() noexcept {
+  if (status_) return;
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);
+  ReceiveStatus();
+}
+
+std::string TracerPrelude(std::string_view mode, const Path& file) {
+  std::string hex;
+  for (const unsigned char byte : file.string()) hex += fmt::format("{:02x}", byte);
+  return fmt::format("{}\nSETTINGS = '{}', bytes.fromhex('{}')\n", kTracer, mode, hex);
+}
+
+}  // namespace heddle::pyhost

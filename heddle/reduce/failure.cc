@@ -1,0 +1,193 @@
+#include "heddle/reduce/failure.h"
+
+#include <fmt/core.h>
+#include <regex.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "heddle/core/error.h"
+#include "heddle/core/text.h"
+
+namespace heddle::reduce {
+namespace {
+
+using syntax::Node;
+using syntax::Span;
+using syntax::Text;
+
+// POSIX's engine, because std::regex overflows the stack on long output.
+auto CompileRegex(const std::string& pattern) {
+  std::string posix;
+  bool in_class = false;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    if (pattern.compare(i, 2, "\\d") == 0) {
+      posix += in_class ? "0-9" : "[0-9]";
+      ++i;
+    } else if (pattern[i] == '\\') {
+      posix += pattern.substr(i++, 2);
+    } else {
+      posix += pattern[i];
+      in_class = pattern[i] == '[' || (in_class && pattern[i] != ']');
+      if (!in_class && pattern.compare(i, 3, "(?:") == 0) i += 2;
+    }
+  }
+  auto compiled = std::make_unique<regex_t>();
+  if (const int error = regcomp(compiled.get(), posix.c_str(), REG_EXTENDED | REG_NEWLINE)) {
+    char reason[128];
+    regerror(error, compiled.get(), reason, sizeof(reason));
+    throw UsageError(fmt::format("--err-regex '{}': {}", pattern, reason));
+  }
+  const std::shared_ptr<regex_t> regex(compiled.release(), [](regex_t* owned) {
+    regfree(owned);
+    delete owned;
+  });
+  return [regex](std::string text) -> std::optional<std::string> {
+    std::replace(text.begin(), text.end(), '\0', ' ');
+    regmatch_t match{};
+    if (regexec(regex.get(), text.c_str(), 1, &match, 0) != 0) return std::nullopt;
+    return text.substr(match.rm_so, match.rm_eo - match.rm_so);
+  };
+}
+
+std::string Squeezed(std::string_view line) {
+  std::string squeezed(line);
+  std::erase_if(squeezed, [](unsigned char c) { return std::isspace(c); });
+  return squeezed;
+}
+
+// Drops the lines of `output` that only quote the source. Python indents those.
+std::string WithoutEchoes(std::string_view output, const Text& source, bool python) {
+  std::unordered_set<std::string> source_lines;
+  for (const std::string_view line : Split(source.bytes(), "\n"))
+    source_lines.insert(Squeezed(line));
+  source_lines.erase("");
+  std::string kept;
+  for (const std::string_view line : Split(output, "\n")) {
+    // gcc and clang put "12 | " before a quoted line.
+    const size_t bar = line.find_first_not_of(" 0123456789");
+    const bool gutter = bar != std::string_view::npos && line[bar] == '|';
+    const bool may_be_quoted = !python || gutter || line.starts_with(' ') || line.starts_with('\t');
+    if (!may_be_quoted || !source_lines.contains(Squeezed(gutter ? line.substr(bar + 1) : line)))
+      kept.append(line) += '\n';
+  }
+  return kept;
+}
+
+}  // namespace
+
+Failure::Failure(const ReduceOptions& options, bool python) : options_(options), python_(python) {
+  if (!options.err_regex.empty()) regex_ = CompileRegex(options.err_regex);
+}
+
+std::optional<std::string> Failure::FindMessage(const std::string& text) const {
+  if (!Contains(text, options_.err_msg)) return std::nullopt;
+  return regex_ ? regex_(text) : options_.err_msg;
+}
+
+std::optional<Failure::Sighting> Failure::Find(const Text& source, const CommandResult& run) const {
+  if (!FindMessage(run.output)) return std::nullopt;
+  const ParsedOutput output(run.output);
+  Sighting sighting{
+      .signature = {run.status, output.tracebacks.empty() ? "" : output.tracebacks.back().type}};
+  for (auto holder = output.tracebacks.rbegin(); python_ && holder != output.tracebacks.rend();
+       ++holder) {
+    const auto message = FindMessage(WithoutEchoes(holder->text, source, true));
+    if (!message) continue;
+    sighting.message = *message;
+    sighting.signature.holder_type = holder->type;
+    sighting.signature.holder_is_last = holder == output.tracebacks.rbegin();
+    const std::string file = options_.source.filename();
+    for (const Traceback::Frame& frame : holder->frames) {
+      if (frame.file == file) sighting.stack.push_back(frame.line);
+    }
+    const Traceback::Frame& innermost = holder->frames.back();
+    if (innermost.file != file && !options_.hang)
+      sighting.signature.thrower = innermost.file + innermost.function;
+    return sighting;
+  }
+  const std::string plain = WithoutEchoes(python_ ? output.plain : run.output, source, python_);
+  const auto message = FindMessage(plain);
+  if (!message) return std::nullopt;
+  sighting.message = *message;
+  for (const std::string_view line : Split(plain, "\n"))
+    sighting.errors += Contains(line, ": error") ? 1 : 0;
+  return sighting;
+}
+
+std::string Failure::StatusObjection(const ExitStatus& status) const {
+  if (!options_.test.empty() && !status.ok())
+    return fmt::format("the test {}, and only 0 means interesting", status.Describe());
+  if (status.timed_out != options_.hang) {
+    return options_.hang ? fmt::format("it {} within --timeout", status.Describe())
+                         : "it timed out; raise --timeout, or say --hang if that is the failure";
+  }
+  const int code = status.signal != 0 ? 128 + status.signal : status.code;
+  return options_.exit_code.value_or(code) == code ? "" : "it " + status.Describe();
+}
+
+std::string Failure::Objection(const Text& source, const CommandResult& run) const {
+  if (std::string objection = StatusObjection(run.status); !objection.empty()) return objection;
+  if (!FindMessage(run.output))
+    return fmt::format("it {}, and its output lacks the message", run.status.Describe());
+  if (!is_strict() || Find(source, run)) return {};
+  return "the message is only in lines that quote the source; --any-failure accepts that";
+}
+
+Text Failure::Learn(const Program& original, const CommandResult& run) {
+  Text text = original.text();
+  description_ =
+      !options_.test.empty() ? "the test script exits with 0" : "it " + run.status.Describe();
+  if (!is_strict()) return text;
+  model_ = *Find(text, run);
+  const std::string& type = model_.signature.holder_type;
+  std::string_view message = model_.message;
+  if (const size_t colon = message.find(": ");
+      colon != std::string_view::npos && type.ends_with(message.substr(0, colon))) {
+    message.remove_prefix(colon + 2);
+  }
+  if (!Contains(text.bytes(), message) && !Contains(type, message)) computed_message_ = message;
+  if (model_.stack.empty()) return text;
+
+  description_ = fmt::format("{} at line {} of the source", options_.hang ? "a hang" : type,
+                             model_.stack.back());
+  for (Node statement : StatementsOnLine(original.tree, model_.stack.back())) {
+    Span span = statement.span();
+    if (options_.hang) {
+      // A hang is caught anywhere in its loop.
+      for (Node above = statement; above && !above.Is("function_definition");
+           above = above.parent()) {
+        if (above.Is("while_statement", "for_statement")) span = above.span();
+      }
+    } else if (const Node block = statement.Child("block")) {
+      span.end = block.span().begin;
+    }
+    text.Mark(span, kFailing);
+  }
+  // A line without a statement is one that does not parse.
+  if (!text.HasMark({0, text.size()}, kFailing)) model_.stack.clear();
+  return text;
+}
+
+bool Failure::Matches(const Text& candidate, const CommandResult& run) const {
+  if (!StatusObjection(run.status).empty()) return false;
+  if (!is_strict()) return FindMessage(run.output).has_value();
+  const std::optional<Sighting> seen = Find(candidate, run);
+  if (!seen || seen->signature != model_.signature || seen->errors > model_.errors) return false;
+  if (model_.stack.empty()) return true;
+  const std::vector<size_t> starts = candidate.LineStarts();
+  const size_t line = seen->stack.empty() ? 0 : seen->stack.back();
+  return line > 0 && line < starts.size() &&
+         candidate.HasMark({starts[line - 1], starts[line]}, kFailing);
+}
+
+bool Failure::IsSpeltOut(const Text& candidate) const {
+  return message_is_computed() && Contains(candidate.bytes(), computed_message_);
+}
+
+std::vector<size_t> Failure::StackOf(const Text& source, const CommandResult& run) const {
+  const std::optional<Sighting> seen = Find(source, run);
+  return seen ? seen->stack : std::vector<size_t>();
+}
+
+}  // namespace heddle::reduce

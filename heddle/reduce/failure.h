@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "heddle/core/process.h"
+#include "heddle/reduce/program.h"
+#include "heddle/reduce/reduce.h"
+#include "heddle/reduce/traceback.h"
+
+namespace heddle::reduce {
+
+// What it means for a run to fail "in the same way".
+class Failure {
+ public:
+  // Throws UsageError for a bad regular expression.
+  Failure(const ReduceOptions& options, bool python);
+
+  // Why a run does not fit the user's description, or "".
+  std::string Objection(const syntax::Text& source, const CommandResult& run) const;
+
+  // Takes `run`, which fits, as the model for Matches. Returns the source with the statement that
+  // failed marked.
+  syntax::Text Learn(const Program& original, const CommandResult& run);
+
+  bool Matches(const syntax::Text& candidate, const CommandResult& run) const;
+
+  // Whether the candidate has as a literal the message that the original computed.
+  bool IsSpeltOut(const syntax::Text& candidate) const;
+  bool message_is_computed() const { return !computed_message_.empty(); }
+
+  const std::string& description() const { return description_; }
+  // The lines of the source that the failure's traceback passes through, outermost first.
+  std::vector<size_t> StackOf(const syntax::Text& source, const CommandResult& run) const;
+
+ private:
+  // All but the place must be equal for two failures to be the same.
+  struct Signature {
+    ExitStatus status;
+    std::string last_type;    // Of the exception that ended the program.
+    std::string holder_type;  // Of the one that holds the message, if one does.
+    bool holder_is_last = false;
+    std::string thrower;  // The innermost frame, if that lies in a library.
+
+    bool operator==(const Signature&) const = default;
+  };
+  struct Sighting {
+    Signature signature;
+    std::vector<size_t> stack;
+    std::string message;  // The text that was matched.
+    size_t errors = 0;    // That a compiler reported.
+  };
+
+  std::optional<std::string> FindMessage(const std::string& text) const;
+  std::optional<Sighting> Find(const syntax::Text& source, const CommandResult& run) const;
+  std::string StatusObjection(const ExitStatus& status) const;
+  bool is_strict() const { return !options_.any_failure && options_.test.empty(); }
+
+  const ReduceOptions& options_;
+  bool python_;
+  std::function<std::optional<std::string>(const std::string&)> regex_;
+  Sighting model_;
+  std::string computed_message_;
+  std::string description_;
+};
+
+}  // namespace heddle::reduce

@@ -1,0 +1,46 @@
+#include "heddle/reduce/pass.h"
+
+#include "heddle/reduce/passes/passes.h"
+#include "heddle/syntax/roles.h"
+
+namespace heddle::reduce {
+
+bool View::BuildsMessage(syntax::Node node) const {
+  const syntax::Node statement = StatementOf(node);
+  return oracle.message_is_computed() && tree.text().HasMark(statement.span(), kFailing) &&
+         (statement.Is("raise_statement") ||
+          (statement.Is("assert_statement") && !statement.first().Covers(node)));
+}
+
+std::span<const Pass> AllPasses() {
+  using enum Pass::Trait;
+  constexpr unsigned kParsed = kPython | kCpp;
+  static constexpr Pass kPasses[] = {
+      {"comments", DropComments, kParsed | kTidies | kDeletes, 0.001},
+      {"unexecuted", DropUnexecuted, kPython | kInOrder, 0.001},
+      {"unused", DropUnused, kParsed | kTidies | kInOrder, 0.03},
+      {"extract", ExtractFailure, kPython | kValues | kInOrder | kSweeps, 0.9},
+      {"values", InsertValues, kPython | kValues | kSweeps, 0.9},
+      {"dependencies", CutDependencies, kPython | kSweeps, 0.9},
+      {"statements", DropStatements, kParsed | kDeletes, 0.45},
+      {"lines", DropLines, kUnparsed | kDeletes, 0.2},
+      {"unwrap", UnwrapBlocks, kParsed, 0.7},
+      {"clauses", DropClauses, kParsed | kDeletes, 0.4},
+      {"parameters", DropParameters, kParsed, 0.6},
+      {"macros", ExpandMacros, kCpp, 0.3},
+      {"templates", FixTemplateParameters, kCpp, 0.5},
+      {"functions", InlineFunctions, kParsed, 0.6},
+      {"variables", InlineVariables, kParsed, 0.3},
+      {"fold", FoldConstants, kParsed | kValues | kSweeps, 0.1},
+      {"elements", DropElements, kParsed | kDeletes, 0.7},
+      {"constants", ReplaceByConstants, kParsed, 0.8},
+      {"hoist", HoistExpressions, kParsed, 0.85},
+      {"brackets", DropBrackets, kUnparsed | kCpp, 0.7},
+      {"tokens", DropTokens, kUnparsed | kDeletes, 0.7},
+      {"numbers", LowerNumbers, kParsed | kUnparsed, 0.8},
+      {"strings", ShortenStrings, kParsed, 0.6},
+      {"blanks", DropBlankLines, kParsed | kUnparsed | kTidies | kDeletes, 0.001}};
+  return kPasses;
+}
+
+}  // namespace heddle::reduce

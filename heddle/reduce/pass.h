@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "heddle/reduce/oracle.h"
+
+namespace heddle::reduce {
+
+// One thing to try.
+struct Change {
+  syntax::Edits edits;
+  int round = 0;  // Lower rounds go first, as outer statements do before those inside them.
+};
+
+using Changes = std::vector<Change>;
+
+// What a pass may look at.
+struct View {
+  const Program& program;
+  const syntax::Tree& tree;
+  const syntax::Names& names;
+  Oracle& oracle;
+
+  // Whether `node` helps to put together the computed message of the failing `raise` or `assert`.
+  // Literals there would leave a program that only quotes its failure.
+  bool BuildsMessage(syntax::Node node) const;
+};
+
+// A pass only proposes; the search tests its changes, alone and in batches, and keeps what works.
+struct Pass {
+  enum Trait : uint8_t {
+    kPython = 1,
+    kCpp = 2,
+    kUnparsed = 4,   // For other languages, and for sources that do not parse.
+    kTidies = 8,     // Cheap and likely, so it runs after every gain.
+    kDeletes = 16,   // It runs to the very end, which makes a result 1-minimal.
+    kValues = 32,    // It can erase how a bad value arose.
+    kSweeps = 64,    // Its changes pay only once the definitions that they leave unused are gone.
+    kInOrder = 128,  // Its changes build on one another; otherwise the largest go first.
+  };
+
+  const char* name;
+  Changes (*propose)(const View&);
+  unsigned traits;
+  double doubt;  // The chance, before any test, that a change loses the failure.
+
+  bool Has(Trait trait) const { return (traits & trait) != 0; }
+};
+
+// The most productive first.
+std::span<const Pass> AllPasses();
+
+}  // namespace heddle::reduce

@@ -1,0 +1,78 @@
+#include "heddle/reduce/program.h"
+
+#include <algorithm>
+
+#include "heddle/core/text.h"
+#include "heddle/syntax/roles.h"
+#include "heddle/syntax/tokens.h"
+
+namespace heddle::reduce {
+
+using syntax::Node;
+using syntax::Span;
+
+void MarkProtectedLines(syntax::Text& text) {
+  const std::vector<size_t> starts = text.LineStarts();
+  bool inside = false;
+  for (size_t i = 0; i + 1 < starts.size(); ++i) {
+    const std::string_view line = text.View({starts[i], starts[i + 1]});
+    if (inside || Contains(line, "heddle: keep")) text.Mark({starts[i], starts[i + 1]}, kProtected);
+    inside =
+        (inside || Contains(line, "heddle: keep-begin")) && !Contains(line, "heddle: keep-end");
+  }
+}
+
+Size::Size(const std::string& text) : bytes(text.size()), spelling(text) {
+  for (const Span token : syntax::SplitIntoTokens(text)) {
+    ++tokens;
+    if (syntax::IsWordByte(text[token.begin]) &&
+        !std::isdigit(static_cast<unsigned char>(text[token.begin])))
+      ++names;
+  }
+}
+
+Program::Program(syntax::Text source, syntax::Language language)
+    : tree(std::move(source), language),
+      names(tree),
+      size(text().bytes()),
+      defects(tree.errors() + CountMisplaced(tree)) {
+  const std::string& bytes = text().bytes();
+  for (size_t at = 0; at < bytes.size(); ++at) {
+    const uint8_t marks = text().MarksAt(at);
+    if ((marks & kFailing) != 0) failing = {failing.size() == 0 ? at : failing.begin, at + 1};
+    // What is put before a protected line changes it too.
+    const bool joined = !protected_lines.empty() && protected_lines.back() != '\n';
+    if ((marks & kProtected) == 0 && !joined) continue;
+    if (!joined && at > 0 && bytes[at - 1] != '\n') protected_lines += bytes[at - 1];
+    protected_lines += bytes[at];
+  }
+}
+
+bool Program::MayBecome(const Program& next, bool as_text) const {
+  if (next.protected_lines != protected_lines || (failing.size() > 0 && next.failing.size() == 0))
+    return false;
+  if (as_text) return true;
+  return next.defects <= defects &&
+         std::none_of(names.symbols().begin(), names.symbols().end(),
+                      [&](const syntax::Symbol& symbol) {
+                        return next.names.unbound().contains(symbol.name) &&
+                               !names.unbound().contains(symbol.name);
+                      });
+}
+
+std::vector<Node> StatementsOnLine(const syntax::Tree& tree, size_t line) {
+  const std::vector<size_t> starts = tree.text().LineStarts();
+  std::vector<Node> statements;
+  if (line == 0 || line >= starts.size()) return statements;
+  for (const Node node : tree.nodes()) {
+    if (!node.is_leaf() || node.Is("comment", ";") || node.span().end <= starts[line - 1] ||
+        node.span().begin >= starts[line])
+      continue;
+    const Node statement = StatementOf(node);
+    if (statement && std::count(statements.begin(), statements.end(), statement) == 0)
+      statements.push_back(statement);
+  }
+  return statements;
+}
+
+}  // namespace heddle::reduce

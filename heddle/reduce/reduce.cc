@@ -1,0 +1,202 @@
+#include "heddle/reduce/reduce.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "heddle/core/error.h"
+#include "heddle/core/sizes.h"
+#include "heddle/reduce/search.h"
+#include "heddle/reduce/tester.h"
+
+namespace heddle {
+namespace {
+
+using reduce::Program;
+using reduce::ProgramPtr;
+using reduce::Search;
+
+constexpr int64_t kLargestSource = 64 << 20;
+constexpr int kMostJobs = 256;
+// With a budget, the rest is kept for the value passes, which often gain most.
+constexpr double kStructuralShare = 0.7;
+
+// "small.py" gives "small.structural.py".
+Path StructuralPath(const Path& output) {
+  return output.parent_path() /
+         (output.stem().string() + ".structural" + output.extension().string());
+}
+
+void RequireSound(const ReduceOptions& options, syntax::Language language) {
+  if (options.err_msg.empty() && options.err_regex.empty() && !options.exit_code && !options.hang &&
+      options.test.empty()) {
+    throw UsageError(
+        "say what the failure is, with --err-msg, --err-regex, --exit-code, --hang or --test");
+  }
+  if (!options.test.empty() && (!options.cmd.empty() || options.hang || options.exit_code)) {
+    throw UsageError(
+        "--test decides by itself, so it does not go with --cmd, --hang or --exit-code");
+  }
+  if (options.hang && options.exit_code) throw UsageError("a hang has no --exit-code");
+  if (!options.test.empty() && access(options.test.c_str(), X_OK) != 0) {
+    throw UsageError(fmt::format("--test {} is not an executable file", options.test.string()));
+  }
+  if (language != syntax::Language::kPython && options.cmd.empty() && options.test.empty()) {
+    throw UsageError(
+        fmt::format("{} is not Python, so say how to run it, as in --cmd 'g++ {{}} && ./a.out'",
+                    options.source.string()));
+  }
+  if (options.jobs < 1 || options.jobs > kMostJobs)
+    throw UsageError(fmt::format("--jobs must be from 1 to {}", kMostJobs));
+  std::error_code ignored;
+  if (std::filesystem::is_other(std::filesystem::status(options.output, ignored))) {
+    throw UsageError(fmt::format("{} is not a regular file; the result is rewritten as it improves",
+                                 options.output.string()));
+  }
+  for (const Path& input : {options.source, options.test}) {
+    RequireWritable(options.output, input);
+    if (options.values) RequireWritable(StructuralPath(options.output), input);
+  }
+}
+
+// A result of the fork server's did not fail in a new interpreter.
+struct Disagreement {};
+
+// Searches, and keeps the best result that is known to hold on disk.
+class Session {
+ public:
+  Session(const ReduceOptions& options, const syntax::Encoding& encoding, reduce::Runner& runner,
+          reduce::Tester& tester, Progress& progress, ReduceReport& report)
+      : options_(options),
+        encoding_(encoding),
+        runner_(runner),
+        tester_(tester),
+        progress_(progress),
+        report_(report) {}
+
+  void Run(const ProgramPtr& original) {
+    Write(original);
+    while (true) {
+      try {
+        Shrink();
+        return;
+      } catch (const Disagreement&) {
+        progress_.Notice(
+            "Falling back to --backend subproc: a result of the fork server's does not fail in a "
+            "new interpreter.");
+        runner_.StopForking();
+      }
+    }
+  }
+
+ private:
+  void Shrink() {
+    Search search(saved_, tester_,
+                  [this](const Search& state, const reduce::Pass& pass) { Observe(state, pass); });
+    const auto until = [&](double share) {
+      return options_.budget ? Deadline::After(start_ + *options_.budget * share - Now())
+                             : Deadline::Never();
+    };
+    bool done = search.Run(false, until(options_.values ? kStructuralShare : 1));
+    Save(search);
+    if (options_.values) done = search.Run(true, until(1)) && (done || !search.has_values());
+    Save(search);
+    report_.ended = done ? "done" : "budget";
+  }
+
+  void Observe(const Search& search, const reduce::Pass& pass) {
+    report_.passes = search.statistics();
+    report_.candidates = search.candidates();
+    const Program& best = *search.best();
+    const std::string status =
+        fmt::format("{} of {}, {} tests, {:.1f} a second, pass: {}",
+                    FormatBytes(std::ssize(best.text().bytes())), FormatBytes(report_.bytes_before),
+                    runner_.starts(), runner_.starts() / (Now() - start_), pass.name);
+    progress_.Status(status);
+    if (search.best() != latest_) progress_.Detail(status);
+    if (!search.has_values()) latest_structural_ = search.best();
+    latest_ = search.best();
+    // A new interpreter is slow, so confirming gets a tenth of the time.
+    if (!runner_.is_forking() || Now() - saved_at_ > std::max(0.25, 10 * tester_.confirm_seconds()))
+      Save(search);
+  }
+
+  void Save(const Search& search) {
+    if (search.has_values() && report_.structural == report_.output) {
+      if (latest_structural_) Write(Confirmed(latest_structural_));
+      WriteFileAtomically(StructuralPath(options_.output),
+                          encoding_.Encode(saved_->text().bytes()));
+      report_.structural = StructuralPath(options_.output);
+    }
+    if (search.best() != saved_) Write(Confirmed(search.best()));
+  }
+
+  const ProgramPtr& Confirmed(const ProgramPtr& program) {
+    if (program != saved_ && runner_.is_forking() && !tester_.Confirm(*program)) {
+      latest_structural_ = nullptr;
+      throw Disagreement();
+    }
+    return program;
+  }
+
+  void Write(const ProgramPtr& program) {
+    const std::string file = encoding_.Encode(program->text().bytes());
+    WriteFileAtomically(options_.output, file);
+    report_.bytes_after = std::ssize(file);
+    saved_ = program;
+    saved_at_ = Now();
+  }
+
+  const ReduceOptions& options_;
+  const syntax::Encoding& encoding_;
+  reduce::Runner& runner_;
+  reduce::Tester& tester_;
+  Progress& progress_;
+  ReduceReport& report_;
+  double start_ = Now();
+  ProgramPtr saved_;
+  double saved_at_ = 0;
+  ProgramPtr latest_;
+  ProgramPtr latest_structural_;
+};
+
+}  // namespace
+
+ReduceReport Reduce(const ReduceOptions& options, Progress& progress) {
+  const double start = Now();
+  const std::string file = ReadFile(options.source, kLargestSource);
+  const syntax::Encoding encoding(file);
+  syntax::Text text = encoding.Decode(file);
+  const syntax::Language language = syntax::LanguageOf(options.source, text.bytes());
+  RequireSound(options, language);
+  reduce::MarkProtectedLines(text);
+  const Program original(std::move(text), language);
+
+  ReduceReport report{.ended = "done",
+                      .output = options.output,
+                      .structural = options.output,
+                      .bytes_before = std::ssize(file),
+                      .bytes_after = std::ssize(file)};
+  reduce::Runner runner(options, {options.output, StructuralPath(options.output)}, file);
+  reduce::Tester tester(options, encoding, runner, language == syntax::Language::kPython, progress);
+  if (std::optional<syntax::Text> marked = tester.Calibrate(original)) {
+    report.reproduced = true;
+    if (original.tree.errors() > 0)
+      progress.Notice(
+          "Parts of the source do not parse, so line, bracket and token passes run too.");
+    try {
+      Session(options, encoding, runner, tester, progress, report)
+          .Run(std::make_shared<const Program>(std::move(*marked), language));
+    } catch (const InterruptedError&) {
+      report.ended = "interrupted";
+    }
+  }
+  report.failure = tester.verdict();
+  report.backend = runner.backend();
+  report.flaky = tester.flaky();
+  report.tests_run = runner.starts();
+  report.seconds = Now() - start;
+  report.own_seconds = report.seconds - tester.seconds_waited();
+  return report;
+}
+
+}  // namespace heddle

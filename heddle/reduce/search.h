@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <unordered_set>
+
+#include "heddle/core/deadline.h"
+#include "heddle/reduce/pass.h"
+#include "heddle/reduce/reduce.h"
+
+namespace heddle::reduce {
+
+using ProgramPtr = std::shared_ptr<const Program>;
+
+// Drives the passes to a fixed point. It runs no text twice, and none that Program::MayBecome
+// turns down.
+class Search {
+ public:
+  // Called after every test, with the pass that asked for it.
+  using Observer = std::function<void(const Search&, const Pass&)>;
+
+  Search(ProgramPtr start, Oracle& oracle, Observer observer);
+
+  // Returns false if the deadline came first.
+  bool Run(bool with_values, Deadline deadline);
+
+  const ProgramPtr& best() const { return best_; }
+  // Whether a pass with the trait kValues has had a part in it.
+  bool has_values() const { return has_values_; }
+  int64_t candidates() const { return candidates_; }
+  std::vector<ReduceReport::Pass> statistics() const;
+
+ private:
+  // Each returns whether the program got smaller. With `again`, changes that failed on an earlier,
+  // larger program get another try.
+  bool RunPasses(bool with_values, bool again);
+  bool RunPass(const Pass& pass, bool again);
+
+  void RunRound(const Pass& pass, const Program& base, std::span<const Change> changes, bool again,
+                syntax::EditSet& accepted);
+
+  bool Applies(const Pass& pass) const;
+  // Null if it is not worth a run.
+  ProgramPtr Admit(const Pass& pass, syntax::Text text);
+
+  ProgramPtr best_;
+  Oracle& oracle_;
+  Observer observer_;
+  size_t original_bytes_;
+  Deadline deadline_ = Deadline::Never();
+  bool has_values_ = false;
+  int64_t candidates_ = 0;
+  std::unordered_set<std::string> failed_texts_;
+  std::unordered_set<size_t> failed_changes_;
+  std::map<const Pass*, ReduceReport::Pass> statistics_;
+  // The program on which each pass last found nothing, by whether it tried again.
+  std::map<std::pair<const Pass*, bool>, std::weak_ptr<const Program>> exhausted_;
+};
+
+}  // namespace heddle::reduce

@@ -1,0 +1,52 @@
+#include "heddle/syntax/encoding.h"
+
+#include <bit>
+
+#include "heddle/core/text.h"
+
+namespace heddle::syntax {
+namespace {
+
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+bool IsUtf8(std::string_view bytes) {
+  int pending = 0;
+  for (const char byte : bytes) {
+    const int ones = std::countl_one(static_cast<unsigned char>(byte));
+    if ((ones == 1) != (pending > 0) || ones > 4) return false;
+    pending = ones > 1 ? ones - 1 : ones == 1 ? pending - 1 : 0;
+  }
+  return pending == 0;
+}
+
+}  // namespace
+
+Encoding::Encoding(std::string_view file)
+    : byte_order_mark_(file.starts_with(kByteOrderMark)),
+      latin1_(!IsUtf8(file)),
+      crlf_(Contains(file, "\r\n") && !Contains(ReplaceAll(file, "\r\n", ""), "\n")),
+      last_newline_(file.ends_with('\n')) {}
+
+std::string Encoding::Decode(std::string_view file) const {
+  std::string text;
+  for (const unsigned char byte : file.substr(byte_order_mark_ ? kByteOrderMark.size() : 0)) {
+    if (latin1_ && byte >= 0x80) text += static_cast<char>(0xc0 | byte >> 6);
+    text += static_cast<char>(latin1_ && byte >= 0x80 ? byte & 0xbf : byte);
+  }
+  if (crlf_) text = ReplaceAll(text, "\r\n", "\n");
+  return last_newline_ ? text : text + "\n";
+}
+
+std::string Encoding::Encode(std::string_view text) const {
+  if (!last_newline_ && text.ends_with('\n')) text.remove_suffix(1);
+  std::string file(byte_order_mark_ ? kByteOrderMark : "");
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (crlf_ && text[i] == '\n') file += '\r';
+    const bool pair = latin1_ && (text[i] & 0xfe) == 0xc2 && i + 1 < text.size();
+    file += pair ? static_cast<char>(text[i] << 6 | (text[i + 1] & 0x3f)) : text[i];
+    if (pair) ++i;
+  }
+  return file;
+}
+
+}  // namespace heddle::syntax
