@@ -200,7 +200,7 @@ TEST_F(ReduceCommand, AControlKeepsTheResultHonest) {
       "int main() {\n  int x;\n  x = 7;\n  int y = 1;\n  return 3 + (x == 12345);  // heddle: "
       "keep\n}\n";
   const Words flags{"--exit-code", "3", "--cmd", "cc -w {} && ./a.out", "-j", "2"};
-  EXPECT_THAT(Reduce(source, flags, "input.c"), Not(HasSubstr("x =")));
+  EXPECT_THAT(Reduce(source, flags, "input.c"), Not(HasSubstr("x = ")));
   Words guarded = flags;
   guarded.insert(guarded.end(), {"--still-passes", "cc -c -Werror=uninitialized {}"});
   EXPECT_THAT(Reduce(source, guarded, "input.c"),
