@@ -4,8 +4,10 @@
 // take and return, stay compatible from release to release. Every other header is internal.
 
 #include "heddle/check/check.h"
+#include "heddle/check/diff.h"
 #include "heddle/comm/collectives.h"
 #include "heddle/core/error.h"
+#include "heddle/fix/fix.h"
 #include "heddle/kernels/attention.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/elementwise.h"

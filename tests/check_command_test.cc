@@ -78,6 +78,12 @@ TEST_P(CheckOnDevice, SharedCasesGetTheirVerdictsAndTokens) {
                                          c["op"]};
     const JsonRun run = RunForJson(check);
     ASSERT_EQ(run.status, c["correct"] ? 0 : 1) << run.text;
+    if (!c["correct"]) {
+      const auto named = [&](const json& fault) {
+        return fault["kind"] == run.json["findings"][0]["cause"];
+      };
+      EXPECT_TRUE(std::any_of(c["faults"].begin(), c["faults"].end(), named)) << run.text;
+    }
     if (c["correct"] || c["op"] != "mha" || c["faults"][0]["kind"] != "floor_division") continue;
     // The label says "the last seq % N tokens".
     const std::string label = c["bad_region"];

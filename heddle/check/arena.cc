@@ -14,6 +14,7 @@ constexpr uint16_t kNanWord = 0xffff;
 constexpr uint16_t kCanaryWord = 0x3c3c;
 // Enough for aligned vector loads, and little enough to see a small overrun.
 constexpr int64_t kTightAlignment = 64;
+constexpr int64_t kLargestWatched = int64_t{4} << 30;
 
 void FillWords(const Tensor& bytes, uint16_t word) {
   if (bytes.gpu() == LogicalGpu::Host()) {
@@ -97,7 +98,10 @@ void Arena::Prepare(const Tensor& memory, const Inputs& inputs) {
     } else {
       PrefillOutput();
     }
-    before_.push_back(Clone(Bytes(slot.begin, slot.end), memory.gpu()));
+    // A huge tensor is not copied again, so writes around it go unseen.
+    before_.push_back(slot.end - slot.begin > kLargestWatched
+                          ? Tensor()
+                          : Clone(Bytes(slot.begin, slot.end), memory.gpu()));
   }
   memory.gpu().stream().Synchronize();
 }
@@ -107,7 +111,8 @@ void Arena::Collect(const LogicalGpu& gpu, Outcome& outcome) {
   PrefillOutput();
   for (int role = problem_.input_count(); role >= 0; --role) {
     const Slot& slot = slots_[role];
-    if (SameBytes(Bytes(slot.begin, slot.end), before_[role])) continue;
+    if (before_[role].numel() == 0 || SameBytes(Bytes(slot.begin, slot.end), before_[role]))
+      continue;
     const Tensor now = To(Bytes(slot.begin, slot.end), LogicalGpu::Host());
     const Tensor then = To(before_[role], LogicalGpu::Host());
     int64_t first = 0;

@@ -7,11 +7,48 @@
 
 namespace heddle::check {
 
-Estimate Expect(const Operation& operation, const Problem& problem, const Inputs& inputs,
-                const LogicalGpu& gpu) {
+namespace {
+
+void ApplyBefore(std::span<const Variant> variants, Problem& problem, Inputs& inputs) {
+  for (const Variant& variant : variants) {
+    if (variant.before) variant.before(problem, inputs);
+  }
+}
+
+Tensor ApplyAfter(std::span<const Variant> variants, const Problem& problem, Tensor result) {
+  for (const Variant& variant : variants) {
+    if (variant.after) result = variant.after(problem, result);
+  }
+  return result;
+}
+
+// What the kernel should give for `inputs`, which may be of any type and anywhere.
+Estimate Expect(const Operation& operation, const Trial& trial, Problem problem,
+                const Inputs& inputs, const LogicalGpu& gpu) {
   Inputs exact;
   for (const Tensor& input : inputs) exact.push_back(Cast(To(input, gpu), DType::kF64));
-  return operation.Expect(problem, exact, Rounding::Of(problem));
+  ApplyBefore(trial.assumed, problem, exact);
+  Estimate estimate =
+      operation.Expect(problem, exact, trial.rounding.value_or(Rounding::Of(problem)));
+  if (trial.assumed.empty()) return estimate;
+  // A faulty kernel's rounding is less well known, and a fitted factor is not exact.
+  const Tensor deviation =
+      ApplyAfter(trial.assumed, problem, Map(UnaryOp::kSqrt, estimate.variance));
+  return {ApplyAfter(trial.assumed, problem, estimate.value),
+          (Square(deviation) + estimate.variance) * 8};
+}
+
+Tensor ToleranceFor(const Call& call, const Estimate& estimate, const Rounding& rounding) {
+  if (!call.tolerance) return ToleranceOf(estimate, rounding);
+  return Map(UnaryOp::kAbs, estimate.value) * call.tolerance->second + call.tolerance->first;
+}
+
+}  // namespace
+
+Tensor Evaluate(const Operation& operation, Problem problem, Inputs inputs,
+                std::span<const Variant> variants) {
+  ApplyBefore(variants, problem, inputs);
+  return ApplyAfter(variants, problem, operation.Evaluate(problem, inputs));
 }
 
 std::vector<std::string> OutputAxes(const Operation& operation, const Problem& problem) {
@@ -46,6 +83,7 @@ TrialResult Bench::Run(const Trial& trial) {
   TrialResult result;
   Locator locator(axes, shape, mesh_.ranks(), !trial.surroundings.prefill);
   std::vector<Tensor> outputs;
+  bool failed_before = false;
   const Tensor pieces_variance = Full(judge_, mesh_.ranks() > 1 ? shape : Shape(), DType::kF64, 0);
   for (int rank = 0; rank < mesh_.ranks() && !result.aborted; ++rank) {
     ThrowIfInterrupted();
@@ -57,8 +95,9 @@ TrialResult Bench::Run(const Trial& trial) {
     }
     Inputs pieces;
     for (const DTensor& input : spread) pieces.push_back(input.local(rank));
-    const Estimate estimate = Expect(operation, *local, pieces, judge_);
-    Comparison comparison{.expected = estimate.value, .tolerance = ToleranceOf(estimate, rounding)};
+    const Estimate estimate = Expect(operation, trial, *local, pieces, judge_);
+    Comparison comparison{.expected = estimate.value,
+                          .tolerance = ToleranceFor(call_, estimate, rounding)};
     judge_.stream().Synchronize();  // Or the kernel's deadline would cover the reference too.
 
     // Of repeated runs, the first that goes wrong is kept.
@@ -70,6 +109,14 @@ TrialResult Bench::Run(const Trial& trial) {
       comparison.actual = To(outcome.out, judge_);
       if (run < trial.repeats && (!outcome.trespasses.empty() || !(comparison.LargestRatio() <= 1)))
         break;
+    }
+    const bool failed = outcome.end != Outcome::End::kReturned || !outcome.trespasses.empty() ||
+                        (mesh_.ranks() > 1 && !(comparison.LargestRatio() <= 1));
+    if (result.inputs.empty() || (failed && !failed_before)) {
+      result.failing_problem = *local;
+      result.inputs = pieces;
+      result.first_piece = comparison;
+      failed_before = failed;
     }
     outputs.push_back(std::exchange(outcome.out, {}));
     const auto incident = [&] {
@@ -93,15 +140,16 @@ TrialResult Bench::Run(const Trial& trial) {
   result.wrong = locator.wrong();
   result.unwritten = locator.unwritten();
   result.closest_call = locator.closest_call();
-  if (!result.passed() || mesh_.ranks() == 1) return result;
+  if (!result.passed() || mesh_.ranks() == 1 || !trial.assumed.empty()) return result;
 
   // Every piece is right; errors too small to see in one may still add up in the all-reduce.
-  Estimate whole = Expect(operation, problem, inputs, judge_);
+  Estimate whole = Expect(operation, trial, problem, inputs, judge_);
   whole.variance = whole.variance + pieces_variance * static_cast<double>(mesh_.shape().ndim());
   Locator assembled(axes, shape, mesh_.ranks(), false);
   const Tensor gathered =
       DTensor::FromLocal(outputs, mesh_, sharding.output().placements(), shape).Gather(judge_);
-  assembled.Add(0, Shape(shape.size()), {gathered, whole.value, ToleranceOf(whole, rounding)});
+  assembled.Add(0, Shape(shape.size()),
+                {gathered, whole.value, ToleranceFor(call_, whole, rounding)});
   result.wrong = assembled.wrong();
   if (result.wrong.count > 0) result.wrong.axes[0].ranges = {{0, mesh_.ranks() - 1}};
   return result;

@@ -22,6 +22,10 @@ struct TrialResult {
   std::optional<Incident> trespass;
   std::string remark;  // From CUDA, about a launch that it refused.
   double closest_call = 0;
+  // Of the first rank that failed, or else of the first that ran.
+  Problem failing_problem;
+  Inputs inputs;
+  Comparison first_piece;
 
   bool passed() const { return unwritten.count == 0 && wrong.count == 0 && !aborted && !trespass; }
 };
@@ -41,9 +45,9 @@ class Bench {
   LogicalGpu judge_;  // References are computed here, outside any rank's memory cap.
 };
 
-// What a correct kernel gives for `inputs`, which may be of any type and anywhere.
-Estimate Expect(const Operation& operation, const Problem& problem, const Inputs& inputs,
-                const LogicalGpu& gpu);
+// The result of the f64 `inputs` under some known-wrong variants.
+Tensor Evaluate(const Operation& operation, Problem problem, Inputs inputs,
+                std::span<const Variant> variants);
 
 // The names that reports give to the dims of the output.
 std::vector<std::string> OutputAxes(const Operation& operation, const Problem& problem);

@@ -190,7 +190,8 @@ class Reader {
 
  private:
   bool IsSetting(const std::string& name) const {
-    return std::count(spec_.settings.begin(), spec_.settings.end(), name) > 0;
+    return std::any_of(spec_.settings.begin(), spec_.settings.end(),
+                       [&](const Setting& setting) { return setting.name == name; });
   }
 
   void ReadSetting(const Word& word) {
@@ -248,7 +249,7 @@ class Reader {
       for (const Role& role : flag == "--call" ? spec_.roles : std::vector<Role>())
         known.push_back(role.name);
       for (const SizeSpec& size : spec_.sizes) known.push_back(size.name);
-      known.insert(known.end(), spec_.settings.begin(), spec_.settings.end());
+      for (const Setting& setting : spec_.settings) known.push_back(setting.name);
       throw UsageError(fmt::format("{}: {} has no '{}'. It has {}.", flag, spec_.name, word.name,
                                    Join(known, ", ")));
     }
@@ -335,6 +336,9 @@ Call ParseCall(const CheckOptions& options) {
     role.dtype = call.base.precision.dtype;
   }
   if (!IsFloat(call.base.output().dtype)) call.base.roles.back().dtype = DType::kF32;
+
+  if (options.atol || options.rtol)
+    call.tolerance = {options.atol.value_or(0), options.rtol.value_or(0)};
 
   Reader reader(call);
   for (const Word& word : words) reader.ReadArgument(word);

@@ -44,8 +44,12 @@ struct Call {
   std::vector<Argument> arguments;
   std::map<std::string, SizeRule, std::less<>> rules;  // For every size of the operation.
   Problem base;                                        // Without sizes.
+  std::shared_ptr<const Inputs> given;                 // From --inputs.
   // For each role, its dims from outermost to innermost in the kernel's memory.
   std::vector<std::vector<int>> layouts;
+
+  // The user's own, absolute and relative, in place of the one that follows the data.
+  std::optional<std::pair<double, double>> tolerance;
 
   const SizeRule& rule(std::string_view size) const { return rules.find(size)->second; }
 

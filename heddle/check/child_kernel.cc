@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "heddle/check/arena.h"
+#include "heddle/check/compile.h"
 #include "heddle/check/worker.h"
 #include "heddle/core/error.h"
 #include "heddle/core/float16.h"
@@ -29,12 +30,17 @@ std::string RealWord(double value, DType dtype) {
                                                  : BitCast<int64_t>(value));
 }
 
-std::vector<std::string> CallRequest(const Call& call, const Problem& problem, const Arena& arena) {
+std::vector<std::string> CallRequest(const Call& call, const Problem& problem, const Arena& arena,
+                                     bool apart) {
   using Kind = Argument::Kind;
   std::vector<std::string> request{"call"};
   for (const Argument& argument : call.arguments) {
     const std::string& name = argument.name;
     if (argument.kind == Kind::kTensor) {
+      const Role& role = problem.roles[problem.IndexOf(name)];
+      if (apart)
+        request.push_back(
+            fmt::format("a{}", NumElements(role.ShapeAt(problem.sizes)) * SizeOf(role.dtype)));
       request.push_back(fmt::format("p{}", arena.OffsetOf(problem.IndexOf(name))));
     } else if (argument.kind == Kind::kSetting) {
       request.push_back(
@@ -58,6 +64,7 @@ ChildKernel::ChildKernel(const Call& call, const CheckOptions& options, Path lib
     : call_(call),
       options_(options),
       library_(std::move(library)),
+      symbol_(EntrySymbol(call, options)),
       device_(device),
       progress_(progress),
       stage_(options.pointers.value_or(device.kind()) == DeviceKind::kCpu ? LogicalGpu::Host()
@@ -67,13 +74,55 @@ ChildKernel::ChildKernel(const Call& call, const CheckOptions& options, Path lib
 
 void ChildKernel::Start() {
   auto [ours, theirs] = Channel::Pair();
-  worker_.emplace(Command{.argv = {WorkerProgram(options_), std::string(kWorkerArgument)},
-                          .channel = theirs.descriptor()});
+  std::vector<std::string> argv = wrapper_;
+  argv.insert(argv.end(), {WorkerProgram(options_), std::string(kWorkerArgument)});
+  worker_.emplace(Command{.argv = argv, .channel = theirs.descriptor()});
   theirs.Close();
   channel_ = std::move(ours);
   worker_has_memory_ = false;
   Require({"device", std::string(Name(device_.kind()))});
-  Require({"load", library_, call_.symbol});
+  Require({"load", library_, symbol_});
+}
+
+void ChildKernel::Switch(Path library, std::string symbol) {
+  library_ = std::move(library);
+  symbol_ = std::move(symbol);
+  if (worker_) Require({"load", library_, symbol_});
+}
+
+bool ChildKernel::runs_in_parallel() const {
+  if (device_.kind() == DeviceKind::kCuda) return true;
+  const std::string bytes = ReadFile(library_, int64_t{4} << 30);
+  return Contains(bytes, "GOMP_") || Contains(bytes, "__kmpc") ||
+         Contains(bytes, "pthread_create") || Contains(bytes, "_M_start_thread");
+}
+
+std::optional<std::string> ChildKernel::Sanitize(const std::string& tool, const Problem& problem,
+                                                 const Inputs& inputs) {
+  const std::optional<Path> sanitizer = FindCudaTool("compute-sanitizer");
+  if (!sanitizer || !options_.sanitize) return std::nullopt;
+  worker_.reset();
+  wrapper_ = {*sanitizer, "--tool", tool, "--show-backtrace", "no", "--print-limit", "4"};
+  transcript_.clear();
+  bool ran = false;
+  try {
+    ran = Run(problem, inputs, {.tight = true}).end == End::kReturned;
+  } catch (const UsageError& error) {
+    progress_.Detail(error.what());
+  }
+  // It reports some things only as its program ends.
+  if (worker_) {
+    channel_->Close();
+    worker_->Finish(Deadline::After(kSetupSeconds));
+    transcript_ += worker_->output().Take();
+  }
+  worker_.reset();
+  wrapper_.clear();
+  progress_.Detail(transcript_);
+  const bool checked =
+      ran && Contains(transcript_, " SUMMARY: ") && !Contains(transcript_, "not supported");
+  return checked || Contains(transcript_, "= Invalid __") ? std::optional(transcript_)
+                                                          : std::nullopt;
 }
 
 void ChildKernel::ShareMemory(int64_t bytes) {
@@ -106,6 +155,7 @@ ChildKernel::Reply ChildKernel::Ask(const std::vector<std::string>& request, dou
   }
 
   std::string output = worker_->output().Take();
+  if (!wrapper_.empty()) transcript_ += output;
   fault_offset_.reset();
   if (const size_t mark = output.rfind(kFaultMark); mark != std::string::npos) {
     fault_offset_ = std::strtoll(output.c_str() + mark + kFaultMark.size(), nullptr, 10);
@@ -132,6 +182,7 @@ void ChildKernel::Require(const std::vector<std::string>& request, int attachmen
 
 // Allows for a kernel a hundred times slower than a plain loop.
 double ChildKernel::SecondsFor(const Problem& problem) const {
+  if (!wrapper_.empty()) return 2 * kSetupSeconds;
   const double slowest_rate = device_.kind() == DeviceKind::kCpu ? 2e7 : 1e9;
   return options_.timeout.value_or(4 + call_.operation->Work(problem.sizes) / slowest_rate);
 }
@@ -142,7 +193,9 @@ Outcome ChildKernel::Run(const Problem& problem, const Inputs& inputs,
   Arena arena(call_, problem, surroundings);
   ShareMemory(arena.bytes());
   arena.Prepare(Tensor(stage_, memory_.data, {arena.bytes()}, {1}, DType::kU8), inputs);
-  const Reply reply = Ask(CallRequest(call_, problem, arena), SecondsFor(problem));
+  const Reply reply =
+      Ask(CallRequest(call_, problem, arena, !wrapper_.empty() && stage_ != LogicalGpu::Host()),
+          SecondsFor(problem));
   Outcome outcome{.end = reply.end, .message = reply.text};
   if (reply.end == End::kReturned) arena.Collect(inputs[0].gpu(), outcome);
   if (const auto trespass = fault_offset_ ? arena.ExplainFault(*fault_offset_) : std::nullopt) {

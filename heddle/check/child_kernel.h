@@ -19,6 +19,12 @@ class ChildKernel final : public Kernel {
 
   Outcome Run(const Problem& problem, const Inputs& inputs,
               const Surroundings& surroundings) override;
+  bool runs_in_parallel() const override;
+  std::optional<std::string> Sanitize(const std::string& tool, const Problem& problem,
+                                      const Inputs& inputs) override;
+
+  // Later calls go to another function. Throws as the constructor does.
+  void Switch(Path library, std::string symbol);
 
  private:
   struct Reply {
@@ -36,6 +42,9 @@ class ChildKernel final : public Kernel {
   const Call& call_;
   const CheckOptions& options_;
   Path library_;
+  std::string symbol_;
+  std::vector<std::string> wrapper_;  // A command that the worker runs under.
+  std::string transcript_;            // What it has printed then.
   Device& device_;
   Progress& progress_;
   LogicalGpu stage_;  // Where the arena lies.

@@ -28,41 +28,14 @@ Path FindCompiler(const Path& source, DeviceKind kind) {
   };
   std::vector<std::string> names{from_environment("CXX"), "c++", "g++", "clang++"};
   if (IsC(source)) names = {from_environment("CC"), "cc", "gcc", "clang"};
-  if (kind == DeviceKind::kCuda) {
-    names = {from_environment("CUDACXX"), from_environment("CUDA_HOME", "/bin/nvcc"), "nvcc",
-             std::string(GetBuildInfo().nvcc), "/usr/local/cuda/bin/nvcc"};
-  }
+  if (kind == DeviceKind::kCuda)
+    names = {from_environment("CUDACXX"), FindCudaTool("nvcc").value_or("")};
   for (const std::string& name : names) {
     if (const auto program = FindProgram(name)) return *program;
   }
   throw UsageError(fmt::format("cannot compile {}: {}", source.string(),
                                kind == DeviceKind::kCuda ? "nvcc is not on PATH or in CUDA_HOME"
                                                          : "no compiler is on PATH"));
-}
-
-// Text that comes before the source. Generated kernels often include nothing at all.
-std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) {
-  std::string prelude;
-  if (!Contains(text, "#include")) {
-    std::vector<std::string_view> headers{"assert.h", "float.h", "math.h",   "stdbool.h",
-                                          "stdint.h", "stdio.h", "stdlib.h", "string.h"};
-    if (!IsC(source)) headers.insert(headers.end(), {"algorithm", "cmath", "vector"});
-    if (kind == DeviceKind::kCuda)
-      headers.insert(headers.end(), {"cuda_fp16.h", "cuda_bf16.h", "mma.h"});
-    if (Contains(text, "_mm"))
-      headers.push_back(kind == DeviceKind::kCuda ? "stddef.h" : "immintrin.h");
-    for (const std::string_view header : headers) prelude += fmt::format("#include <{}>\n", header);
-    if (kind == DeviceKind::kCuda) prelude += "using namespace nvcuda;\n";
-  }
-  if (kind == DeviceKind::kCuda) {
-    prelude += fmt::format(R"(extern "C" __attribute__((weak)) const char* {}() {{
-  const cudaError_t error = cudaGetLastError();
-  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
-}}
-)",
-                           kLastErrorSymbol);
-  }
-  return prelude;
 }
 
 std::vector<std::string> Flags(const CheckOptions& options, std::string_view text,
@@ -126,6 +99,77 @@ void PruneCache(const Path& cache) {
 
 }  // namespace
 
+std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) {
+  std::string prelude;
+  if (!Contains(text, "#include")) {
+    std::vector<std::string_view> headers{"assert.h", "float.h", "math.h",   "stdbool.h",
+                                          "stdint.h", "stdio.h", "stdlib.h", "string.h"};
+    if (!IsC(source)) headers.insert(headers.end(), {"algorithm", "cmath", "vector"});
+    if (kind == DeviceKind::kCuda)
+      headers.insert(headers.end(), {"cuda_fp16.h", "cuda_bf16.h", "mma.h"});
+    if (Contains(text, "_mm"))
+      headers.push_back(kind == DeviceKind::kCuda ? "stddef.h" : "immintrin.h");
+    for (const std::string_view header : headers) prelude += fmt::format("#include <{}>\n", header);
+    if (kind == DeviceKind::kCuda) prelude += "using namespace nvcuda;\n";
+  }
+  if (kind == DeviceKind::kCuda) {
+    prelude += fmt::format(R"(extern "C" __attribute__((weak)) const char* {}() {{
+  const cudaError_t error = cudaGetLastError();
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}}
+)",
+                           kLastErrorSymbol);
+  }
+  return prelude;
+}
+
+std::optional<Path> FindCudaTool(const std::string& name) {
+  const char* home = std::getenv("CUDA_HOME");
+  for (const Path& folder :
+       {Path(home != nullptr ? home : "/nonexistent") / "bin", Path(),
+        Path(GetBuildInfo().nvcc).parent_path(), Path("/usr/local/cuda/bin")}) {
+    if (auto program = FindProgram(folder / name)) return program;
+  }
+  return std::nullopt;
+}
+
+std::string EntrySymbol(const Call& call, const CheckOptions& options) {
+  return options.grid.empty() ? call.symbol : "heddle_launch";
+}
+
+std::string LauncherSource(const Call& call, const CheckOptions& options) {
+  if (options.grid.empty()) return {};
+  using Kind = Argument::Kind;
+  std::vector<std::string> parameters;
+  std::vector<std::string> arguments;
+  for (const Argument& argument : call.arguments) {
+    const bool real = argument.kind == Kind::kReal || argument.kind == Kind::kSetting;
+    const std::string name =
+        argument.kind == Kind::kSize ? argument.name : fmt::format("argument{}", parameters.size());
+    parameters.push_back((argument.kind == Kind::kTensor  ? "void* "
+                          : !real                         ? "long "
+                          : argument.dtype == DType::kF32 ? "float "
+                                                          : "double ") +
+                         name);
+    arguments.push_back(argument.kind == Kind::kTensor ? "HeddlePointer{" + name + "}" : name);
+  }
+  std::string constants;
+  for (const auto& [size, rule] : call.rules) {
+    if (!rule.passed && rule.built_in)
+      constants += fmt::format("[[maybe_unused]] const long {} = {}; ", size, *rule.built_in);
+  }
+  return fmt::format(R"(
+struct HeddlePointer {{ void* data; template <typename T> operator T*() const {{ return static_cast<T*>(data); }} }};
+extern "C" void heddle_launch({0}) {{
+  {1}[[maybe_unused]] const auto cdiv = [](long a, long b) {{ return (a + b - 1) / b; }};
+  cudaFuncSetAttribute({2}, cudaFuncAttributeMaxDynamicSharedMemorySize, ({5}));
+  {2}<<<dim3({3}), dim3({4}), ({5})>>>({6});
+}}
+)",
+                     Join(parameters, ", "), constants, call.symbol, options.grid, options.block,
+                     options.shared.empty() ? "0" : options.shared, Join(arguments, ", "));
+}
+
 bool IsSharedLibrary(const Path& kernel) {
   return kernel.extension() == ".so" || Contains(kernel.filename().string(), ".so.");
 }
@@ -144,7 +188,8 @@ DeviceKind KindOfKernel(const Path& kernel) {
   throw UsageError(fmt::format("{} is not a .c, .cc, .cpp, .cu or .so file", kernel.string()));
 }
 
-Path BuildKernel(const CheckOptions& options, const Device& device, Progress& progress) {
+Path BuildKernel(const Call& call, const CheckOptions& options, const Device& device,
+                 Progress& progress, Path cache) {
   if (IsSharedLibrary(options.kernel)) return fs::absolute(options.kernel);
   const std::string text = ReadFile(options.kernel, kLargestSource);
   const std::string prelude = Prelude(options.kernel, text, device.kind());
@@ -158,11 +203,12 @@ Path BuildKernel(const CheckOptions& options, const Device& device, Progress& pr
   flags.insert(flags.end(), options.compiler_flags.begin(), options.compiler_flags.end());
 
   // The recipe names a list of the files that it read, and their contents name the library.
-  const Path cache = CacheFolder("kernels");
-  const std::string recipe = Fingerprint(
-      fmt::format("{} {} {} {} {} {} {}", fs::canonical(compiler).string(),
-                  fs::last_write_time(compiler).time_since_epoch().count(), ProcessorName(),
-                  fs::current_path().string(), ShellJoin(sources), ShellJoin(flags), prelude));
+  if (cache.empty()) cache = CacheFolder("kernels");
+  const std::string launcher = LauncherSource(call, options);
+  const std::string recipe = Fingerprint(fmt::format(
+      "{} {} {} {} {} {} {}", fs::canonical(compiler).string(),
+      fs::last_write_time(compiler).time_since_epoch().count(), ProcessorName(),
+      fs::current_path().string(), ShellJoin(sources), ShellJoin(flags), prelude + launcher));
   const Path manifest_file = cache / (recipe + ".files");
   const auto library_for = [&](std::string_view manifest) {
     return cache / (Fingerprint(recipe + ContentsKey(manifest)) + ".so");
@@ -187,7 +233,8 @@ Path BuildKernel(const CheckOptions& options, const Device& device, Progress& pr
     if (result.status.ok()) return;
     throw CompileError(fmt::format("{} does not compile: {} {}\n{}", options.kernel.string(),
                                    compiler.filename().string(), result.status.Describe(),
-                                   Printable(FirstLines(result.output, 25))));
+                                   Printable(FirstLines(result.output, 25))),
+                       result.output);
   };
   // A source at a time, because a compiler writes the rule of only one.
   std::vector<std::string> link{"-shared", "-o", scratch / "kernel.so"};
@@ -195,8 +242,12 @@ Path BuildKernel(const CheckOptions& options, const Device& device, Progress& pr
   for (const std::string& source : sources) {
     const Path object = scratch / fmt::format("{}.o", link.size());
     const bool is_kernel = &source == sources.data();
-    run({"-c", source, "-o", object, "-MMD", "-MF", scratch / "rule", "-include",
-         is_kernel ? scratch / "prelude.h" : "stddef.h"});
+    const bool launched = is_kernel && !launcher.empty();
+    if (launched)
+      WriteFile(scratch / "launcher.cu",
+                fmt::format("#include \"{}\"\n{}", fs::absolute(source).string(), launcher));
+    run({"-c", launched ? (scratch / "launcher.cu").string() : source, "-o", object, "-MMD", "-MF",
+         scratch / "rule", "-include", is_kernel ? scratch / "prelude.h" : "stddef.h"});
     link.push_back(object);
     for (const Path& file : Prerequisites(ReadFile(scratch / "rule"))) {
       if (file.parent_path() != scratch.path()) manifest += file.string() + "\n";
@@ -214,7 +265,7 @@ Path BuildKernel(const CheckOptions& options, const Device& device, Progress& pr
   run(link);
 
   // A source that was edited meanwhile must not be cached under its new contents.
-  if (ReadFile(options.kernel) != text) return BuildKernel(options, device, progress);
+  if (ReadFile(options.kernel) != text) return BuildKernel(call, options, device, progress, cache);
   Path library = library_for(manifest);
   fs::rename(scratch / "kernel.so", library);
   WriteFileAtomically(manifest_file, manifest);

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "heddle/check/options.h"
+#include "heddle/check/call.h"
 #include "heddle/core/error.h"
 #include "heddle/report/progress.h"
 
@@ -12,7 +12,10 @@ namespace heddle::check {
 // The compiler refused a source. The message holds its first complaints.
 class CompileError : public UsageError {
  public:
-  using UsageError::UsageError;
+  CompileError(const std::string& message, std::string all)
+      : UsageError(message), output(std::move(all)) {}
+
+  std::string output;
 };
 
 // A function that sources compiled for CUDA gain: it returns the name of their own runtime's last
@@ -26,6 +29,19 @@ DeviceKind KindOfKernel(const Path& kernel);
 
 // The shared library for `options.kernel`: itself, or one compiled for `device`. Results are cached
 // under the contents of every file that went into them, system headers aside.
-Path BuildKernel(const CheckOptions& options, const Device& device, Progress& progress);
+// An empty `cache` is the user's.
+Path BuildKernel(const Call& call, const CheckOptions& options, const Device& device,
+                 Progress& progress, Path cache = {});
+
+// Text that comes before a source. Generated kernels often include nothing at all.
+std::string Prelude(const Path& source, std::string_view text, DeviceKind kind);
+
+// The function that is called: the kernel's own, or the launcher of a bare __global__ one.
+std::string EntrySymbol(const Call& call, const CheckOptions& options);
+// That launcher's source, to follow the kernel's; "" if there is no --grid.
+std::string LauncherSource(const Call& call, const CheckOptions& options);
+
+// In CUDA_HOME, on PATH, or beside the nvcc that heddle was built with.
+std::optional<Path> FindCudaTool(const std::string& name);
 
 }  // namespace heddle::check

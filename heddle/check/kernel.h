@@ -53,6 +53,16 @@ class Kernel {
   // Blocks until it has ended. The inputs are on one logical GPU, in the operation's own layout.
   virtual Outcome Run(const Problem& problem, const Inputs& inputs,
                       const Surroundings& surroundings) = 0;
+
+  // Whether it may use several threads.
+  virtual bool runs_in_parallel() const { return true; }
+
+  // What a tool of compute-sanitizer prints about one call. Nothing if it cannot be used.
+  virtual std::optional<std::string> Sanitize(const std::string& /*tool*/,
+                                              const Problem& /*problem*/,
+                                              const Inputs& /*inputs*/) {
+    return {};
+  }
 };
 
 // heddle's own, which runs in this process on each rank's stream.

@@ -21,13 +21,13 @@ Region EmptyRegion(const std::vector<std::string>& axes, const Shape& shape, int
   return region;
 }
 
+}  // namespace
+
 bool IsUnwritten(const Tensor& on_host, int64_t index) {
   const int64_t words = SizeOf(on_host.dtype()) / 2;
   const uint16_t* first = on_host.data<uint16_t>() + index * words;
   return std::count(first, first + words, UnwrittenWord(on_host.dtype())) == words;
 }
-
-}  // namespace
 
 double Comparison::LargestRatio() const {
   if (actual.numel() == 0) return 0;
@@ -49,6 +49,8 @@ Locator::Locator(const std::vector<std::string>& axes, const Shape& shape, int r
     wrong_.region.map = {Heatmap::Axis::Folded(axes[row_dim_], shape[row_dim_], kMapRows),
                          Heatmap::Axis::Folded(axes[column_dim_], shape[column_dim_], kMapColumns)};
   }
+  if (const auto head = std::find(axes.begin(), axes.end(), "head"); head != axes.end())
+    head_dim_ = static_cast<int>(head - axes.begin());
   unwritten_ = wrong_;
 }
 
@@ -118,9 +120,18 @@ void Locator::Mark(Tally& tally, double ratio, const BadElement& element) const 
     if (index >= std::ssize(tally.marked[axis])) tally.marked[axis].resize(index + 1);
     tally.marked[axis][index] = true;
   }
-  if (row_dim_ >= 0)
-    tally.region.map.Raise(element.index[row_dim_], element.index[column_dim_],
-                           static_cast<float>(ratio));
+  if (row_dim_ >= 0) {
+    Region& region = tally.region;
+    const std::pair key{element.rank, head_dim_ < 0 ? -1 : element.index[head_dim_]};
+    auto panel = region.panels.find(key);
+    if (panel == region.panels.end() && region.panels.size() < Region::kMostPanels) {
+      panel = region.panels.emplace(key, Heatmap(region.map.rows(), region.map.columns())).first;
+    }
+    for (Heatmap* map :
+         {&region.map, panel == region.panels.end() ? &region.map : &panel->second}) {
+      map->Raise(element.index[row_dim_], element.index[column_dim_], static_cast<float>(ratio));
+    }
+  }
   if (ratio > tally.worst_ratio) {
     tally.worst_ratio = ratio;
     tally.region.worst = element;

@@ -18,6 +18,9 @@ struct Comparison {
   double LargestRatio() const;
 };
 
+// Whether an element of a contiguous tensor still holds the mark of an unwritten output.
+bool IsUnwritten(const Tensor& on_host, int64_t index);
+
 // Finds where a result is bad, from pieces of it, in memory that does not grow with the elements.
 // Elements that still hold the mark of an unwritten output are kept apart from wrong ones. Equal
 // infinities and NaN against NaN are right.
@@ -53,6 +56,7 @@ class Locator {
   bool seek_unwritten_;
   int row_dim_ = -1;  // The dims that the map shows, if any.
   int column_dim_ = -1;
+  int head_dim_ = -1;
   Tally wrong_;
   Tally unwritten_;
   int64_t compared_ = 0;

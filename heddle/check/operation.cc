@@ -9,9 +9,14 @@ namespace heddle::check {
 
 const Operation& AttentionOperation();
 const Operation& GatedMlpOperation();
+const Operation& MatmulOperation();
+const Operation& RmsNormOperation();
+const Operation& SoftmaxOperation();
 
 const std::vector<const Operation*>& AllOperations() {
-  static const std::vector<const Operation*> kAll = {&AttentionOperation(), &GatedMlpOperation()};
+  static const std::vector<const Operation*> kAll = {&AttentionOperation(), &GatedMlpOperation(),
+                                                     &MatmulOperation(), &RmsNormOperation(),
+                                                     &SoftmaxOperation()};
   return kAll;
 }
 

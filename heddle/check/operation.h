@@ -7,6 +7,7 @@
 
 #include "heddle/check/problem.h"
 #include "heddle/check/rounding.h"
+#include "heddle/check/variant.h"
 
 namespace heddle::check {
 
@@ -26,9 +27,23 @@ struct SweepShape {
     kEveryInput,  // Every kind of input.
     kFillsGpu,    // On a GPU only, and repeated: races need many blocks.
     kLongSum,     // Slow, so only where sums could be kept in too few bits.
+    kHuge,        // Over 2^31 elements, for --huge.
   };
   std::vector<int64_t> sizes;  // In the order of the sizes that are not flags.
   Use use = Use::kOnce;
+};
+
+// A real parameter that a call may pass.
+struct Setting {
+  std::string name;
+  std::string cause;  // Of a kernel that uses another value.
+};
+
+// A sum over `size`. Zeroing `role` at an index drops that term; without a role, Evaluate takes a
+// mask of the terms as one more input.
+struct Reduction {
+  std::string size;
+  std::string role;
 };
 
 struct OperationSpec {
@@ -36,12 +51,13 @@ struct OperationSpec {
   std::string default_call;
   std::vector<Role> roles;  // With every optional one.
   std::vector<SizeSpec> sizes;
-  std::vector<std::string> settings;  // Real parameters that a call may pass.
+  std::vector<Setting> settings;
   // The first is "normal".
   std::vector<std::string> input_kinds;
   // Rows differ in every size, so that a mixed-up stride shows. The first row's failure is the
   // one most often reported, so it should read well.
   std::vector<SweepShape> sweep;
+  std::vector<Reduction> reductions;
   // The last mesh axis splits `model_size`, and the others `data_size`.
   std::string data_size;
   std::string model_size;
@@ -95,6 +111,12 @@ class Operation {
   virtual Tensor RunOwn(const Problem& problem, const Inputs& inputs) const {
     return Evaluate(problem, inputs);
   }
+
+  // Mistakes that are peculiar to this operation.
+  virtual std::vector<Variant> Variants(const Problem& /*problem*/) const { return {}; }
+
+  // Causes that show in how a kernel answers special inputs, whatever its exact values.
+  virtual std::optional<Explanation> Probe(Experiments& /*experiments*/) const { return {}; }
 
  protected:
   explicit Operation(OperationSpec spec) : spec_(std::move(spec)) {}

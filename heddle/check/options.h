@@ -25,6 +25,16 @@ struct CheckOptions {
   std::optional<int64_t> memory_cap;   // For each rank.
   std::vector<std::string> compiler_flags;
   std::vector<Path> extra_sources;
+  // For a bare __global__ function: C expressions of the sizes, with commas between x, y and z.
+  std::string grid;
+  std::string block;
+  std::string shared;
+  std::optional<double> atol;
+  std::optional<double> rtol;
+  Path inputs;  // The user's own tensors, in place of the sweep.
+  Path save;    // A folder for the first finding's tensors and a reproducer.
+  bool sanitize = true;
+  bool huge = false;
   std::optional<double> timeout;  // Seconds for one call; by default it follows the work.
   uint64_t seed = 0;
   bool thorough = false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -38,6 +39,9 @@ struct Region {
   int64_t compared = 0;
   std::optional<BadElement> worst;
   Heatmap map;  // token x dim.
+  // The same for each rank and head that has a bad element, up to kMostPanels of them.
+  static constexpr size_t kMostPanels = 64;
+  std::map<std::pair<int, int64_t>, Heatmap> panels;
 
   // No ranges if there is no such axis.
   Ranges Along(std::string_view axis) const;
@@ -50,7 +54,10 @@ struct Finding {
   std::vector<std::pair<std::string, int64_t>> shape;
   std::string inputs;  // Their kind.
   Region bad;
-  std::string rerun;  // A command that shows it again.
+  std::string rerun;                                            // A command that shows it again.
+  std::vector<std::pair<std::string, int64_t>> smallest_shape;  // Of one rank; empty if not sought.
+  bool only_when_sharded = false;
+  std::string tensor;  // For `diff`, its name.
 };
 
 struct CheckReport {
@@ -69,5 +76,7 @@ struct CheckReport {
 
 std::string ToText(const CheckReport& report, const Style& style = Style());
 std::string ToJson(const CheckReport& report);
+// One page that needs no other file.
+std::string ToHtml(const CheckReport& report);
 
 }  // namespace heddle

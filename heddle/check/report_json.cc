@@ -25,6 +25,9 @@ Json ToJson(const Finding& finding) {
                      {"tolerance", JsonNumber(bad.worst->tolerance)}};
   }
   json["rerun"] = finding.rerun;
+  for (const auto& [name, size] : finding.smallest_shape) json["smallest_shape"][name] = size;
+  json["only_when_sharded"] = finding.only_when_sharded;
+  if (!finding.tensor.empty()) json["tensor"] = finding.tensor;
   return json;
 }
 

@@ -10,6 +10,7 @@
 #include "heddle/core/random.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
+#include "heddle/kernels/copy.h"
 #include "heddle/report/ranges.h"
 
 namespace heddle::check {
@@ -42,6 +43,13 @@ class Planner {
 
   Sweep Plan() {
     std::vector<SweepShape> rows = operation_.spec().sweep;
+    if (call_.given) {
+      Add(rows[0], 0, {.inputs = "given", .given = call_.given});
+      if (sweep_.trials.empty()) throw UsageError(objection_);
+      sweep_.not_tried.emplace_back("any other shape or input, so tails were not tested");
+      return std::move(sweep_);
+    }
+    std::erase_if(rows, [](const SweepShape& row) { return row.use == Use::kHuge; });
     AddRandomRows(rows);
     const bool few_bits = Rounding::Of(call_.base).stage > 1e-10;
     std::erase_if(rows, [&](const SweepShape& row) {
@@ -231,6 +239,11 @@ class Planner {
 Inputs MakeInputs(const Operation& operation, const Trial& trial, const LogicalGpu& gpu) {
   const Problem& problem = trial.problem;
   Inputs inputs;
+  if (trial.given) {
+    for (const Tensor& given : *trial.given)
+      inputs.push_back(RoundFor(problem, problem.roles[inputs.size()], To(given, gpu)));
+    return inputs;
+  }
   for (int role = 0; role < problem.input_count(); ++role) {
     inputs.push_back(RandomNormal(gpu, problem.roles[role].ShapeAt(problem.sizes), DType::kF64,
                                   RandomWord(trial.seed, role)));

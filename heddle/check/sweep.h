@@ -15,10 +15,18 @@ struct Trial {
   uint64_t seed = 0;
   int repeats = 1;
   Surroundings surroundings;
+  std::vector<Variant> assumed;         // Faults that the reference is given too.
+  std::shared_ptr<const Inputs> given;  // In place of random inputs.
+  std::optional<Rounding> rounding;     // In place of the problem's own.
 };
 
 // The trial's inputs, in the types that the kernel takes.
 Inputs MakeInputs(const Operation& operation, const Trial& trial, const LogicalGpu& gpu);
+
+// One rank where the user names no mesh.
+inline MeshShape MeshOf(const CheckOptions& options) {
+  return MeshShape::Parse(options.mesh.empty() ? "1" : options.mesh);
+}
 
 struct Sweep {
   std::vector<Trial> trials;

@@ -6,6 +6,24 @@
 
 namespace heddle::check {
 
+namespace {
+
+std::string DescribeWorst(const Region& region) {
+  const BadElement& worst = *region.worst;
+  std::vector<std::string> place;
+  if (region.axes[0].size > 1) place.push_back(fmt::format("rank {}", worst.rank));
+  for (size_t i = 0; i < worst.index.size(); ++i)
+    place.push_back(fmt::format("{} {}", region.axes[i + 1].name, worst.index[i]));
+  return fmt::format("{}{}got {:.7g}, expected {:.7g} (tolerance {:.2g})", Join(place, ", "),
+                     place.empty() ? "" : ": ", worst.actual, worst.expected, worst.tolerance);
+}
+
+std::string Spelt(const std::vector<std::pair<std::string, int64_t>>& sizes) {
+  std::vector<std::string> words;
+  for (const auto& [name, size] : sizes) words.push_back(fmt::format("{}={}", name, size));
+  return Join(words, " ");
+}
+
 std::string DescribeRegion(const Region& region) {
   std::vector<std::string> parts;
   std::vector<std::string> whole;
@@ -34,6 +52,44 @@ std::string DescribeRegion(const Region& region) {
   return solid ? text : fmt::format("{} in {}", Count(region.count, "element"), text);
 }
 
+}  // namespace
+
+std::string Sentence(const Region& region, std::string_view state) {
+  const std::string subject = DescribeRegion(region);
+  const std::string_view noun =
+      Split(subject, " ")[std::isdigit(static_cast<unsigned char>(subject[0])) ? 1 : 0];
+  const bool plural = noun.ends_with('s');
+  return fmt::format("{} {} {}", subject,
+                     state == "wrong" ? (plural ? "are" : "is")
+                     : plural         ? "were"
+                                      : "was",
+                     state);
+}
+
+std::vector<TableRow> FactsOf(const Finding& finding) {
+  std::vector<TableRow> rows;
+  if (!finding.shape.empty())
+    rows.push_back(
+        {"shape",
+         Spelt(finding.shape) + (finding.inputs.empty() ? "" : ", " + finding.inputs + " inputs")});
+  if (!finding.smallest_shape.empty())
+    rows.push_back({"smallest failing shape", Spelt(finding.smallest_shape)});
+  const Region& bad = finding.bad;
+  for (const BadAxis& axis : bad.axes) {
+    if (axis.ranges.empty() || (axis.name == "rank" && axis.size == 1)) continue;
+    rows.push_back({"bad " + axis.name, fmt::format("{} {}", FormatRanges(axis.ranges, 12),
+                                                    CountIndices(axis.ranges) == axis.size
+                                                        ? "(all)"
+                                                        : fmt::format("(of {})", axis.size))});
+  }
+  if (bad.worst) {
+    rows.push_back({"elements", fmt::format("{} of {}", bad.count, bad.compared)});
+    rows.push_back({"worst", DescribeWorst(bad)});
+  }
+  if (!finding.rerun.empty()) rows.push_back({"rerun", Printable(finding.rerun)});
+  return rows;
+}
+
 std::string CommandFor(const CheckOptions& options) {
   std::vector<std::string> words{"heddle", "check"};
   if (!options.kernel.empty()) words.push_back(options.kernel);
@@ -53,6 +109,13 @@ std::string CommandFor(const CheckOptions& options) {
                                                            : "device");
   for (const std::string& flag : options.compiler_flags) words.push_back("--flag=" + flag);
   for (const Path& source : options.extra_sources) add("--source", source.string());
+  add("--grid", options.grid);
+  add("--block", options.block);
+  add("--shared", options.shared);
+  add("--inputs", options.inputs.string());
+  add("--atol", options.atol ? fmt::format("{}", *options.atol) : "");
+  add("--rtol", options.rtol ? fmt::format("{}", *options.rtol) : "");
+  if (options.huge) words.emplace_back("--huge");
   add("--timeout", options.timeout ? fmt::format("{}", *options.timeout) : "");
   add("--seed", options.seed != 0 ? std::to_string(options.seed) : "");
   if (options.thorough) words.emplace_back("--thorough");

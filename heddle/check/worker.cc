@@ -83,17 +83,27 @@ class Worker {
                             : "Export a function of that name, or name yours with --call."));
   }
 
+  std::byte* CopyInto(const SharedMemory& copy, int64_t offset) const {
+    const std::unique_ptr<Stream> stream = device_->NewStream();
+    stream->CopyBytes(copy.data.get(), arena_start + offset, copy.bytes);
+    stream->Synchronize();
+    return copy.data.get();
+  }
+
   std::string Invoke(const std::vector<std::string>& fields) {
     std::array<double, Call::kMostReals> reals{};
     std::array<int64_t, Call::kMostArguments> words{};
     size_t real_count = 0;
     size_t word_count = 0;
+    std::vector<SharedMemory> copies;
     const bool guarded = arena_.descriptor >= 0;
     if (guarded) mprotect(arena_start, arena_.bytes, PROT_READ | PROT_WRITE);
     for (size_t i = 1; i < fields.size(); ++i) {
       const int64_t value = ParseInteger(std::string_view(fields[i]).substr(1), "call");
+      if (fields[i][0] == 'a') copies.push_back(device_->NewSharedMemory(value));
       if (fields[i][0] == 'p')
-        words.at(word_count++) = reinterpret_cast<int64_t>(arena_start + value);
+        words.at(word_count++) = reinterpret_cast<int64_t>(
+            fields[i - 1][0] == 'a' ? CopyInto(copies.back(), value) : arena_start + value);
       if (fields[i][0] == 'i') words.at(word_count++) = value;
       if (fields[i][0] == 'r') reals.at(real_count++) = BitCast<double>(value);
       if (fields[i][0] == 'g' && guarded)

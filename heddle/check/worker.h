@@ -9,6 +9,8 @@
 //   ["map", kind, bytes, token]            the arena, with its descriptor on the CPU
 //   ["call", word...]                      p<offset>: a pointer into the arena; i<integer>;
 //                                          r<bits>: a real; g<offset>: a gap to make unreadable
+//                                          a<bytes>: pass a copy of the next tensor in an
+//                                          allocation of its own, whose bounds a sanitizer knows
 // On a bad access the worker writes kFaultMark and the arena offset to standard error as it dies.
 
 #include <string_view>

@@ -14,12 +14,19 @@ Subcommand CheckCommand() {
   command.options.push_back({"kernel", "FILE",
                              "A .c, .cc, .cpp, .cu or .so file (default: heddle's own)",
                              Store(options->kernel)});
-  command.run = [options](Console& console) {
-    console.Protect(options->kernel);
-    for (const Path& source : options->extra_sources) console.Protect(source);
-    const CheckReport report = Check(*options, console.progress());
-    console.Report(ToText(report, console.style()), ToJson(report));
-    return report.passed() ? kNothingFound : kFaultFound;
+  command.options.push_back({"--save", "DIR",
+                             "Write the first finding's tensors and a stand-alone reproducer",
+                             Store(options->save)});
+  const auto html = std::make_shared<Path>();
+  command.options.push_back(HtmlOption(*html));
+  command.run = [options, html](Console& console) {
+    std::vector<Path> inputs = options->extra_sources;
+    inputs.insert(inputs.end(), {options->kernel, options->inputs});
+    for (const Path& input : inputs) {
+      console.Protect(input);
+      if (!html->empty()) RequireWritable(*html, input);
+    }
+    return Publish(Check(*options, console.progress()), *html, console);
   };
   return command;
 }

@@ -7,6 +7,26 @@
 
 namespace heddle::cli {
 
+Option ToleranceOption(const std::string& name, std::optional<double>& value) {
+  return {name, "X",
+          std::string(name == "--atol" ? "Absolute" : "Relative") +
+              " tolerance, in place of the one that follows the data",
+          [name, &value](const std::string& text) {
+            value = ParseNumber(text, name);
+            if (*value < 0) throw UsageError(name + " must not be negative");
+          }};
+}
+
+Option HtmlOption(Path& file) {
+  return {"--html", "FILE", "Write the report as one page with heatmaps", Store(file)};
+}
+
+int Publish(const CheckReport& report, const Path& html, Console& console) {
+  if (!html.empty()) WriteFileAtomically(html, ToHtml(report));
+  console.Report(ToText(report, console.style()), ToJson(report));
+  return report.passed() ? kNothingFound : kFaultFound;
+}
+
 std::vector<Option> KernelOptions(CheckOptions& options) {
   using Count = Option::Count;
   using Text = const std::string&;
@@ -14,37 +34,50 @@ std::vector<Option> KernelOptions(CheckOptions& options) {
   std::vector<std::string> operations;
   for (const check::Operation* operation : check::AllOperations())
     operations.push_back(operation->spec().name);
-  return {{"--op", "OP", "What it computes: " + Join(operations, ", "), Store(options.op)},
-          {"--call", "CALL",
-           "Its symbol and arguments, as in 'mha(q, k, v, out, batch, seq, heads, dim, causal)'",
-           Store(options.call)},
-          {"--shape", "SIZES", "Pin or limit sizes, as in seq=100,dim%8", Store(options.shape)},
-          {"--dtype", "TYPE", "f32 (default), tf32, f16, bf16 or f64", Store(options.dtype)},
-          {"--layout", "ORDER",
-           "The order of dims in memory, as in batch,heads,seq,dim or w_down=hidden,inter",
-           [&](Text text) { options.layout += (options.layout.empty() ? "" : ";") + text; },
-           Count::kRepeated},
-          {"--activation", "NAME", "The MLP's: silu (default), gelu, gelu_tanh or relu",
-           Store(options.activation)},
-          {"--mesh", "MESH", "Shard over logical GPUs, as in 2x4", Store(options.mesh)},
-          {"--memory", "SIZE", "Cap each logical GPU's memory, as in 80G",
-           [&](Text text) { options.memory_cap = ParseBytes(text, "--memory"); }},
-          {"--device", "cpu|cuda", "Where to run (default: by the kernel's kind)",
-           [&](Text text) { options.device = ParseDeviceKind(text); }},
-          {"--pointers", "host|device", "Whose memory a CUDA kernel takes (default: device)",
-           [&](Text text) {
-             if (text != "host" && text != "device")
-               throw UsageError("--pointers is host or device, not '" + text + "'");
-             options.pointers = text == "host" ? DeviceKind::kCpu : DeviceKind::kCuda;
-           }},
-          {"--flag", "FLAG", "One more compiler flag, as in --flag=-Iinclude",
-           Append(options.compiler_flags), Count::kRepeated},
-          {"--source", "FILE", "One more source to compile with it", Append(options.extra_sources),
-           Count::kRepeated},
-          SecondsOption("--timeout", "Deadline of one call (default: 4, and more for large shapes)",
-                        options.timeout),
-          {"--thorough", "", "Run the slow trials too", Enable(options.thorough)},
-          SeedOption(options.seed)};
+  return {
+      {"--op", "OP", "What it computes: " + Join(operations, ", "), Store(options.op)},
+      {"--call", "CALL",
+       "Its symbol and arguments, as in 'mha(q, k, v, out, batch, seq, heads, dim, causal)'",
+       Store(options.call)},
+      {"--shape", "SIZES", "Pin or limit sizes, as in seq=100,dim%8", Store(options.shape)},
+      {"--dtype", "TYPE", "f32 (default), tf32, f16, bf16 or f64", Store(options.dtype)},
+      {"--layout", "ORDER",
+       "The order of dims in memory, as in batch,heads,seq,dim or w_down=hidden,inter",
+       [&](Text text) { options.layout += (options.layout.empty() ? "" : ";") + text; },
+       Count::kRepeated},
+      {"--activation", "NAME", "The MLP's: silu (default), gelu, gelu_tanh or relu",
+       Store(options.activation)},
+      {"--mesh", "MESH", "Shard over logical GPUs, as in 2x4", Store(options.mesh)},
+      {"--memory", "SIZE", "Cap each logical GPU's memory, as in 80G",
+       [&](Text text) { options.memory_cap = ParseBytes(text, "--memory"); }},
+      {"--device", "cpu|cuda", "Where to run (default: by the kernel's kind)",
+       [&](Text text) { options.device = ParseDeviceKind(text); }},
+      {"--pointers", "host|device", "Whose memory a CUDA kernel takes (default: device)",
+       [&](Text text) {
+         if (text != "host" && text != "device")
+           throw UsageError("--pointers is host or device, not '" + text + "'");
+         options.pointers = text == "host" ? DeviceKind::kCpu : DeviceKind::kCuda;
+       }},
+      {"--flag", "FLAG", "One more compiler flag, as in --flag=-Iinclude",
+       Append(options.compiler_flags), Count::kRepeated},
+      {"--source", "FILE", "One more source to compile with it", Append(options.extra_sources),
+       Count::kRepeated},
+      SecondsOption("--timeout", "Deadline of one call (default: 4, and more for large shapes)",
+                    options.timeout),
+      {"--grid", "X,Y,Z", "Launch a bare __global__ function, as in 'cdiv(seq, 64), heads, batch'",
+       Store(options.grid)},
+      {"--block", "X,Y,Z", "Its threads, also in terms of the sizes", Store(options.block)},
+      {"--shared", "BYTES", "Its dynamic shared memory", Store(options.shared)},
+      {"--inputs", "FILE", "Check on these tensors: a .safetensors file, or a folder of .npy files",
+       Store(options.inputs)},
+      ToleranceOption("--atol", options.atol),
+      ToleranceOption("--rtol", options.rtol),
+      {"--no-sanitizer", "", "Do not run compute-sanitizer",
+       [&](Text) { options.sanitize = false; }},
+      {"--huge", "", "Also try over 2^31 elements, where 32-bit offsets wrap",
+       Enable(options.huge)},
+      {"--thorough", "", "Run the slow trials too", Enable(options.thorough)},
+      SeedOption(options.seed)};
 }
 
 }  // namespace heddle::cli

@@ -1,11 +1,19 @@
 #pragma once
 
 #include "heddle/check/options.h"
+#include "heddle/check/report.h"
 #include "heddle/cli/command.h"
 
 namespace heddle::cli {
 
 // The flags that describe a kernel and how to check it.
 std::vector<Option> KernelOptions(CheckOptions& options);
+
+Option ToleranceOption(const std::string& name, std::optional<double>& value);
+Option HtmlOption(Path& file);
+
+// Shows the report of `check` or `diff`, writes `html` unless that is empty, and returns the exit
+// status.
+int Publish(const CheckReport& report, const Path& html, Console& console);
 
 }  // namespace heddle::cli

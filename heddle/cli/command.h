@@ -76,6 +76,8 @@ struct Subcommand {
 };
 
 Subcommand CheckCommand();
+Subcommand DiffCommand();
+Subcommand FixCommand();
 Subcommand InfoCommand();
 Subcommand MeshCommand();
 Subcommand ReduceCommand();

@@ -27,8 +27,8 @@ void AddOption(CLI::App& app, const Option& option) {
 }
 
 int Run(int argc, char** argv) {
-  const std::vector<Subcommand> subcommands{CheckCommand(), ReduceCommand(), MeshCommand(),
-                                            InfoCommand()};
+  const std::vector<Subcommand> subcommands{CheckCommand(),  DiffCommand(), FixCommand(),
+                                            ReduceCommand(), MeshCommand(), InfoCommand()};
   std::optional<std::string> json_file;
   Verbosity verbosity = Verbosity::kNormal;
   const std::vector<Option> common{

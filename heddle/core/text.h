@@ -9,6 +9,7 @@ namespace heddle {
 
 std::string_view Trim(std::string_view text);
 std::string Lower(std::string_view text);
+std::string Capitalised(std::string text);
 
 inline bool Contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;

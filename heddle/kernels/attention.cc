@@ -48,9 +48,9 @@ Tensor Attend(const Tensor& q, const Tensor& k, const Tensor& v, const Attention
   const Tensor out = NewWithUsableRows(q.gpu(), q.shape(), dtype);
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3))));
   BackendOf(q.gpu()).attention(
-      q.gpu(),
-      {dtype, AsOperand(queries), AsOperand(keys), AsOperand(values), AsOperand(out), log_sum_exp,
-       q.size(0), q.size(1), k.size(1), q.size(2), k.size(2), q.size(3), scale, options.causal});
+      q.gpu(), {dtype, AsOperand(queries), AsOperand(keys), AsOperand(values), AsOperand(out),
+                log_sum_exp, q.size(0), q.size(1), k.size(1), q.size(2), k.size(2), q.size(3),
+                scale, options.causal, options.causal_shift});
   return Contiguous(out);
 }
 

@@ -12,6 +12,7 @@ struct AttentionOptions {
   // key gives zeros.
   bool causal = false;
   std::optional<double> scale;  // Positive; 1 / sqrt(dim) by default.
+  int64_t causal_shift = 0;     // Each query sees this many more keys.
 };
 
 // softmax(scale q k^T) v. q is [batch, seq, heads, dim]; k and v are [batch, kv_seq, kv_heads,

@@ -86,12 +86,13 @@ struct AttentionParams {
   int64_t batch, seq, kv_seq, heads, kv_heads, dim;
   double scale;
   bool causal;
+  int64_t causal_shift;
 
   HEDDLE_PORTABLE int64_t KvHead(int64_t head) const { return head / (heads / kv_heads); }
 
   // Query `token` sees the keys below this. A causal mask aligns the last query with the last key.
   HEDDLE_PORTABLE int64_t KeysSeenBy(int64_t token) const {
-    const int64_t seen = causal ? token + 1 + kv_seq - seq : kv_seq;
+    const int64_t seen = causal ? token + 1 + kv_seq - seq + causal_shift : kv_seq;
     return seen < 0 ? 0 : seen > kv_seq ? kv_seq : seen;
   }
 };

@@ -2,9 +2,12 @@
 
 #include "heddle/kernels/attention.h"
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "heddle/check/operation.h"
+#include "heddle/core/sizes.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/reduce.h"
 
@@ -26,7 +29,7 @@ OperationSpec Spec() {
                     {.name = "kv_seq", .axis = "token", .same_as = "seq"},
                     {.name = "kv_heads", .axis = "head", .same_as = "heads"},
                     {.name = "causal", .otherwise = 0, .is_flag = true}},
-          .settings = {"scale"},
+          .settings = {{"scale", "wrong_scale"}},
           .input_kinds = {"normal", "large", "shifted", "negative", "very_negative", "positive"},
           // batch, seq, heads, dim, kv_seq, kv_heads
           .sweep = {{{2, 100, 3, 40, 100, 3}},
@@ -49,7 +52,9 @@ OperationSpec Spec() {
                     {{1, 1031, 1, 4, 1031, 1}},
                     {{1, 4099, 1, 8, 4099, 1}, Use::kLongSum},
                     {{4, 512, 8, 4, 512, 8}, Use::kFillsGpu},
-                    {{3, 1000, 16, 64, 1000, 4}, Use::kFillsGpu}},
+                    {{3, 1000, 16, 64, 1000, 4}, Use::kFillsGpu},
+                    {{4100, 8, 512, 128, 8, 512}, Use::kHuge}},
+          .reductions = {{"dim", "q"}, {"kv_seq", "v"}},
           .data_size = "batch",
           .model_size = "heads",
           .layout_follows_call = true};
@@ -68,6 +73,26 @@ Tensor MeanOverKeys(const Tensor& keys, int64_t heads) {
   const Tensor mean = Reduce(ReduceOp::kAvg, keys, 1).Reshape({s[0], s[2], 1, s[3]});
   return Contiguous(mean.BroadcastTo({s[0], s[2], heads / s[2], s[3]}))
       .Reshape({s[0], 1, heads, s[3]});
+}
+
+// Cuts k and v to `keys`, or pads them with zeros. A causal mask hides any such padding.
+void PadKeys(const Problem& problem, Inputs& inputs, int64_t keys) {
+  for (int role = 1; role <= 2 && problem.size("causal") == 0; ++role) {
+    const Tensor old = inputs[role].Slice(1, 0, std::min(keys, inputs[role].size(1)));
+    inputs[role] = Full(old.gpu(), {old.size(0), keys, old.size(2), old.size(3)}, old.dtype(), 0);
+    Copy(old, inputs[role].Slice(1, 0, old.size(1)));
+  }
+}
+
+void InterleaveKvHeads(Problem& problem, Inputs& inputs) {
+  for (int role = 1; role <= 2; ++role) {
+    const Shape s = inputs[role].shape();
+    const Tensor repeated =
+        Contiguous(inputs[role])
+            .Reshape({s[0], s[1], 1, s[2], s[3]})
+            .BroadcastTo({s[0], s[1], problem.size("heads") / s[2], s[2], s[3]});
+    inputs[role] = Contiguous(repeated).Reshape({s[0], s[1], problem.size("heads"), s[3]});
+  }
 }
 
 class MultiHeadAttention final : public Operation {
@@ -111,6 +136,16 @@ class MultiHeadAttention final : public Operation {
       ShiftLogits(draws, problem.precision.dtype == DType::kF16 ? -2000 : -20000, scale);
     } else if (kind == "positive") {
       ShiftLogits(draws, 200, scale);
+    } else if (kind == "rising" || kind == "falling") {
+      // Logits that depend on the key's position alone.
+      const double step =
+          (kind == "rising" ? 6 : -6) / scale / static_cast<double>(draws[1].size(1));
+      Fill(draws[0], 0);
+      Fill(draws[0].Select(3, 0), 1);
+      const Tensor first_dim = draws[1].Slice(3, 0, 1);
+      Copy(AlongDim(first_dim, 1, [&](int64_t key) { return step * static_cast<double>(key); })
+               .BroadcastTo(first_dim.shape()),
+           first_dim);
     }
   }
 
@@ -126,12 +161,12 @@ class MultiHeadAttention final : public Operation {
     const double scale = *options.scale;
     const Tensor v_squared = Square(in[2]);
     const auto [out, log_sum] = ReferenceAttention(in[0], in[1], in[2], options);
-    const auto [sharp_v_squared, sharp_log_sum] =
-        ReferenceAttention(in[0], in[1], v_squared, {options.causal, 2 * scale});
+    const auto [sharp_v_squared, sharp_log_sum] = ReferenceAttention(
+        in[0], in[1], v_squared, {options.causal, 2 * scale, options.causal_shift});
     const Tensor p_squared = Map(UnaryOp::kExp, sharp_log_sum - log_sum * 2);
 
     const int64_t heads = problem.size("heads");
-    const auto keys = static_cast<double>(problem.size("kv_seq"));
+    const auto keys = static_cast<double>(in[1].size(1));
     const Tensor typical_logit = sharp_log_sum - log_sum;
     const Tensor terms_squared =
         Reduce(ReduceOp::kSum, Square(in[0]) * MeanOverKeys(Square(in[1]), heads), 3);
@@ -144,10 +179,87 @@ class MultiHeadAttention final : public Operation {
     return Stored({out, variance}, rounding);
   }
 
+  std::vector<Variant> Variants(const Problem& problem) const override {
+    std::vector<Variant> variants = ScaleVariants();
+    const auto add = [&](const char* cause, const std::string& what,
+                         decltype(Variant::before) before, std::vector<std::string> suspects) {
+      variants.push_back({cause, what, std::move(before), nullptr, std::move(suspects)});
+    };
+    if (problem.size("causal") != 0) {
+      add("causal_off_by_one", "each query also sees the next key",
+          [](Problem& p, Inputs&) { p.settings["causal_shift"] = 1; }, {"causal"});
+      add("causal_off_by_one", "a query does not see its own key",
+          [](Problem& p, Inputs&) { p.settings["causal_shift"] = -1; }, {"causal"});
+      add("causal_misaligned", "the mask ignores the difference between seq and kv_seq",
+          [](Problem& p, Inputs&) {
+            p.settings["causal_shift"] = static_cast<double>(p.size("seq") - p.size("kv_seq"));
+          },
+          {"causal", "kv_seq"});
+      add("wrong_mask", "the causal mask is not applied",
+          [](Problem& p, Inputs&) { p.sizes["causal"] = 0; }, {"causal"});
+    } else {
+      add("wrong_mask", "the causal mask is always applied",
+          [](Problem& p, Inputs&) { p.sizes["causal"] = 1; }, {"causal"});
+      for (int64_t tile = 2; tile <= 256; tile *= 2) {
+        add("tail_unmasked",
+            fmt::format("the zeros that pad the keys to a multiple of {} take part in the softmax",
+                        tile),
+            [tile](Problem& p, Inputs& in) { PadKeys(p, in, RoundUp(in[1].size(1), tile)); },
+            {"seq", "kv_seq"});
+      }
+      add("partial_reduction", "the last key is left out",
+          [](Problem& p, Inputs& in) { PadKeys(p, in, std::max<int64_t>(in[1].size(1) - 1, 1)); },
+          {"seq"});
+    }
+    if (problem.size("kv_heads") < problem.size("heads")) {
+      add("wrong_offset", "head h reads KV head h % kv_heads, not h / (heads / kv_heads)",
+          InterleaveKvHeads, {"kv_heads"});
+    }
+    return variants;
+  }
+
+  std::optional<Explanation> Probe(Experiments& experiments) const override {
+    if (experiments.kind() != "normal") return ExplainExtremeLogits(experiments);
+    if (!experiments.Passes("falling") || experiments.Passes("rising")) return std::nullopt;
+    return Explanation{.cause = "missing_rescale",
+                       .detail =
+                           "It is right when logits fall from key to key, and wrong when they "
+                           "rise: sums made under an earlier maximum are not rescaled."};
+  }
+
  private:
+  // These hold at every shape, which a fitted factor does not.
+  static std::vector<Variant> ScaleVariants() {
+    using Formula = double (*)(double dim, double heads, double seq);
+    const std::pair<const char*, Formula> formulas[] = {
+        {"1", [](double, double, double) { return 1.0; }},
+        {"1 / dim", [](double dim, double, double) { return 1 / dim; }},
+        {"sqrt(dim)", [](double dim, double, double) { return std::sqrt(dim); }},
+        {"1 / sqrt(heads * dim)",
+         [](double dim, double heads, double) { return 1 / std::sqrt(heads * dim); }},
+        {"1 / sqrt(heads)", [](double, double heads, double) { return 1 / std::sqrt(heads); }},
+        {"1 / sqrt(seq)", [](double, double, double seq) { return 1 / std::sqrt(seq); }},
+        {"1 / sqrt(64)", [](double, double, double) { return 0.125; }},
+        {"1 / sqrt(128)", [](double, double, double) { return std::sqrt(1.0 / 128); }}};
+    std::vector<Variant> variants;
+    for (const auto& formula : formulas) {
+      const auto before = [scale = formula.second](Problem& p, Inputs&) {
+        p.settings["scale"] = scale(p.size("dim"), p.size("heads"), p.size("seq"));
+      };
+      variants.push_back(
+          {"wrong_scale",
+           fmt::format("the logits are scaled by {}, not by 1 / sqrt(dim)", formula.first),
+           before,
+           nullptr,
+           {"scale", "dim"}});
+    }
+    return variants;
+  }
+
   AttentionOptions Options(const Problem& problem) const {
     return {problem.size("causal") != 0,
-            problem.Setting("scale", DefaultSetting("scale", problem.sizes))};
+            problem.Setting("scale", DefaultSetting("scale", problem.sizes)),
+            static_cast<int64_t>(problem.Setting("causal_shift", 0))};
   }
 };
 

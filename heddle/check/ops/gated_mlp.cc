@@ -40,7 +40,9 @@ OperationSpec Spec() {
                     {{7, 19, 1033}},
                     {{3, 4099, 9}, Use::kLongSum},
                     {{3, 11, 8209}, Use::kLongSum},
-                    {{1024, 512, 1536}, Use::kFillsGpu}},
+                    {{1024, 512, 1536}, Use::kFillsGpu},
+                    {{33600000, 64, 2}, Use::kHuge}},
+          .reductions = {{"hidden", "x"}, {"inter", "w_down"}},
           .data_size = "tokens",
           .model_size = "inter"};
 }
@@ -70,6 +72,7 @@ class GatedMlpOp final : public Operation {
                                        : draws[weight] * (1 / std::sqrt(rows));
     }
     if (kind == "offset") draws[0] = draws[0] + 1;
+    if (kind == "doubled_up") draws[2] = draws[2] * 2;
     // Gates beyond 88 overflow a careless exponential, but f16 must still hold the gated product.
     const bool narrow =
         problem.precision.dtype == DType::kF16 || problem.output().dtype == DType::kF16;
@@ -94,6 +97,53 @@ class GatedMlpOp final : public Operation {
                                              up.variance * Square(active.value)},
                rounding);
     return HasDown(problem) ? Product(gated.value, &gated.variance, in[3], rounding) : gated;
+  }
+
+  std::vector<Variant> Variants(const Problem& /*problem*/) const override {
+    const std::vector<std::string> weights{"w_gate", "w_up"};
+    std::vector<Variant> variants{
+        {"gate_up_swapped", "the activation is applied to the up branch and not to the gate",
+         [](Problem&, Inputs& in) { std::swap(in[1], in[2]); }, nullptr, weights},
+        {"wrong_activation",
+         "the activation is mirrored, as by a wrong sign in its exponential",
+         [](Problem&, Inputs& in) { in[1] = in[1] * -1, in[2] = in[2] * -1; },
+         nullptr,
+         {}}};
+    for (const auto& other : {std::pair{UnaryOp::kIdentity, "left out"},
+                              {UnaryOp::kSigmoid, "a sigmoid"},
+                              {UnaryOp::kRelu, "ReLU"},
+                              {UnaryOp::kSilu, "SiLU"},
+                              {UnaryOp::kGelu, "GELU (--activation gelu)"},
+                              {UnaryOp::kGeluTanh, "GELU by tanh (--activation gelu_tanh)"}}) {
+      variants.push_back({"wrong_activation",
+                          std::string("the activation is ") + other.second,
+                          [op = other.first](Problem& p, Inputs&) { p.activation = op; },
+                          nullptr,
+                          {}});
+    }
+    return variants;
+  }
+
+  std::optional<Explanation> Probe(Experiments& experiments) const override {
+    if (experiments.kind() == "large") {
+      const auto large = experiments.Try("large");
+      if (!large || !large->not_finite || !experiments.Passes("normal")) return std::nullopt;
+      return Explanation{
+          .cause = "activation_overflow",
+          .detail = "It is right for small gate values, and not finite for large ones.",
+          .inputs_to_avoid = {"large"}};
+    }
+    // With one token and sums of one term, nothing but the activation is left to go wrong.
+    const Sizes single{{"tokens", 1}, {"hidden", 1}, {"inter", 1}};
+    const auto plain = experiments.Try("normal", single);
+    const auto doubled = experiments.Try("doubled_up", single);
+    if (!plain || !doubled || plain->passed ||
+        !(std::abs(doubled->values[0] / plain->values[0] - 2) < 0.02))
+      return std::nullopt;
+    return Explanation{.cause = "wrong_activation",
+                       .detail =
+                           "It is wrong even when every size is 1, and there it is in proportion "
+                           "to w_up: the gate's function is another."};
   }
 };
 

@@ -1,0 +1,268 @@
+#include "heddle/check/diagnosis/catalogue.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "heddle/core/text.h"
+#include "heddle/kernels/copy.h"
+
+namespace heddle::check {
+namespace {
+
+using Group = std::vector<int>;
+using Names = std::vector<std::string>;
+// Changes a tensor of the given role.
+using Transform = std::function<Tensor(const Problem&, int role, const Tensor&)>;
+// The strides that a kernel assumes for a role.
+using Strides = std::function<Shape(const Problem&, int role)>;
+
+Shape StridesIn(const std::vector<int>& layout, const Shape& shape) {
+  Shape strides(shape.size());
+  int64_t stride = 1;
+  for (auto dim = layout.rbegin(); dim != layout.rend(); ++dim)
+    strides[*dim] = std::exchange(stride, stride * shape[*dim]);
+  return strides;
+}
+
+// What is read with one set of strides from memory that was written with another; zeros elsewhere.
+Tensor Restride(const Tensor& x, const Shape& written, const Shape& read) {
+  int64_t extent = 1;
+  for (int dim = 0; dim < x.ndim(); ++dim)
+    extent += (x.size(dim) - 1) * std::max(written[dim], read[dim]);
+  // Wild strides cannot be what the kernel does, or it would have crashed.
+  if (extent > 64 * x.numel() + 4096) return x;
+  const Tensor memory = Full(x.gpu(), {extent}, x.dtype(), 0);
+  const auto view = [&](const Shape& strides) {
+    return Tensor(x.gpu(), {std::shared_ptr<void>(), memory.data()}, x.shape(), strides, x.dtype());
+  };
+  Copy(x, view(written));
+  return Clone(view(read), x.gpu());
+}
+
+Tensor RunningSum(const Tensor& x, int dim, int64_t period) {
+  Tensor sum = Clone(x, x.gpu());
+  for (int64_t start = period; start < x.size(dim); start += period) {
+    const int64_t length = std::min(period, x.size(dim) - start);
+    MapInto(BinaryOp::kAdd, sum.Slice(dim, start, length), sum.Slice(dim, start - period, length),
+            sum.Slice(dim, start, length));
+  }
+  return sum;
+}
+
+class Builder {
+ public:
+  Builder(const Call& call, const Problem& problem)
+      : call_(call), problem_(problem), variants_(call.operation->Variants(problem)) {
+    // A slip affects one tensor, those that are indexed alike, or all.
+    std::map<Names, Group> alike;
+    Group all;
+    for (int role = 0; role < std::ssize(problem.roles); ++role) {
+      groups_.push_back({role});
+      alike[problem.roles[role].dims].push_back(role);
+      all.push_back(role);
+    }
+    for (const auto& [dims, group] : alike) {
+      if (group.size() > 1) groups_.push_back(group);
+    }
+    if (call.operation->spec().layout_follows_call) groups_.push_back(all);
+  }
+
+  std::vector<Variant> Build() {
+    AddSwaps();
+    AddPartialSums();
+    for (const Group& group : groups_) AddLayouts(group);
+    for (const Group& group : groups_) AddCarries(group);
+    for (const Group& group : groups_) AddStrides(group);
+    return std::move(variants_);
+  }
+
+ private:
+  const Names& DimsOf(const Group& group) const { return problem_.roles[group[0]].dims; }
+
+  Names NamesOf(const Group& group) const {
+    Names names;
+    for (const int role : group) names.push_back(problem_.roles[role].name);
+    return names;
+  }
+
+  void Add(const char* cause, const std::string& what, const Group& group,
+           const Transform& transform) {
+    const int output = problem_.input_count();
+    Variant variant{cause, ReplaceAll(what, "$", Join(NamesOf(group), ", ")), nullptr, nullptr,
+                    NamesOf(group)};
+    variant.before = [=](Problem& problem, Inputs& inputs) {
+      for (const int role : group) {
+        if (role < output) inputs[role] = transform(problem, role, inputs[role]);
+      }
+    };
+    if (group.back() == output)
+      variant.after = [=](const Problem& problem, const Tensor& out) {
+        return transform(problem, output, out);
+      };
+    variants_.push_back(std::move(variant));
+  }
+
+  void AddStrided(const char* cause, const std::string& what, const Group& group,
+                  const Strides& assumed) {
+    Add(cause, what, group,
+        [assumed, layouts = call_.layouts](const Problem& problem, int role, const Tensor& x) {
+          if (x.shape() != problem.roles[role].ShapeAt(problem.sizes)) return x;
+          const Shape real = StridesIn(layouts[role], x.shape());
+          return role == problem.input_count() ? Restride(x, assumed(problem, role), real)
+                                               : Restride(x, real, assumed(problem, role));
+        });
+  }
+
+  void AddSwaps() {
+    for (int a = 0; a < problem_.input_count(); ++a) {
+      for (int b = a + 1; b < problem_.input_count(); ++b) {
+        if (problem_.roles[a].ShapeAt(problem_.sizes) != problem_.roles[b].ShapeAt(problem_.sizes))
+          continue;
+        const auto when_alike = [=](auto move) {
+          return [=](Problem&, Inputs& inputs) {
+            if (inputs[a].shape() == inputs[b].shape()) move(inputs[a], inputs[b]);
+          };
+        };
+        const Names names = NamesOf({a, b});
+        variants_.push_back({"wrong_argument", Join(names, " and ") + " are swapped",
+                             when_alike([](Tensor& x, Tensor& y) { std::swap(x, y); }), nullptr,
+                             names});
+        variants_.push_back({"wrong_argument", Join(names, " is read in place of "),
+                             when_alike([](Tensor& x, Tensor& y) { y = x; }), nullptr, names});
+        variants_.push_back({"wrong_argument", names[1] + " is read in place of " + names[0],
+                             when_alike([](Tensor& x, Tensor& y) { x = y; }), nullptr, names});
+      }
+    }
+  }
+
+  void AddPartialSums() {
+    for (const Reduction& sum : call_.operation->spec().reductions) {
+      const int role = sum.role.empty() ? 0 : problem_.IndexOf(sum.role);
+      if (role < 0) continue;
+      const auto add = [&](const std::string& terms,
+                           const std::function<bool(int64_t, int64_t)>& keeps) {
+        const auto before = [=](Problem& problem, Inputs& inputs) {
+          const int dim = problem.roles[role].DimOf(sum.size);
+          const Tensor kept = AlongDim(inputs[role], dim, [&](int64_t i) {
+            return keeps(i, inputs[role].size(dim)) ? 1 : 0;
+          });
+          if (sum.role.empty()) return inputs.push_back(kept);
+          inputs[role] = inputs[role] * kept;
+        };
+        variants_.push_back({"partial_reduction",
+                             fmt::format("the sum over {} {}", sum.size, terms),
+                             before,
+                             nullptr,
+                             {sum.size}});
+      };
+      add("lacks its last term", [](int64_t i, int64_t n) { return i + 1 < n; });
+      add("lacks its first term", [](int64_t i, int64_t) { return i > 0; });
+      add("stops halfway", [](int64_t i, int64_t n) { return i < n / 2; });
+      for (int64_t period = 2; period <= 1024; period *= 2) {
+        for (int64_t lanes = 1; lanes < std::min(period, problem_.size(sum.size)); lanes *= 2) {
+          if (period > 8 * lanes && lanes != 1 && lanes != 32) continue;
+          add(fmt::format("has only the first {} of every {} terms", lanes, period),
+              [=](int64_t i, int64_t) { return i % period < lanes; });
+        }
+        if (period < problem_.size(sum.size))
+          add(fmt::format("stops after {} terms", period),
+              [=](int64_t i, int64_t) { return i < period; });
+      }
+    }
+  }
+
+  void AddLayouts(const Group& group) {
+    std::vector<int> layout(DimsOf(group).size());
+    std::iota(layout.begin(), layout.end(), 0);
+    do {
+      if (layout == call_.layouts[group[0]]) continue;
+      Names order;
+      for (const int dim : layout) order.push_back(Shown(DimsOf(group)[dim]));
+      AddStrided("wrong_stride", fmt::format("$ is indexed as [{}]", Join(order, ", ")), group,
+                 [=](const Problem& problem, int role) {
+                   return StridesIn(layout, problem.roles[role].ShapeAt(problem.sizes));
+                 });
+    } while (std::next_permutation(layout.begin(), layout.end()));
+  }
+
+  void AddCarries(const Group& group) {
+    for (int dim = 0; dim < std::ssize(DimsOf(group)); ++dim) {
+      const std::string size = Shown(DimsOf(group)[dim]);
+      for (int64_t period = 1; period < problem_.size(size) && period <= 128;
+           period *= period == 1 ? 4 : 2) {
+        Add("accumulator_not_reset",
+            fmt::format("the sum that involves $ carries over from one {} to the next",
+                        period == 1 ? "index of " + size
+                                    : fmt::format("tile of {} along {}", period, size)),
+            group,
+            [=](const Problem&, int, const Tensor& x) { return RunningSum(x, dim, period); });
+      }
+      for (const int step : {1, -1}) {
+        Add("wrong_offset",
+            fmt::format("$ is indexed {} along {}", step == 1 ? "one too far" : "one too early",
+                        size),
+            group, [=](const Problem&, int, const Tensor& x) {
+              Tensor moved = Full(x.gpu(), x.shape(), x.dtype(), 0);
+              Copy(x.Slice(dim, step == 1 ? 1 : 0, x.size(dim) - 1),
+                   moved.Slice(dim, step == 1 ? 0 : 1, x.size(dim) - 1));
+              return moved;
+            });
+      }
+    }
+  }
+
+  // One dim's stride is 0, or another product of sizes.
+  void AddStrides(const Group& group) {
+    Names sizes;
+    for (const SizeSpec& size : call_.operation->spec().sizes) {
+      if (!size.is_flag && !call_.Follows(size)) sizes.push_back(size.name);
+    }
+    for (int dim = 0; dim < std::ssize(DimsOf(group)); ++dim) {
+      const std::string size = Shown(DimsOf(group)[dim]);
+      const std::string& axis = call_.operation->FindSize(size)->axis;
+      for (int subset = -1; subset < 1 << sizes.size(); ++subset) {
+        Names factors;
+        for (size_t i = 0; subset > 0 && i < sizes.size(); ++i) {
+          if ((subset >> i & 1) != 0) factors.push_back(sizes[i]);
+        }
+        if (factors.size() > 3 ||
+            (axis != "batch" && std::count(factors.begin(), factors.end(), "batch") > 0))
+          continue;
+        const std::string what =
+            subset < 0
+                ? fmt::format("$ is indexed at 0 along {}, whatever the index should be", size)
+                : fmt::format("$ has a stride of {} along {}",
+                              factors.empty() ? "1" : Join(factors, " * "), size);
+        AddStrided(
+            subset < 0 || axis == "batch" || axis == "head" ? "wrong_offset" : "wrong_stride", what,
+            group, [=, layouts = call_.layouts](const Problem& problem, int role) {
+              Shape strides = StridesIn(layouts[role], problem.roles[role].ShapeAt(problem.sizes));
+              strides[dim] = subset < 0 ? 0 : 1;
+              for (const std::string& factor : factors) strides[dim] *= problem.size(factor);
+              return strides;
+            });
+      }
+    }
+  }
+
+  std::string Shown(const std::string& size) const {
+    const SizeSpec& spec = *call_.operation->FindSize(size);
+    return call_.Follows(spec) ? spec.same_as : size;
+  }
+
+  const Call& call_;
+  const Problem& problem_;
+  std::vector<Variant> variants_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+std::vector<Variant> Catalogue(const Call& call, const Problem& problem) {
+  return Builder(call, problem).Build();
+}
+
+}  // namespace heddle::check

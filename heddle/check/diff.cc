@@ -1,0 +1,217 @@
+#include "heddle/check/diff.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "heddle/check/patterns.h"
+#include "heddle/check/wording.h"
+#include "heddle/core/error.h"
+#include "heddle/core/interrupt.h"
+#include "heddle/core/text.h"
+#include "heddle/kernels/copy.h"
+#include "heddle/tensor/files.h"
+
+namespace heddle {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr int64_t kElementsAtOnce = 1 << 20;
+constexpr int64_t kLargestPattern = 1 << 24;
+constexpr size_t kMostFindings = 3;
+
+// Two correct programs differ by about this part of an element's size plus its row's typical size.
+double SlackOf(const check::Precision& precision) {
+  if (!IsFloat(precision.dtype)) return 0;
+  if (precision.dtype == DType::kBF16) return 0x1p-5;
+  return precision.dtype == DType::kF16 || precision.tf32 ? 0x1p-8
+         : precision.dtype == DType::kF32                 ? 0x1p-15
+                                                          : 0x1p-40;
+}
+
+Names AxesFor(const DiffOptions& options, const Shape& shape, bool only_tensor) {
+  Names axes;
+  for (const std::string_view name : Split(options.axes, ",")) axes.emplace_back(Trim(name));
+  const std::set<std::string> distinct(axes.begin(), axes.end());
+  if (!options.axes.empty()) {
+    if (distinct.size() != axes.size() || distinct.contains("") || distinct.contains("rank"))
+      throw UsageError("--axes needs different names, and 'rank' is taken");
+    if (axes.size() == shape.size()) return axes;
+    if (only_tensor)
+      throw UsageError(fmt::format("--axes names {}, but the shape is {}",
+                                   Count(std::ssize(axes), "dim"), FormatShape(shape)));
+  }
+  const std::vector<Names> usual{
+      {}, {"dim"}, {"token", "dim"}, {"batch", "token", "dim"}, {"batch", "token", "head", "dim"}};
+  if (shape.size() < usual.size()) return usual[shape.size()];
+  axes.clear();
+  while (axes.size() < shape.size()) axes.push_back(fmt::format("axis{}", axes.size()));
+  return axes;
+}
+
+class TensorDiff {
+ public:
+  TensorDiff(const DiffOptions& options, const StoredTensor& actual, const StoredTensor& expected,
+             Names axes)
+      : options_(options),
+        actual_(actual),
+        expected_(expected),
+        axes_(std::move(axes)),
+        slack_(std::max(
+            {SlackOf({actual.dtype}), SlackOf({expected.dtype}),
+             options.dtype.empty() ? 0 : SlackOf(check::Precision::Parse(options.dtype))})) {}
+
+  std::optional<Finding> Run(double& closest_call) {
+    const Shape& shape = expected_.shape;
+    Finding finding{
+        .cause = "unknown",
+        .detail = "The values differ by more than rounding explains, in no known pattern.",
+        .tensor = expected_.name};
+    for (size_t dim = 0; dim < shape.size(); ++dim)
+      finding.shape.emplace_back(axes_[dim], shape[dim]);
+    std::optional<check::Explanation> pattern;
+    if (actual_.shape != shape) {
+      finding.summary = fmt::format("the shape is {}, and should be {}", FormatShape(actual_.shape),
+                                    FormatShape(shape));
+      finding.bad = check::Locator::Blame(axes_, shape, 1, 0, Shape(shape.size()), shape);
+      if (NumElements(shape) == NumElements(actual_.shape) && NumElements(shape) <= kLargestPattern)
+        pattern = RecogniseTranspose(Load(Shape(shape.size()), shape, actual_.Load()), axes_);
+      if (!pattern) pattern = {"wrong_shape", "The values were not compared."};
+    } else {
+      check::Locator locator(axes_, shape, 1, false);
+      Scan(locator, Shape(shape.size()), shape);
+      closest_call = std::max(closest_call, locator.closest_call());
+      finding.bad = locator.wrong();
+      if (finding.bad.count == 0) return std::nullopt;
+      finding.summary = check::Sentence(finding.bad, "wrong");
+      // Of a large tensor, a part around the worst element.
+      Shape offset(shape.size());
+      Shape box = shape;
+      for (size_t dim = 0; NumElements(box) > kLargestPattern; dim += box[dim] == 1 ? 1 : 0) {
+        box[dim] = (box[dim] + 1) / 2;
+        offset[dim] =
+            std::min(finding.bad.worst->index[dim] / box[dim] * box[dim], shape[dim] - box[dim]);
+      }
+      pattern = RecognisePattern(Load(offset, box, actual_.Load(offset, box)), axes_);
+    }
+    if (pattern)
+      std::tie(finding.cause, finding.detail) = std::pair(pattern->cause, pattern->detail);
+    return finding;
+  }
+
+ private:
+  void Scan(check::Locator& locator, Shape offset, Shape box) const {
+    ThrowIfInterrupted();
+    if (NumElements(box) <= kElementsAtOnce) {
+      const Tensor actual = actual_.Load(offset, box);
+      check::Comparison piece = Load(offset, box, actual);
+      // f64 cannot hold every i64, so those are compared by their difference too.
+      if (actual.dtype() == DType::kI64 && expected_.dtype == DType::kI64 && !options_.atol &&
+          !options_.rtol) {
+        const Tensor differs =
+            Cast(Cast(actual - expected_.Load(offset, box), DType::kBool), DType::kF64);
+        piece.expected = piece.expected + piece.expected * differs * 0x1p-52;
+      }
+      locator.Add(0, offset, piece);
+      return;
+    }
+    const size_t dim =
+        std::find_if(box.begin(), box.end(), [](int64_t size) { return size > 1; }) - box.begin();
+    const int64_t size = std::exchange(box[dim], box[dim] / 2);
+    Scan(locator, offset, box);
+    offset[dim] += box[dim];
+    box[dim] = size - box[dim];
+    Scan(locator, offset, box);
+  }
+
+  check::Comparison Load(const Shape& offset, const Shape& box, const Tensor& actual) const {
+    const Tensor expected = Cast(expected_.Load(offset, box), DType::kF64);
+    const Tensor tolerance(LogicalGpu::Host(), box, DType::kF64);
+    // Short rows say little about the typical size, so several are taken together.
+    const int64_t row = box.empty() ? 1 : std::max<int64_t>(box.back(), 1);
+    const int64_t run = row * ((31 + row) / row);
+    const bool own = options_.atol || options_.rtol;
+    const double underflow =
+        actual_.dtype == DType::kF16 || expected_.dtype == DType::kF16 ? 0x1p-23 : 0;
+    const auto size_at = [&](int64_t i) {
+      return std::isfinite(expected.data<double>()[i]) ? std::abs(expected.data<double>()[i]) : 0;
+    };
+    for (int64_t begin = 0; begin < expected.numel(); begin += run) {
+      const int64_t end = std::min(begin + run, expected.numel());
+      // A mask's huge sentinel is no measure of its row.
+      double sum = 0;
+      for (int64_t i = begin; i < end; ++i) sum += size_at(i) < 1e8 ? size_at(i) : 0;
+      const double typical = 1.25 * sum / static_cast<double>(end - begin);
+      for (int64_t i = begin; i < end; ++i) {
+        tolerance.data<double>()[i] =
+            own ? options_.atol.value_or(0) + options_.rtol.value_or(0) * size_at(i)
+                : slack_ * (size_at(i) + typical) + underflow;
+      }
+    }
+    return {actual, expected, tolerance};
+  }
+
+  const DiffOptions& options_;
+  const StoredTensor& actual_;
+  const StoredTensor& expected_;
+  Names axes_;
+  double slack_;
+};
+
+}  // namespace
+
+CheckReport Diff(const DiffOptions& options, Progress& progress) {
+  const std::vector<StoredTensor> actual = ReadTensors(options.actual);
+  const std::vector<StoredTensor> expected = ReadTensors(options.expected);
+  const bool single = actual.size() == 1 && expected.size() == 1;
+  std::map<std::string, const StoredTensor*> unpaired;
+  for (const StoredTensor& tensor : actual)
+    unpaired[single ? expected[0].name : tensor.name] = &tensor;
+
+  CheckReport report{
+      .command = "diff",
+      .subject = {{"actual", options.actual.string()}, {"expected", options.expected.string()}}};
+  std::vector<Finding> missing;
+  int64_t diverging = 0;
+  for (const StoredTensor& wanted : expected) {
+    const auto partner = unpaired.extract(wanted.name);
+    if (partner.empty()) {
+      missing.push_back({.cause = "missing_tensor",
+                         .summary = wanted.name + " is missing",
+                         .detail = "Only the expected side has it.",
+                         .tensor = wanted.name});
+      continue;
+    }
+    progress.Status("comparing " + wanted.name);
+    ++report.trials;
+    std::optional<Finding> finding =
+        TensorDiff(options, *partner.mapped(), wanted, AxesFor(options, wanted.shape, single))
+            .Run(report.closest_call);
+    if (!finding) continue;
+    if (!single)
+      finding->summary =
+          fmt::format("{}{}: {}", wanted.name,
+                      diverging == 0 ? " is the first tensor that diverges" : "", finding->summary);
+    ++diverging;
+    if (report.findings.size() < kMostFindings) report.findings.push_back(std::move(*finding));
+  }
+  if (report.trials == 0) {
+    throw UsageError(
+        fmt::format("no tensor has the same name on both sides; the first are '{}' and '{}'",
+                    actual[0].name, expected[0].name));
+  }
+  report.tried.push_back(fmt::format("{} compared, {} diverging, {} missing",
+                                     Count(report.trials, "tensor"), diverging, missing.size()));
+  report.findings.insert(report.findings.end(), missing.begin(),
+                         missing.begin() + std::min(missing.size(), kMostFindings));
+  if (!unpaired.empty())
+    report.not_tried.push_back(fmt::format("{} that only the actual side has, such as {}",
+                                           Count(std::ssize(unpaired), "tensor"),
+                                           unpaired.begin()->first));
+  return report;
+}
+
+}  // namespace heddle

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "heddle/check/report.h"
+#include "heddle/core/files.h"
+#include "heddle/report/progress.h"
+
+namespace heddle {
+
+// The flags of `heddle diff`; docs/diff.md explains them.
+struct DiffOptions {
+  Path actual;
+  Path expected;
+  std::string axes;   // Names with commas between; by default they follow the number of dims.
+  std::string dtype;  // The arithmetic behind the values, if coarser than what the files store.
+  std::optional<double> atol;
+  std::optional<double> rtol;
+};
+
+// Compares two files or folders of tensors, a part at a time. The first finding is the first tensor
+// that diverges. Throws UsageError if either cannot be read.
+CheckReport Diff(const DiffOptions& options, Progress& progress = Progress::Silent());
+
+}  // namespace heddle

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "heddle/check/investigation.h"
+
+namespace heddle::check {
+
+// Runs the operation's shape of over 2^31 elements, and adds to the verdict. A float64 copy of so
+// much would not fit, so the inputs repeat a small block along the data size, and so must the
+// output.
+void TryHugeShape(const Call& call, Kernel& kernel, Device& device, Verdict& verdict);
+
+}  // namespace heddle::check

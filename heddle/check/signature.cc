@@ -1,0 +1,169 @@
+#include "heddle/check/signature.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "heddle/check/compile.h"
+#include "heddle/core/text.h"
+#include "heddle/syntax/roles.h"
+
+namespace heddle::check {
+namespace {
+
+using syntax::Node;
+
+// What people call each role and size, in lower case and without underscores.
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
+    {"q", "query queries"},
+    {"k", "key keys"},
+    {"v", "value values"},
+    {"out", "o output result y c dst"},
+    {"x", "input in inp src"},
+    {"w_gate", "gate wg w1 gateweight gateproj"},
+    {"w_up", "up wu w3 upweight upproj"},
+    {"w_down", "down wd w2 downweight downproj"},
+    {"weight", "w gamma g"},
+    {"batch", "b bs batchsize batches nbatch"},
+    {"seq", "s n t l seqlen seqlenq seqq qlen len tokens"},
+    {"heads", "h nh numheads nheads nhead"},
+    {"dim", "d hd headdim dhead dk headsize"},
+    {"causal", "iscausal mask"},
+    {"kv_seq", "seqlenk seqk kvlen seqkv seqlenkv"},
+    {"kv_heads", "numkvheads nkvheads hkv"},
+    {"scale", "smscale softmaxscale"},
+    {"tokens", "m t n rows batch numtokens ntokens"},
+    {"hidden", "k h d dim cols dmodel hiddensize hiddendim"},
+    {"inter", "n i f dff ffn intermediate intermediatesize interdim"},
+    {"rows", "m nrows numrows"},
+    {"cols", "n ncols numcols columns"},
+    {"eps", "epsilon"}};
+
+bool Means(const std::string& written, const std::string& name) {
+  std::string word = ReplaceAll(Lower(written), "_", "");
+  if (word.ends_with("ptr")) word.resize(word.size() - 3);
+  return word == ReplaceAll(name, "_", "") ||
+         std::any_of(std::begin(kAliases), std::end(kAliases), [&](const auto& aliases) {
+           return aliases.first == name &&
+                  Contains(fmt::format(" {} ", aliases.second), " " + word + " ");
+         });
+}
+
+std::string_view DTypeOf(const std::string& type) {
+  if (Contains(type, "bfloat16")) return "bf16";
+  if (Contains(type, "half") || Contains(type, "Float16") || Contains(type, "fp16")) return "f16";
+  if (type == "double") return "f64";
+  return type == "int16_t" || type == "short" ? "i16"
+         : type == "int8_t"                   ? "i8"
+         : type == "float"                    ? "f32"
+                                              : "";
+}
+
+// The signature as a call of `operation`, or "" if a parameter means nothing there.
+std::string AsCall(const Signature& signature, const Operation& operation,
+                   std::string_view common_dtype) {
+  const OperationSpec& spec = operation.spec();
+  std::vector<std::string> tensors;
+  std::vector<std::string> scalars{"stream"};
+  for (const Role& role : spec.roles) tensors.push_back(role.name);
+  for (const SizeSpec& size : spec.sizes) scalars.push_back(size.name);
+  for (const Setting& setting : spec.settings) scalars.push_back(setting.name);
+  std::vector<std::string> words;
+  std::set<std::string> named;
+  for (const Signature::Parameter& parameter : signature.parameters) {
+    std::vector<std::string>& open =
+        parameter.is_pointer && !Means(parameter.name, "stream") ? tensors : scalars;
+    const auto meaning = std::find_if(open.begin(), open.end(), [&](const std::string& name) {
+      return Means(parameter.name, name);
+    });
+    if (meaning == open.end()) return {};
+    const std::string_view dtype = DTypeOf(parameter.type);
+    const bool typed =
+        parameter.is_pointer ? !dtype.empty() && dtype != common_dtype : dtype == "f64";
+    // The usual call's caps hold here too.
+    const size_t cap = spec.default_call.find(" " + *meaning + "<=");
+    words.push_back(
+        cap != std::string::npos
+            ? std::string(Split(std::string_view(spec.default_call).substr(cap + 1), ",)")[0])
+            : *meaning + (typed ? fmt::format(":{}", dtype) : ""));
+    named.insert(*meaning);
+    open.erase(meaning);
+  }
+  for (const Role& role : operation.RolesFor(named)) {
+    if (!named.contains(role.name)) return {};
+  }
+  return fmt::format("{}({})", signature.symbol, Join(words, ", "));
+}
+
+}  // namespace
+
+std::vector<Signature> ExportedFunctions(const Path& source) {
+  const syntax::Tree tree(ReadFile(source), syntax::Language::kCpp);
+  std::vector<Signature> signatures;
+  for (const Node node : tree.nodes()) {
+    if (!node.Is("function_definition") ||
+        node.Child("storage_class_specifier").text() == "static" || node.Child("__device__"))
+      continue;
+    Signature signature{.symbol = std::string(DeclaredName(node).text()),
+                        .is_global = static_cast<bool>(node.Child("__global__"))};
+    if (!signature.is_global && !node.Enclosing("linkage_specification") &&
+        source.extension() != ".c")
+      continue;
+    for (const Node parameter : ParametersOf(node)) {
+      signature.parameters.push_back(
+          {std::string(DeclaredName(parameter).text()), std::string(parameter["type"].text()),
+           parameter["declarator"].Is("pointer_declarator", "array_declarator")});
+    }
+    signatures.push_back(std::move(signature));
+  }
+  return signatures;
+}
+
+CheckOptions WithCallFromSource(CheckOptions options, Progress& progress) {
+  if (options.grid.empty() != options.block.empty())
+    throw UsageError("--grid and --block go together");
+  if (options.kernel.empty() || IsSharedLibrary(options.kernel)) {
+    if (!options.grid.empty()) throw UsageError("--grid needs the kernel's source");
+    return options;
+  }
+  const std::vector<Signature> signatures = ExportedFunctions(options.kernel);
+  const std::string stated = !options.call.empty() || options.op.empty()
+                                 ? options.call
+                                 : FindOperation(options.op).spec().default_call;
+  const std::string symbol(Trim(Split(stated, "(")[0]));
+  for (const Signature& signature : signatures) {
+    if (signature.symbol != symbol) continue;
+    if (signature.is_global && options.grid.empty())
+      throw UsageError(fmt::format(
+          "{} is a __global__ function, so say how to launch it with --grid and --block", symbol));
+    const auto passed = static_cast<size_t>(std::count(stated.begin(), stated.end(), ',') + 1);
+    if (signature.parameters.size() > passed && !options.call.empty()) {
+      throw UsageError(fmt::format("{} has {} parameters, but --call passes {}", symbol,
+                                   signature.parameters.size(), passed));
+    }
+  }
+  if (!options.call.empty()) return options;
+
+  for (auto signature = signatures.rbegin(); signature != signatures.rend(); ++signature) {
+    if (signature->parameters.empty() || signature->is_global == options.grid.empty()) continue;
+    const std::string_view dtype = DTypeOf(signature->parameters[0].type);
+    for (const Operation* operation : AllOperations()) {
+      const std::string call = options.op.empty() || options.op == operation->spec().name
+                                   ? AsCall(*signature, *operation, dtype)
+                                   : "";
+      if (call.empty()) continue;
+      std::string assumed = call == stated ? "" : " --call " + ShellQuote(options.call = call);
+      if (options.dtype.empty() && !dtype.empty() && dtype != "f32")
+        assumed += " --dtype " + (options.dtype = dtype);
+      if (!assumed.empty()) progress.Notice("Assumed from the source:" + assumed);
+      return options;
+    }
+  }
+  if (!options.op.empty()) return options;
+  throw UsageError(
+      fmt::format("cannot tell what {} computes from the parameter names of an extern \"C\" "
+                  "function. Say it with --op or --call.",
+                  options.kernel.string()));
+}
+
+}  // namespace heddle::check

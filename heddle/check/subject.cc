@@ -1,0 +1,92 @@
+#include "heddle/check/subject.h"
+
+#include <fmt/core.h>
+
+#include "heddle/check/child_kernel.h"
+#include "heddle/check/compile.h"
+#include "heddle/check/huge.h"
+#include "heddle/check/saved.h"
+#include "heddle/check/signature.h"
+#include "heddle/kernels/copy.h"
+
+namespace heddle::check {
+namespace {
+
+Device& ChooseDevice(const CheckOptions& options) {
+  if (options.kernel.empty()) return options.device ? GetDevice(*options.device) : DefaultDevice();
+  const DeviceKind written_for = KindOfKernel(options.kernel);
+  if (written_for == DeviceKind::kCuda && options.device == DeviceKind::kCpu &&
+      !IsSharedLibrary(options.kernel)) {
+    throw UsageError(fmt::format("{} is a CUDA kernel, and cannot run with --device cpu",
+                                 options.kernel.string()));
+  }
+  return GetDevice(options.device.value_or(written_for));
+}
+
+// Stands for a kernel that ran elsewhere, on the given inputs alone.
+class RecordedKernel final : public Kernel {
+ public:
+  RecordedKernel(Tensor out, std::shared_ptr<const Inputs> inputs)
+      : out_(std::move(out)), inputs_(std::move(inputs)) {}
+
+  Outcome Run(const Problem& problem, const Inputs& inputs,
+              const Surroundings& /*surroundings*/) override {
+    for (size_t role = 0; role < inputs.size(); ++role) {
+      const Tensor recorded = RoundFor(problem, problem.roles[role], (*inputs_)[role]);
+      if (!Any(Differences(inputs[role], recorded,
+                           Full(recorded.gpu(), recorded.shape(), DType::kF64, 0))))
+        continue;
+      return {.end = Outcome::End::kCrashed, .message = "it cannot be run on other inputs"};
+    }
+    return {.out = Clone(Cast(out_, problem.output().dtype), inputs[0].gpu())};
+  }
+
+ private:
+  Tensor out_;
+  std::shared_ptr<const Inputs> inputs_;
+};
+
+}  // namespace
+
+Subject::Subject(const CheckOptions& asked, Progress& progress)
+    : device_(ChooseDevice(asked)),
+      options_(WithCallFromSource(asked, progress)),
+      progress_(progress),
+      kernel_name_(asked.kernel.empty() ? "built-in" : asked.kernel.string()) {
+  if (options_.dtype.empty() && !options_.inputs.empty()) options_.dtype = DTypeOfInputs(options_);
+  call_ = ParseCall(options_);
+  const std::optional<Tensor> recorded =
+      options_.inputs.empty() ? std::nullopt : AdoptInputs(options_, call_);
+  // Bad sizes are refused before a long compilation.
+  PlanSweep(call_, options_, MeshOf(options_), device_);
+  if (!options_.kernel.empty()) {
+    kernel_ = std::make_unique<ChildKernel>(
+        call_, options_, BuildKernel(call_, options_, device_, progress), device_, progress);
+  } else if (recorded) {
+    if (!options_.mesh.empty())
+      throw UsageError("an output from --inputs cannot be sharded; drop --mesh");
+    for (const SizeSpec& size : call_.operation->spec().sizes) {
+      if (size.is_flag && call_.rule(size.name).is_free())
+        throw UsageError(
+            fmt::format("say how the output was made, with --shape {}=0 or 1", size.name));
+    }
+    call_.base.roles.back().dtype = IsFloat(recorded->dtype()) ? recorded->dtype() : DType::kF32;
+    kernel_ = std::make_unique<RecordedKernel>(*recorded, call_.given);
+    kernel_name_ = "recorded in " + options_.inputs.string();
+  } else {
+    kernel_ = NewOwnKernel(call_);
+  }
+}
+
+Verdict Subject::Judge() {
+  Verdict verdict = Investigate(call_, *kernel_, device_, options_, progress_);
+  if (options_.huge && verdict.report.passed()) TryHugeShape(call_, *kernel_, device_, verdict);
+  verdict.report.subject = {{"kernel", kernel_name_},
+                            {"op", call_.operation->spec().name},
+                            {"dtype", call_.base.precision.ToString()},
+                            {"device", std::string(Name(device_.kind()))},
+                            {"mesh", MeshOf(options_).ToString()}};
+  return verdict;
+}
+
+}  // namespace heddle::check

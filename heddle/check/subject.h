@@ -1,0 +1,30 @@
+#pragma once
+
+#include "heddle/check/investigation.h"
+
+namespace heddle::check {
+
+// What `check` was asked about, with every default resolved and the kernel compiled and loaded.
+class Subject {
+ public:
+  Subject(const CheckOptions& asked, Progress& progress);
+  Subject(const Subject&) = delete;
+  Subject& operator=(const Subject&) = delete;
+
+  Verdict Judge();
+
+  const CheckOptions& options() const { return options_; }
+  const Call& call() const { return call_; }
+  Device& device() const { return device_; }
+  Kernel& kernel() const { return *kernel_; }
+
+ private:
+  Device& device_;
+  CheckOptions options_;
+  Call call_;
+  Progress& progress_;
+  std::string kernel_name_;
+  std::unique_ptr<Kernel> kernel_;
+};
+
+}  // namespace heddle::check

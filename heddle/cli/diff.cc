@@ -1,0 +1,36 @@
+#include "heddle/check/diff.h"
+
+#include "heddle/cli/check_options.h"
+
+namespace heddle::cli {
+
+Subcommand DiffCommand() {
+  constexpr auto kRequired = Option::Count::kRequired;
+  const auto options = std::make_shared<DiffOptions>();
+  const auto html = std::make_shared<Path>();
+  return {
+      .name = "diff",
+      .summary = "Find where two dumps of tensors differ, and how",
+      .examples = {"heddle diff ours.npy reference.npy --axes batch,head,token,dim",
+                   "heddle diff run_a/ run_b/ --dtype bf16"},
+      .options = {{"actual", "PATH", "A .npy or .safetensors file, or a folder of them",
+                   Store(options->actual), kRequired},
+                  {"expected", "PATH", "What it should be", Store(options->expected), kRequired},
+                  {"--axes", "NAMES", "The dims' names (default: batch,token,head,dim or fewer)",
+                   Store(options->axes)},
+                  {"--dtype", "TYPE",
+                   "The arithmetic behind the values, if coarser than the files' types",
+                   Store(options->dtype)},
+                  ToleranceOption("--atol", options->atol),
+                  ToleranceOption("--rtol", options->rtol),
+                  HtmlOption(*html)},
+      .run = [options, html](Console& console) {
+        for (const Path& input : {options->actual, options->expected}) {
+          console.Protect(input);
+          if (!html->empty()) RequireWritable(*html, input);
+        }
+        return Publish(Diff(*options, console.progress()), *html, console);
+      }};
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,81 @@
+#include "heddle/fix/patch.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "heddle/core/text.h"
+
+namespace heddle::fix {
+namespace {
+
+constexpr size_t kContext = 3;
+
+struct Line {
+  char sign;
+  std::string_view text;  // With its newline, if it has one.
+};
+
+std::vector<std::string_view> LinesOf(std::string_view text) {
+  std::vector<std::string_view> lines;
+  for (; !text.empty(); text.remove_prefix(lines.back().size()))
+    lines.push_back(text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1));
+  return lines;
+}
+
+// Repairs are a few lines, so the nearest pair of equal lines is where the two meet again.
+std::vector<Line> Align(const std::vector<std::string_view>& old,
+                        const std::vector<std::string_view>& now) {
+  std::vector<Line> lines;
+  for (size_t i = 0, j = 0; i < old.size() || j < now.size();) {
+    const auto meet = [&](size_t a, size_t b) {
+      return (a == old.size() && b == now.size()) ||
+             (a < old.size() && b < now.size() && old[a] == now[b]);
+    };
+    size_t removed = 0;
+    size_t distance = 0;
+    while (!meet(i + removed, j + distance - removed))
+      removed = removed == distance ? (++distance, 0) : removed + 1;
+    for (size_t k = 0; k < distance; ++k)
+      lines.push_back(k < removed ? Line{'-', old[i++]} : Line{'+', now[j++]});
+    if (i == old.size()) continue;
+    lines.push_back({' ', old[i++]});
+    ++j;
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string UnifiedDiff(const Path& file, std::string_view before, std::string_view after) {
+  if (before == after) return {};
+  const Path relative = std::filesystem::proximate(file);
+  const std::string name = (*relative.begin() == ".." ? file.filename() : relative).string();
+  // A tab ends a name that holds spaces.
+  std::string patch =
+      fmt::format("--- a/{0}{1}\n+++ b/{0}{1}\n", name, Contains(name, " ") ? "\t" : "");
+  const std::vector<Line> lines = Align(LinesOf(before), LinesOf(after));
+  const auto changed = [](const Line& line) { return line.sign != ' '; };
+  const auto count = [&](size_t begin, size_t end, char absent) {
+    return std::count_if(lines.begin() + begin, lines.begin() + end,
+                         [&](const Line& line) { return line.sign != absent; });
+  };
+  for (size_t end = 0, first = 0; (first = std::find_if(lines.begin() + end, lines.end(), changed) -
+                                           lines.begin()) < lines.size();) {
+    size_t last = first;
+    for (size_t i = first; i < lines.size() && i <= last + 2 * kContext + 1; ++i)
+      last = changed(lines[i]) ? i : last;
+    const size_t begin = first - std::min(first, kContext);
+    end = std::min(lines.size(), last + 1 + kContext);
+    patch += fmt::format("@@ -{},{} +{},{} @@\n", count(0, begin, '+') + 1, count(begin, end, '+'),
+                         count(0, begin, '-') + 1, count(begin, end, '-'));
+    for (size_t i = begin; i < end; ++i) {
+      patch += fmt::format("{}{}{}", lines[i].sign, lines[i].text,
+                           lines[i].text.ends_with('\n') ? "" : "\n\\ No newline at end of file\n");
+    }
+  }
+  return patch;
+}
+
+}  // namespace heddle::fix

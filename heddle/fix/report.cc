@@ -1,0 +1,38 @@
+#include <fmt/core.h>
+
+#include "heddle/core/text.h"
+#include "heddle/fix/fix.h"
+#include "heddle/report/json.h"
+
+namespace heddle {
+
+// `git apply` skips the lines before the diff, so the whole text can be piped to it.
+std::string ToText(const FixReport& report) {
+  if (report.before.passed()) return "The kernel passes as it is.\n";
+  std::string text;
+  for (const Finding& finding : report.before.findings)
+    text += Printable(fmt::format("{}: {}\n", finding.cause, finding.summary));
+  const std::string effort =
+      fmt::format("{} in {:.1f} s", Count(report.candidates, "candidate"), report.seconds);
+  if (report.fixed)
+    return text + fmt::format("Mended, and checked afresh ({}).\n\n", effort) + report.patch;
+  text += fmt::format("No repair passed ({}). The most suspect lines:\n", effort);
+  for (const FixReport::Line& line : report.suspects)
+    text += fmt::format("{:5}  {}\n", line.number, Printable(line.text));
+  return text;
+}
+
+std::string ToJson(const FixReport& report) {
+  Json json = NewJsonReport("fix");
+  json["fixed"] = report.fixed;
+  json["patch"] = report.patch;
+  json["findings"] = Json::parse(ToJson(report.before))["findings"];
+  json["suspects"] = Json::array();
+  for (const FixReport::Line& line : report.suspects)
+    json["suspects"].push_back({{"line", line.number}, {"text", line.text}});
+  json["candidates"] = report.candidates;
+  json["seconds"] = report.seconds;
+  return DumpJson(json);
+}
+
+}  // namespace heddle

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "heddle/kernels/elementwise.h"
+#include "heddle/syntax/names.h"
+
+namespace heddle::fix {
+
+// The kinds of edit. Each cause has its own order of them.
+enum class Kind : uint8_t {
+  kCeiling,     // a / b rounds up
+  kComparison,  // < and <=
+  kPlusOne,
+  kRename,  // another variable in scope
+  kSwap,    // two names or arguments
+  kConstant,
+  kInfinity,
+  kOperator,
+  kDropOperand,
+  kAddTerm,      // to an index
+  kBorrowIndex,  // that of a neighbouring access
+  kGuard,
+  kMask,
+  kBarrier,
+  kReset,
+  kAssign,  // += becomes =
+  kRescale,
+  kScale,
+  kSubtractMax,
+  kActivation,
+  kWiden,
+};
+
+struct Mutation {
+  Kind kind;
+  syntax::Edits edits;
+  int cost = 0;  // Within a kind, the likelier edits cost less.
+};
+
+enum class Sort : uint8_t { kInteger, kReal, kPointer, kOther };
+
+// A kernel's source, and what the templates ask about it. Types are read off declarations.
+class Source {
+ public:
+  explicit Source(const std::string& text);
+
+  const syntax::Tree& tree() const { return tree_; }
+  const syntax::Names& names() const { return names_; }
+
+  Sort SortOf(syntax::Node expression) const;
+  // The declared names of that sort that are visible at `place`, the nearest first.
+  std::vector<syntax::Node> Visible(syntax::Node place, Sort sort) const;
+  // What a variable is initialised with, or null.
+  syntax::Node InitialValue(syntax::Node identifier) const;
+
+  // A new statement on a line of its own.
+  syntax::Edit InsertAfter(syntax::Node statement, const std::string& code) const;
+  syntax::Edit InsertBefore(syntax::Node statement, const std::string& code) const;
+
+ private:
+  syntax::Tree tree_;
+  syntax::Names names_;
+};
+
+// In parentheses, unless it binds tightly anyway.
+std::string Grouped(syntax::Node expression);
+bool Mentions(syntax::Node node, std::string_view name);
+// The variable that `a`, `a[i]` or `a[i][j]` belongs to.
+syntax::Node BaseOf(syntax::Node expression);
+bool IsExponential(syntax::Node call);
+
+// expressions.cc and statements.cc
+void MutateExpressions(const Source& source, std::vector<Mutation>& mutations);
+void MutateStatements(const Source& source, UnaryOp activation, std::vector<Mutation>& mutations);
+
+}  // namespace heddle::fix

@@ -1,0 +1,97 @@
+#include "heddle/tensor/files.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "heddle/core/descriptor.h"
+#include "heddle/core/error.h"
+#include "heddle/tensor/strided_loop.h"
+
+namespace heddle {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<StoredTensor> ReadOneFile(const Path& path, const std::string& name) {
+  try {
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    struct stat status {};
+    if (!file.is_open() || fstat(file.get(), &status) != 0) throw UsageError(std::strerror(errno));
+    if (!S_ISREG(status.st_mode) || status.st_size == 0)
+      throw UsageError("it is empty, or not a regular file");
+    const size_t size = status.st_size;
+    void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+    if (data == MAP_FAILED) throw UsageError(std::strerror(errno));
+    const std::shared_ptr<const void> owner(data, [size](void* mapped) { munmap(mapped, size); });
+    const std::string_view bytes(static_cast<const char*>(data), size);
+    if (bytes.starts_with("PK\3\4"))
+      throw UsageError(
+          "it is a zip archive, as from np.savez or torch.save; use np.save or safetensors");
+    if (bytes.starts_with("version https://git-lfs"))
+      throw UsageError("it is a Git LFS pointer, not the data");
+    const bool is_npy = bytes.starts_with("\x93NUMPY");
+    if (path.extension() == (is_npy ? ".safetensors" : ".npy")) {
+      throw UsageError(is_npy ? "it is named .safetensors, but is a .npy file"
+                              : "it is named .npy, but does not begin as one does");
+    }
+    if (!is_npy) return ParseSafetensors(bytes, owner);
+    StoredTensor tensor = ParseNpy(bytes, owner);
+    tensor.name = name;
+    return {tensor};
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("cannot read {}: {}", path.string(), error.what()));
+  }
+}
+
+}  // namespace
+
+Tensor StoredTensor::Load(const Shape& offset, const Shape& box) const {
+  Tensor loaded(LogicalGpu::Host(), box, dtype);
+  const int64_t size = SizeOf(dtype);
+  int64_t first = 0;
+  for (size_t dim = 0; dim < offset.size(); ++dim) first += offset[dim] * strides[dim];
+  const StridedLoop<2> loop(box, {&strides, &loaded.strides()});
+  loop.ForEachRun(0, loaded.numel(), loop.step(0) == 1 ? loaded.numel() : 1,
+                  [&](const auto& at, int64_t length) {
+                    std::memcpy(loaded.data() + at.of[1] * size,
+                                data.get() + (first + at.of[0]) * size, length * size);
+                  });
+  for (int64_t i = 0; i < loaded.numel() && (byte_swapped || dtype == DType::kBool); ++i) {
+    std::byte* element = loaded.data() + i * size;
+    std::reverse(element, element + size);
+    if (dtype == DType::kBool && *element != std::byte{0}) *element = std::byte{1};
+  }
+  return loaded;
+}
+
+std::vector<StoredTensor> ReadTensors(const Path& path) {
+  std::vector<StoredTensor> tensors;
+  std::error_code error;
+  if (!fs::is_directory(path, error)) tensors = ReadOneFile(path, path.stem());
+  for (const auto& entry : fs::recursive_directory_iterator(path, error)) {
+    const Path relative = entry.path().lexically_relative(path);
+    // macOS leaves ._ files of metadata beside the real ones.
+    if ((relative.extension() != ".npy" && relative.extension() != ".safetensors") ||
+        relative.filename().string().starts_with("._"))
+      continue;
+    const std::string stem = Path(relative).replace_extension();
+    for (StoredTensor& tensor : ReadOneFile(entry.path(), stem)) {
+      if (relative.extension() != ".npy") tensor.name = stem + "/" + tensor.name;
+      tensors.push_back(std::move(tensor));
+    }
+  }
+  if (tensors.empty())
+    throw UsageError(
+        fmt::format("{} holds no tensors in .npy or .safetensors form", path.string()));
+  std::sort(tensors.begin(), tensors.end(), [](const StoredTensor& a, const StoredTensor& b) {
+    return strverscmp(a.name.c_str(), b.name.c_str()) < 0;
+  });
+  return tensors;
+}
+
+}  // namespace heddle

@@ -1,0 +1,29 @@
+// A libFuzzer target for the readers of users' files and of --call; tools/fuzz builds and runs it.
+// The first byte picks the reader. A refusal is fine; a crash or a stray access is a fault.
+
+#include "heddle/check/call.h"
+#include "heddle/core/error.h"
+#include "heddle/core/text.h"
+#include "heddle/tensor/files.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  if (size == 0) return 0;
+  const std::string_view bytes(data + 1, size - 1);
+  try {
+    if (data[0] == 'n') {
+      heddle::ParseNpy(bytes, nullptr).Load();
+    } else if (data[0] == 's') {
+      for (const heddle::StoredTensor& tensor : heddle::ParseSafetensors(bytes, nullptr))
+        tensor.Load();
+    } else {
+      std::vector<std::string_view> flags = heddle::Split(bytes, "\n");
+      flags.resize(3);
+      heddle::check::ParseCall({.call = std::string(flags[0]),
+                                .shape = std::string(flags[1]),
+                                .layout = std::string(flags[2])});
+    }
+  } catch (const heddle::UsageError&) {
+    return 0;
+  }
+  return 0;
+}
