@@ -2,9 +2,8 @@
 
 Usage: python3 benchmarks/kernel_cases.py CASES cpu|cuda [--fix] [--jobs N]
 
-CASES holds the kernels and cases.jsonl, whose lines have `file`, `op`, `device`, `base` (the correct
-kernel) and `faults`, a list of `kind`s. Compiling is done once beforehand, and is not in the times
-of `check`.
+CASES holds the kernels and cases.jsonl, whose lines have `file`, `op`, `device` and `faults`, a
+list of `kind`s. Compiling is done once beforehand, and is not in the times of `check`.
 """
 
 import argparse
@@ -65,7 +64,8 @@ def main() -> None:
     faulty = [o for o in outcomes if o["kinds"]]
     firsts = [(o["causes"][0], o["kinds"]) for o in faulty if o["causes"]]
     print(
-        f"caught {len(firsts)} of {len(faulty)}; first cause right {sum(c in k for c, k in firsts)},",
+        f"caught {len(firsts)} of {len(faulty)};",
+        f"first cause right {sum(c in k for c, k in firsts)},",
         f"unknown {sum(c == 'unknown' for c, _ in firsts)};",
         f"false alarms {sum(bool(o['causes']) for o in outcomes if not o['kinds'])};",
         f"repaired {sum(o.get('fixed', 0) for o in faulty)}" if arguments.fix else "",

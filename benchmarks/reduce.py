@@ -2,7 +2,7 @@
 
 Usage: python3 benchmarks/reduce.py CASES [--only NAME,..] [--peers NAME,..] [--limit SECONDS]
 
-CASES holds a folder for each case, with a case.json of `file`, `err_msg`, and either `cmd`, or for a
+CASES holds a folder for each case, with a case.json of `file`, `err_msg`, and `cmd`, or for a
 case built from the standard library, `stdlib_module` and `append`. The peers (shrinkray,
 pysource-minimize, cvise) must be on PATH. Tokens are those of Python 3.11's tokenize, in which an
 f-string is one, or of a plain C lexer. `same` says whether a fresh run of the result has the
@@ -109,9 +109,11 @@ def run_heddle(case: Case, folder: Path, arguments: argparse.Namespace) -> tuple
     if arguments.show:
         print(structural, *(f"{p['name']} {p['wins']}/{p['tests']};" for p in report["passes"]))
     # Children of the fork server are not reaped by heddle, so their time is in its wall time alone.
+    seconds = max(cpu, report["seconds"])
+    same = failure(case, structural) == failure(case, case.source)
     return (folder / "out/result").read_text(), (
-        f"{report['tests_run']} runs, {max(cpu, report['seconds']):.1f} s, {report['ended']}; "
-        f"structural {tokens(case, structural)} tokens, same {failure(case, structural) == failure(case, case.source)}; "
+        f"{report['tests_run']} runs, {seconds:.1f} s, {report['ended']}; "
+        f"structural {tokens(case, structural)} tokens, same {same}; "
         f"own time {1e3 * report['own_seconds'] / max(1, report['candidates']):.2f} ms a candidate"
     )
 
@@ -123,10 +125,12 @@ def run_peer(peer: str, case: Case, folder: Path, limit: float) -> tuple[str, st
     script = folder / "test.sh"
     script.write_text(f"#!/bin/sh\n{run} | grep -F -- {shlex.quote(case.message)}\n")
     script.chmod(0o755)
+    files = f"--timeout 10 {script} {case.file}"
+    track = f"--track {shlex.quote(case.message)}"
     commands = {
-        "shrinkray": f"--ui basic --parallelism 1 --formatter none --no-history --timeout 10 {script} {case.file}",
-        "cvise": f"--n 1 --timeout 10 {'' if case.cmd else '--not-c'} {script} {case.file}",
-        "pysource-minimize": f"--file {case.file} --write --track {shlex.quote(case.message)} -- {script}",
+        "shrinkray": f"--ui basic --parallelism 1 --formatter none --no-history {files}",
+        "cvise": f"--n 1 {'' if case.cmd else '--not-c'} {files}",
+        "pysource-minimize": f"--file {case.file} --write {track} -- {script}",
     }
     cpu, finished = run_limited([peer, *shlex.split(commands[peer])], folder, limit)
     ending = f"{cpu:.1f} s, done" if finished else f"stopped after {limit:.0f} s"

@@ -34,8 +34,9 @@ def main() -> None:
     for functions in (50, 500, 5400):
         report = reduce(program(functions), "ZeroDivisionError")
         print(
-            f"{report['bytes_before']} to {report['bytes_after']} bytes: {report['tests_run']} tests "
-            f"in {report['seconds']:.1f} s, of which heddle's own {report['own_seconds']:.2f} s, or "
+            f"{report['bytes_before']} to {report['bytes_after']} bytes: "
+            f"{report['tests_run']} tests in {report['seconds']:.1f} s, "
+            f"of which heddle's own {report['own_seconds']:.2f} s, or "
             f"{1e3 * report['own_seconds'] / report['candidates']:.1f} ms a candidate"
         )
     python = sys.argv[1] if len(sys.argv) > 1 else sys.executable

@@ -134,6 +134,8 @@ TEST(CheckCommand, TakesCSourcesAndSharedLibraries) {
                                    "examples/kernels/gated_mlp.cc", "-o", folder / "mlp.so"}},
                          Deadline::Never())
                   .status.ok());
+  std::filesystem::copy("examples/kernels/gated_mlp.cc", folder / "MLP.CPP");
+  EXPECT_EQ(RunForJson({"check", folder / "MLP.CPP"}).status, 0);
   EXPECT_EQ(RunForJson({"check", "mlp.so", "--op", "gatemlp"}, folder.path()).status, 0);
   EXPECT_EQ(
       RunForJson({"check", "mlp.so", "--op", "gatemlp", "--activation", "gelu"}, folder.path())

@@ -97,6 +97,7 @@ TEST_F(ReduceCommand, SourcesAsPeopleSaveThemReduceLikeCleanOnes) {
   EXPECT_EQ(Reduce(ReplaceAll(body, "    ", "\t"), flags), clean);
   EXPECT_EQ(Reduce(ReplaceAll(body, "\n", "\r\n"), flags), ReplaceAll(clean, "\n", "\r\n"));
   EXPECT_EQ(Reduce("\xef\xbb\xbf" + body, flags), "\xef\xbb\xbf" + clean);
+  EXPECT_EQ(Reduce(ReplaceAll(body, "\n", "\r"), flags), ReplaceAll(clean, "\n", "\r"));
   EXPECT_EQ(Reduce(std::string(Trim(body)), flags), Trim(clean));
   EXPECT_EQ(Reduce("# coding: latin-1\n" + ReplaceAll(body, "\xc3\xa9", "\xe9"), flags),
             "# coding: latin-1\nraise KeyError('caf\xe9')\n");

@@ -28,7 +28,7 @@ def reached_from(path: Path) -> frozenset[Path]:
 
 
 def passes(source: Path, command: str | None, build_dir: Path) -> bool:
-    flags = (command or "").replace(str(ROOT), "").replace(" -Werror", "")
+    flags = re.sub(r" -(Werror|O\d)\b", "", (command or "").replace(str(ROOT), ""))
     digest = hashlib.sha256(flags.encode())
     for path in [ROOT / ".clang-tidy", ROOT / "tools/linters.txt", *sorted(reached_from(source))]:
         digest.update(path.read_bytes())

@@ -55,7 +55,7 @@ std::vector<std::string> Flags(const CheckOptions& options, std::string_view tex
     flags.emplace_back("-march=native");
   if (!given("-O")) flags.emplace_back("-O2");
   if (!given("-std") && (cuda || !IsC(options.kernel))) flags.emplace_back("-std=c++20");
-  if (cuda) flags.insert(flags.end(), {"-lineinfo", "-x", "cu"});
+  if (cuda) flags.emplace_back("-lineinfo");
   if (cuda && !given("-arch") && !given("-gencode")) {
     // The `a` targets add the instructions that only this very generation has, such as wgmma.
     const int capability = device.info().capability;
@@ -246,17 +246,16 @@ Path BuildKernel(const Call& call, const CheckOptions& options, const Device& de
     if (launched)
       WriteFile(scratch / "launcher.cu",
                 fmt::format("#include \"{}\"\n{}", fs::absolute(source).string(), launcher));
-    run({"-c", launched ? (scratch / "launcher.cu").string() : source, "-o", object, "-MMD", "-MF",
-         scratch / "rule", "-include", is_kernel ? scratch / "prelude.h" : "stddef.h"});
+    const char* language = device.kind() == DeviceKind::kCuda ? "cu" : IsC(source) ? "c" : "c++";
+    run({"-x", language, "-c", launched ? (scratch / "launcher.cu").string() : source, "-o", object,
+         "-MMD", "-MF", scratch / "rule", "-include",
+         is_kernel ? scratch / "prelude.h" : "stddef.h"});
     link.push_back(object);
     for (const Path& file : Prerequisites(ReadFile(scratch / "rule"))) {
       if (file.parent_path() != scratch.path()) manifest += file.string() + "\n";
     }
     manifest += fs::absolute(source).string() + "\n";
   }
-  if (const auto language = std::find(flags.begin(), flags.end(), "-x");
-      flags.end() - language >= 2)
-    flags.erase(language, language + 2);
   if (IsC(options.kernel)) flags.emplace_back("-lm");
   // Libraries of the user's own that are linked in count as inputs too.
   for (const std::string& flag : flags) {

@@ -33,6 +33,7 @@ class Mutator {
       if (node.Is("identifier") && IsExpression(node) && node.field() != "function") OnName(node);
       if (node.Is("call_expression")) OnCall(node);
       if (IsIndex(node)) OnIndex(node);
+      if (node.Is("function_definition")) OnFunction(node);
       if (IsStatement(node) && node.Is("expression_statement", "declaration", "return_statement"))
         OnStatement(node);
       if (node.Is("assignment_expression") && node["operator"].Is("+=", "=")) {
@@ -237,6 +238,24 @@ class Mutator {
           Replace(Kind::kAddTerm, node,
                   fmt::format("{} + {} * {}", node.text(), index.text(), size.text()), 3);
       }
+    }
+  }
+
+  // Two parameters change places throughout a function.
+  void OnFunction(Node function) {
+    std::vector<const syntax::Symbol*> earlier;
+    for (const Node parameter : ParametersOf(function)) {
+      const syntax::Symbol* symbol = source_.names().Of(DeclaredName(parameter));
+      if (symbol == nullptr || symbol->uses.empty()) continue;
+      for (const syntax::Symbol* other : earlier) {
+        if (source_.SortOf(other->definitions[0]) != source_.SortOf(symbol->definitions[0]))
+          continue;
+        Mutation& swap =
+            mutations_.emplace_back(Mutation{Kind::kSwap, {}, other == earlier.back() ? 1 : 3});
+        for (const Node use : symbol->uses) swap.edits.push_back({use.span(), other->name});
+        for (const Node use : other->uses) swap.edits.push_back({use.span(), symbol->name});
+      }
+      earlier.push_back(symbol);
     }
   }
 

@@ -159,7 +159,7 @@ class ValueRecorder(ast.NodeTransformer):
             f"{node.lineno}\t{node.col_offset}\t{node.end_lineno}\t{node.end_col_offset}"
         )
         self.counts.append(0)
-        arguments = [ast.Constant(len(self.places) - 1), node]
+        arguments: list[ast.expr] = [ast.Constant(len(self.places) - 1), node]
         return ast.copy_location(
             ast.Call(ast.Name("_heddle_note", ast.Load()), arguments, []), node
         )

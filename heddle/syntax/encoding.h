@@ -18,7 +18,7 @@ class Encoding {
  private:
   bool byte_order_mark_;
   bool latin1_;
-  bool crlf_;  // Only if every line ends so.
+  std::string_view newline_;  // Another than \n only if every line ends so.
   bool last_newline_;
 };
 

@@ -46,7 +46,11 @@ std::optional<Trial> Lab::At(const Sizes& changes) const {
   }
   trial.problem = call_.At(trial.problem.sizes);
   trial.seed = RandomWord(base_.seed, 1);
-  if (!operation().Objection(trial.problem.sizes).empty()) return std::nullopt;
+  const double affordable =
+      std::max(on_gpu_ ? 1e11 : 3e9, 2 * operation().Work(base_.problem.sizes));
+  if (!operation().Objection(trial.problem.sizes).empty() ||
+      operation().Work(trial.problem.sizes) > affordable)
+    return std::nullopt;
   return trial;
 }
 

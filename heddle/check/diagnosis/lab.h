@@ -27,7 +27,8 @@ class Lab final : public Experiments {
   // --shape pins: the kernel is only asked to show a pattern there, and is not blamed for failing.
   std::vector<std::string> MovableSizes(bool pinned_too) const;
 
-  // The base with other sizes and new inputs. Nothing if the call's rules forbid those sizes.
+  // The base with other sizes and new inputs. Nothing if the call's rules forbid those sizes, or
+  // if they would be slow.
   std::optional<Trial> At(const Sizes& changes) const;
 
   // The result holds the tensors. Nothing once too many runs have crashed.

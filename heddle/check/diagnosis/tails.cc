@@ -54,6 +54,12 @@ class Census {
     });
   }
 
+  bool SawAWrite() const {
+    return std::any_of(counts.begin(), counts.end(), [](const Count& count) {
+      return count.unwritten.count < count.unwritten.compared;
+    });
+  }
+
   std::vector<Count> counts;
 
  private:
@@ -147,9 +153,16 @@ Explanation ExplainUnwritten(Lab& lab, const TrialResult& result) {
         !census.Take({{size, lab.call().rule(size).Nearest(problem.size(size) + 531)}}))
       census.Take({{size, problem.size(size) / 2}});
   }
+  for (const std::string& size : dims) {
+    if (IsLong(lab, size) && !census.SawAWrite())
+      census.Take({{size, lab.call().rule(size).Nearest(1100)}});
+  }
+  // Of a kernel that writes nothing, every large tile would fit.
+  int confirmations_left = census.counts.size() >= 2 && census.SawAWrite() ? 6 : 0;
   const auto confirm =
       [&](const std::vector<std::pair<Names, int64_t>>& cuts) -> std::optional<Explanation> {
-    if (census.counts.size() < 2 || !census.Fits(cuts)) return std::nullopt;
+    if (confirmations_left == 0 || !census.Fits(cuts)) return std::nullopt;
+    --confirmations_left;
     Sizes whole;
     for (const auto& [names, tile] : cuts) {
       const auto movable = std::find_if(names.rbegin(), names.rend(), [&](const std::string& name) {
