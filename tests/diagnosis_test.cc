@@ -144,6 +144,33 @@ TEST_P(CheckOnDeviceCauses, ABareKernelIsLaunchedFromItsSizes) {
   EXPECT_EQ(CausesOf(check("seq / 128, heads, batch")), Words{"floor_division"});
 }
 
+TEST_P(CheckOnDeviceCauses, AWrappingOffsetShowsInTheHugeTrial) {
+  if (!on_gpu() || device().info().memory_bytes < 60LL << 30) GTEST_SKIP() << "needs a large GPU";
+  const ScratchFolder folder;
+  const auto check = [&](const char* offset_type) {
+    WriteFile(folder / "softmax.cu", ReplaceAll(R"(
+      __global__ void Rows(const float* x, float* out, int rows, int cols) {
+        const int row = blockIdx.x * 128 + threadIdx.x;
+        if (row >= rows) return;
+        const OFFSET first = OFFSET(1LL * row * cols);
+        float peak = -INFINITY;
+        double total = 0;
+        for (int i = 0; i < cols; ++i) peak = fmaxf(peak, x[first + i]);
+        for (int i = 0; i < cols; ++i) total += expf(x[first + i] - peak);
+        for (int i = 0; i < cols; ++i) out[first + i] = expf(x[first + i] - peak) / total;
+      }
+      extern "C" void softmax(const float* x, float* out, int rows, int cols) {
+        Rows<<<(rows + 127) / 128, 128>>>(x, out, rows, cols);
+      })",
+                                                "OFFSET", offset_type));
+    return RunForJson({"check", folder / "softmax.cu", "--huge", "--no-sanitizer"});
+  };
+  const JsonRun wide = check("long");
+  EXPECT_EQ(wide.status, 0) << wide.text;
+  const JsonRun narrow = check("int");
+  EXPECT_EQ(CausesOf(narrow), Words{"offset_overflow"}) << narrow.text;
+}
+
 JsonRun CheckText(const std::string& source, Words flags = {}) {
   const ScratchFolder folder;
   WriteFile(folder / "kernel.cc", source);
