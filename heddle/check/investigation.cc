@@ -138,7 +138,7 @@ class Investigation {
         std::any_of(report().findings.begin(), report().findings.end(), same_cause) ||
         (explanation.cause == "unknown" && values_explained_);
     if (!repeats) {
-      lab.base() = local;
+      lab.base() = std::move(local);
       Add(lab, trial, result, symptom, explanation);
     }
     values_explained_ |= symptom == Symptom::kWrong;

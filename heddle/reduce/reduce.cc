@@ -59,7 +59,7 @@ void RequireSound(const ReduceOptions& options, syntax::Language language) {
 }
 
 // A result of the fork server's did not fail in a new interpreter.
-struct Disagreement {};
+struct Disagreement : std::exception {};
 
 // Searches, and keeps the best result that is known to hold on disk.
 class Session {
@@ -130,7 +130,7 @@ class Session {
     if (search.best() != saved_) Write(Confirmed(search.best()));
   }
 
-  const ProgramPtr& Confirmed(const ProgramPtr& program) {
+  ProgramPtr Confirmed(const ProgramPtr& program) {
     if (program != saved_ && runner_.is_forking() && !tester_.Confirm(*program)) {
       latest_structural_ = nullptr;
       throw Disagreement();
