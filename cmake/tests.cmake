@@ -13,6 +13,15 @@ include(GoogleTest)
 gtest_discover_tests(heddle_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
 
+# Programs that tests start, such as under mpirun.
+file(GLOB helper_sources CONFIGURE_DEPENDS tests/programs/*.cc)
+foreach(source ${helper_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(test_${name} ${source})
+  target_link_libraries(test_${name} PRIVATE heddle heddle_options)
+  add_dependencies(heddle_tests test_${name})
+endforeach()
+
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.cc)
 foreach(source ${example_sources})
   get_filename_component(name ${source} NAME_WE)

@@ -58,10 +58,11 @@ std::vector<std::string> OutputAxes(const Operation& operation, const Problem& p
   return axes;
 }
 
-Bench::Bench(const Call& call, Kernel& kernel, DeviceMesh mesh)
+Bench::Bench(const Call& call, Kernel& kernel, Device& device, const MeshShape& mesh,
+             std::optional<int64_t> memory_cap)
     : call_(call),
       kernel_(kernel),
-      mesh_(std::move(mesh)),
+      mesh_(mesh, {.devices = {&device}, .memory_cap = memory_cap, .this_process_only = true}),
       judge_(mesh_.gpu(0).device().kind() == DeviceKind::kCpu ? LogicalGpu::Host()
                                                               : LogicalGpu(mesh_.gpu(0).device())) {
 }

@@ -34,7 +34,8 @@ struct TrialResult {
 // own reference and then the assembled result against the whole one.
 class Bench {
  public:
-  Bench(const Call& call, Kernel& kernel, DeviceMesh mesh);
+  Bench(const Call& call, Kernel& kernel, Device& device, const MeshShape& mesh = MeshShape({1}),
+        std::optional<int64_t> memory_cap = {});
 
   TrialResult Run(const Trial& trial);
 

@@ -29,8 +29,7 @@ void TryHugeShape(const Call& call, Kernel& kernel, Device& device, Verdict& ver
   const int64_t per_index = NumElements(call.At(sizes).output_shape());
   const int64_t period = sizes[axis] = (CeilDiv(1 << 22, per_index) | 1) * call.rule(axis).multiple;
   const Trial block{.problem = call.At(sizes)};
-  const TrialResult small =
-      Bench(call, kernel, DeviceMesh(MeshShape({1}), {.devices = {&device}})).Run(block);
+  const TrialResult small = Bench(call, kernel, device).Run(block);
   const int64_t copies = (int64_t{1} << 31) / per_index / period + 2;
   sizes[axis] *= copies;
   const Problem problem = call.At(sizes);

@@ -34,8 +34,7 @@ class Investigation {
         options_(options),
         progress_(progress),
         mesh_(MeshOf(options)),
-        bench_(call, kernel,
-               DeviceMesh(mesh_, {.devices = {&device}, .memory_cap = options.memory_cap})) {}
+        bench_(call, kernel, device, mesh_, options.memory_cap) {}
 
   Verdict Run() {
     Sweep sweep = PlanSweep(call_, options_, mesh_, device_);

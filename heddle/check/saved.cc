@@ -198,8 +198,7 @@ void RequireFreshFolder(const Path& folder) {
 void SaveTrial(const Call& call, const CheckOptions& options, Kernel& kernel, Device& device,
                Trial trial) {
   trial.assumed.clear();
-  const TrialResult result =
-      Bench(call, kernel, DeviceMesh(MeshShape({1}), {.devices = {&device}})).Run(trial);
+  const TrialResult result = Bench(call, kernel, device).Run(trial);
   const Problem& problem = trial.problem;
   const auto stored = [&](const Tensor& tensor, int role) {
     return Clone(tensor.Permute(call.layouts[role]), LogicalGpu::Host());

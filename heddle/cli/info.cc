@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include "heddle/cli/command.h"
+#include "heddle/comm/mpi.h"
+#include "heddle/comm/transport.h"
 #include "heddle/core/build_info.h"
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
@@ -23,11 +25,11 @@ Feature Program(const std::string& name, const std::string& use) {
   return {name, path.has_value(), path ? path->string() : "not on PATH; " + use};
 }
 
-Feature Blas() {
+Feature Library(const std::string& name, std::string (*describe)()) {
   try {
-    return {"openblas", true, cpu::DescribeBlas()};
+    return {name, true, describe()};
   } catch (const DeviceError& error) {
-    return {"openblas", false, error.what()};
+    return {name, false, error.what()};
   }
 }
 
@@ -51,7 +53,9 @@ int Run(Console& console) {
        {Feature{"cuda", build.has_cuda(), std::string(build.cuda)},
         Feature{"gpu", CudaDeviceCount() > 0,
                 CudaDeviceCount() > 0 ? CudaDevice().info().model : WhyNoCuda()},
-        Blas(), Program("c++", "check compiles .cc kernels with it, or with $CXX"),
+        Library("openblas", cpu::DescribeBlas),
+        Library("mpi", [] { return comm::Mpi().Describe(); }), Library("nccl", comm::DescribeNccl),
+        Program("c++", "check compiles .cc kernels with it, or with $CXX"),
         Program("nvcc", "check compiles .cu kernels with it, or with the one in $CUDA_HOME")}) {
     features.push_back({feature.name, feature.available ? "yes" : "no", feature.detail});
     json["features"][feature.name] = {{"available", feature.available}, {"detail", feature.detail}};

@@ -1,5 +1,6 @@
 #include "heddle/comm/collectives.h"
 
+#include <cmath>
 #include <future>
 
 #include "heddle/core/random.h"
@@ -14,11 +15,13 @@ using testing::Iota;
 using testing::Near;
 using Tensors = std::vector<Tensor>;
 
-// Ranks on one device, with tensors made and checked through the host.
+// Ranks dealt in turn to `devices` twins of a device, with tensors made and checked through the
+// host.
 class Group {
  public:
-  Group(Device& device, int ranks) {
-    for (int rank = 0; rank < ranks; ++rank) gpus.emplace_back(device, rank);
+  Group(Device& device, int ranks, int devices = 1) {
+    const std::vector<Device*> twins = testing::TwinsOf(device, devices);
+    for (int rank = 0; rank < ranks; ++rank) gpus.emplace_back(*twins[rank % devices], rank);
   }
 
   Tensors Each(const std::function<Tensor(int)>& make) const {
@@ -58,8 +61,8 @@ HEDDLE_TEST_ON_EACH_DEVICE(Collectives);
 TEST_P(Collectives, RandomUnevenCasesMatchTheHost) {
   const LogicalGpu& host = LogicalGpu::Host();
   Random random(7);
-  for (int round = 0; round < 40; ++round) {
-    const Group group(device(), random.Pick(std::array{1, 2, 3, 7, 12}));
+  for (int round = 0; round < 90; ++round) {
+    const Group group(device(), random.Pick(std::array{1, 2, 3, 7, 12}), 1 + round % 3);
     const DType dtype =
         random.Pick(std::array{DType::kF64, DType::kF32, DType::kF16, DType::kBF16, DType::kI8,
                                DType::kI16, DType::kI32, DType::kI64, DType::kBool});
@@ -121,6 +124,21 @@ TEST_P(Collectives, SumsRunInRankOrderAndInFp32) {
               ::testing::Each(60000));
 }
 
+TEST_P(Collectives, UnevenDevicesStillRoundOnceAndAverageRight) {
+  const Group group(device(), 5, 3);
+  const auto reduce = [&](DType dtype, const std::vector<double>& values, ReduceOp op) {
+    const Tensors terms =
+        group.Each([&](int rank) { return Full(LogicalGpu::Host(), {7}, dtype, values[rank]); });
+    comm::AllReduce(terms, terms, op);
+    return ToValues(terms[2]);
+  };
+  EXPECT_THAT(reduce(DType::kBF16, {256, -256, 1, 1, 1}, ReduceOp::kSum), ::testing::Each(3));
+  EXPECT_THAT(reduce(DType::kF32, {0, 0, 10, 0, 0}, ReduceOp::kAvg), ::testing::Each(2));
+  EXPECT_THAT(reduce(DType::kF16, std::vector<double>(5, 60000), ReduceOp::kAvg),
+              ::testing::Each(60000));
+  EXPECT_TRUE(std::isnan(reduce(DType::kF32, {0, 1, NAN, 3, 4}, ReduceOp::kMax)[0]));
+}
+
 TEST_P(Collectives, StridesMayDifferFromRankToRank) {
   const Group group(device(), 2);
   const Tensors terms{Iota(group.gpus[0], {2, 3}), Iota(group.gpus[1], {3, 2}).Transpose(0, 1)};
@@ -158,7 +176,7 @@ TEST_P(Collectives, MismatchesNameTheRank) {
   EXPECT_REFUSED(comm::AllReduce(terms, terms, ReduceOp::kAvg), "truncated");
   EXPECT_REFUSED(comm::AllGather(terms, terms, 0), "add up to 12");
   terms[2] = terms[2].Slice(0, 0, 3);
-  EXPECT_REFUSED(comm::AllReduce(terms, terms), "rank 2 has i32[3]");
+  EXPECT_REFUSED(comm::AllReduce(terms, terms), std::to_string(__LINE__) + ": rank 2 has i32[3]");
   terms[1] = Cast(terms[1], DType::kF32);
   EXPECT_REFUSED(comm::AllReduce(terms, terms), "rank 1 has f32[4]");
 }

@@ -50,6 +50,24 @@ bool ReceiveExactly(int socket, void* data, size_t size, Descriptor& attachment)
 
 }  // namespace
 
+std::string PackFields(const std::vector<std::string>& fields) {
+  std::string body;
+  for (const std::string& field : fields) AppendSized(body, field);
+  return body;
+}
+
+std::optional<std::vector<std::string>> UnpackFields(std::string_view body) {
+  std::vector<std::string> fields;
+  for (uint32_t size = 0; !body.empty(); body.remove_prefix(size)) {
+    if (body.size() < sizeof(size)) return std::nullopt;
+    std::memcpy(&size, body.data(), sizeof(size));
+    body.remove_prefix(sizeof(size));
+    if (body.size() < size) return std::nullopt;
+    fields.emplace_back(body.substr(0, size));
+  }
+  return fields;
+}
+
 std::pair<Channel, Channel> Channel::Pair() {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) ThrowErrno("socketpair");
@@ -57,10 +75,8 @@ std::pair<Channel, Channel> Channel::Pair() {
 }
 
 bool Channel::Send(const std::vector<std::string>& fields, int attachment) const {
-  std::string body;
-  for (const std::string& field : fields) AppendSized(body, field);
   std::string wire;
-  AppendSized(wire, body);
+  AppendSized(wire, PackFields(fields));
   for (size_t done = 0; done < wire.size();) {
     Envelope envelope(wire.data() + done, wire.size() - done);
     if (done == 0 && attachment >= 0) {
@@ -89,13 +105,9 @@ std::optional<Channel::Message> Channel::Receive() const {
   }
   std::string body(size, '\0');
   if (!ReceiveExactly(socket_.get(), body.data(), size, message.attachment)) return std::nullopt;
-  for (size_t at = 0; at < body.size(); at += size) {
-    if (body.size() - at < sizeof(size)) return std::nullopt;
-    std::memcpy(&size, body.data() + at, sizeof(size));
-    at += sizeof(size);
-    if (body.size() - at < size) return std::nullopt;
-    message.fields.push_back(body.substr(at, size));
-  }
+  auto fields = UnpackFields(body);
+  if (!fields) return std::nullopt;
+  message.fields = std::move(*fields);
   return message;
 }
 

@@ -9,6 +9,10 @@
 
 namespace heddle {
 
+// A list of byte strings as one, in the form of a message's body. Nothing if it is malformed.
+std::string PackFields(const std::vector<std::string>& fields);
+std::optional<std::vector<std::string>> UnpackFields(std::string_view body);
+
 // One end of a connection between a parent and a child. A message is a list of byte strings, and
 // may carry one descriptor.
 //

@@ -3,12 +3,40 @@
 #include <poll.h>
 
 #include <cerrno>
+#include <cstdlib>
+#include <thread>
 #include <vector>
 
 #include "heddle/core/descriptor.h"
+#include "heddle/core/error.h"
 #include "heddle/core/interrupt.h"
+#include "heddle/core/sizes.h"
 
 namespace heddle {
+
+double DefaultTimeout() {
+  const char* text = std::getenv("HEDDLE_TIMEOUT");
+  if (text == nullptr || *text == 0) return 120;
+  const double seconds = ParseNumber(text, "HEDDLE_TIMEOUT");
+  if (!(seconds > 0)) throw UsageError("HEDDLE_TIMEOUT must be a positive number of seconds");
+  return seconds;
+}
+
+bool PollUntil(const std::function<bool()>& holds, Deadline deadline) {
+  const double start = Now();
+  while (!holds()) {
+    ThrowIfInterrupted();
+    if (deadline.expired()) return false;
+    // A sleep adds at most a twentieth to the wait.
+    const double waited = Now() - start;
+    if (waited < 2e-3) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(waited / 20, 2e-3)));
+    }
+  }
+  return true;
+}
 
 int WaitReadable(std::initializer_list<int> descriptors, Deadline deadline) {
   std::vector<pollfd> polled;

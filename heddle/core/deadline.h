@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <functional>
 #include <initializer_list>
 #include <limits>
 
@@ -26,6 +27,13 @@ class Deadline {
   explicit Deadline(double end) : end_(end) {}
   double end_;
 };
+
+// How long to wait for a peer or a task: $HEDDLE_TIMEOUT seconds, or 120.
+double DefaultTimeout();
+
+// For what cannot be slept on. Asks `holds` ever less often, and returns false at the deadline.
+// Throws InterruptedError.
+bool PollUntil(const std::function<bool()>& holds, Deadline deadline);
 
 // Waits until one of `descriptors` can be read or is closed, and returns its position; -1 at the
 // deadline. Negative descriptors are ignored. Throws InterruptedError.

@@ -40,6 +40,14 @@ HEDDLE_PORTABLE auto VisitDType(DType dtype, Visitor visit) {
   // clang-format on
 }
 
+// The same, for the float types alone.
+template <typename Visitor>
+auto VisitFloat(DType dtype, Visitor visit) {
+  if (dtype == DType::kF64) return visit(double{});
+  if (dtype == DType::kF32) return visit(float{});
+  return dtype == DType::kF16 ? visit(Half{}) : visit(BFloat16{});
+}
+
 // Narrows so that a second rounding, to 16 bits, gives what a single one would have.
 HEDDLE_PORTABLE float RoundToOdd(double value) {
   const auto nearest = static_cast<float>(value);

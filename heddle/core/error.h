@@ -28,6 +28,19 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+// A wait reached its deadline.
+class TimeoutError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Another process died, stalled or made a different call. From then on nothing can cross
+// processes, and the program should end.
+class PeerError : public Error {
+ public:
+  using Error::Error;
+};
+
 // The user asked the program to stop.
 class InterruptedError : public Error {
  public:

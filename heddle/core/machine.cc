@@ -56,6 +56,23 @@ int64_t ResidentMemory(int pid) {
   return bytes;
 }
 
+bool IsAlive(int pid) {
+  const std::string file = "/proc/" + std::to_string(pid) + "/status";
+  const std::string state = LineAfter(file.c_str(), "State:\t");
+  return !state.empty() && state[0] != 'Z' && state[0] != 'X';
+}
+
+std::string HostName() {
+  char name[256] = {};
+  gethostname(name, sizeof(name) - 1);
+  return name;
+}
+
+std::string BootId() {
+  const std::string id = LineAfter("/proc/sys/kernel/random/boot_id", "");
+  return id.empty() ? HostName() : id;
+}
+
 std::string ProcessorName() {
   const std::string name = LineAfter("/proc/cpuinfo", "model name\t:");
   return name.empty() ? "CPU" : std::string(Trim(name));

@@ -14,6 +14,13 @@ int64_t UsableMemory();
 // The memory that a process and its descendants hold, apart from what files back.
 int64_t ResidentMemory(int pid);
 
+// False for a process that has died, even if nobody has collected it yet.
+bool IsAlive(int pid);
+
 std::string ProcessorName();
+std::string HostName();
+
+// The same for all processes under one running kernel, whatever their containers call the host.
+std::string BootId();
 
 }  // namespace heddle

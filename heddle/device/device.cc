@@ -26,7 +26,8 @@ DeviceKind ParseDeviceKind(std::string_view name) {
 }
 
 std::string Device::name() const {
-  return kind() == DeviceKind::kCpu ? "cpu" : fmt::format("cuda:{}", info_.index);
+  const std::string own = kind() == DeviceKind::kCpu ? "cpu" : fmt::format("cuda:{}", info_.index);
+  return info_.process ? fmt::format("{} of process {}", own, *info_.process) : own;
 }
 
 int CudaDeviceCount() { return static_cast<int>(Gpus().devices.size()); }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,8 +22,10 @@ struct DeviceInfo {
   int index = 0;
   std::string model;
   int64_t memory_bytes = 0;
-  int processors = 0;  // Threads of the pool, or multiprocessors.
-  int capability = 0;  // 90 for sm_90; 0 on the CPU.
+  int processors = 0;          // Threads of the pool, or multiprocessors.
+  int capability = 0;          // 90 for sm_90; 0 on the CPU.
+  std::string pci;             // A GPU's domain:bus:device.
+  std::optional<int> process;  // Set if the device is another process's.
 };
 
 // Device memory that another process of the same user can open. The pointers own the mapping.
@@ -41,7 +44,7 @@ class Device {
 
   const DeviceInfo& info() const { return info_; }
   DeviceKind kind() const { return info_.kind; }
-  // "cpu", "cuda:0".
+  // "cpu", "cuda:0", "cuda:1 of process 3".
   std::string name() const;
 
   virtual std::unique_ptr<Stream> NewStream() = 0;

@@ -43,6 +43,8 @@ MemoryUse LogicalGpu::memory() const {
   return state_->memory;
 }
 
+std::optional<int> LogicalGpu::rank() const { return state_->rank; }
+
 std::string LogicalGpu::name() const {
   if (state_->rank) return fmt::format("rank {} on {}", *state_->rank, device().name());
   return *this == Host() ? "the host" : device().name();
@@ -50,7 +52,7 @@ std::string LogicalGpu::name() const {
 
 std::shared_ptr<std::byte> LogicalGpu::Allocate(int64_t bytes) const {
   if (bytes < 0) throw UsageError(fmt::format("cannot allocate {} bytes", bytes));
-  if (bytes == 0) return nullptr;
+  if (bytes == 0 || is_remote()) return nullptr;
   std::unique_lock lock(state_->mutex);
   MemoryUse& memory = state_->memory;
   const auto out_of_memory = [&](const std::string& limit) {

@@ -31,6 +31,10 @@ class LogicalGpu {
   Device& device() const;
   Stream& stream() const;
   MemoryUse memory() const;
+  std::optional<int> rank() const;
+  // Whether another process holds it. Here its tensors then have shapes but no elements, and work
+  // on them is skipped.
+  bool is_remote() const { return device().info().process.has_value(); }
   // "rank 3 on cuda:0".
   std::string name() const;
 

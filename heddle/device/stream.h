@@ -17,6 +17,9 @@ class Event {
 
   // Blocks until it has, and throws what it threw.
   virtual void Synchronize() const = 0;
+
+  // Blocks until both have been reached. They come from RecordTimed, on one device.
+  virtual double SecondsSince(const Event& other) const = 0;
 };
 
 using EventPtr = std::shared_ptr<Event>;
@@ -29,6 +32,8 @@ class Stream {
   virtual ~Stream() = default;
 
   virtual EventPtr Record() = 0;
+  // Slower on a GPU, and also notes the time.
+  virtual EventPtr RecordTimed() = 0;
 
   // Later work starts after `event`. Blocks only if the event is another back end's.
   virtual void Wait(const EventPtr& event) = 0;

@@ -42,8 +42,7 @@ class Screen {
         kernel_(subject.call(), options_,
                 BuildKernel(subject.call(), options_, subject.device(), progress), subject.device(),
                 Progress::Silent()),
-        bench_(subject.call(), kernel_,
-               DeviceMesh(MeshShape({1}), {.devices = {&subject.device()}})),
+        bench_(subject.call(), kernel_, subject.device()),
         call_(subject.call()),
         on_gpu_(subject.device().kind() == DeviceKind::kCuda),
         sweep_(PlanSweep(call_, options_, MeshShape({1}), subject.device()).trials) {

@@ -15,16 +15,7 @@ namespace {
 void RequireAttention(const Tensor& q, const Tensor& k, const Tensor& v,
                       const AttentionOptions& options) {
   RequireOneGpu("Attention", {&q, &k, &v});
-  const auto refusal = [&](std::string_view rule) {
-    return UsageError(fmt::format("Attention: q is {}, k is {} and v is {}, but {}", q.Describe(),
-                                  k.Describe(), v.Describe(), rule));
-  };
-  if (q.ndim() != 4 || k.ndim() != 4) throw refusal("each must be [batch, seq, heads, dim]");
-  if (k.shape() != v.shape()) throw refusal("k and v must have one shape");
-  if (q.size(0) != k.size(0) || q.size(3) != k.size(3)) throw refusal("batch and dim must agree");
-  if (q.size(2) > 0 && (k.size(2) == 0 || q.size(2) % k.size(2) != 0)) {
-    throw refusal("heads must be a multiple of the KV heads");
-  }
+  RequireAttentionShapes(q.shape(), k.shape(), v.shape());
   if (options.scale && !(*options.scale > 0 && std::isfinite(*options.scale))) {
     throw UsageError(fmt::format("Attention: scale is {}, but must be positive", *options.scale));
   }

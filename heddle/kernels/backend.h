@@ -54,6 +54,15 @@ struct ReduceParams {
   int64_t outer, length, inner;
 };
 
+// RMSNorm of contiguous rows, or without `weight` their softmax.
+struct NormaliseParams {
+  const void *in, *weight;
+  void* out;
+  DType dtype;
+  int64_t rows, length;
+  double epsilon;
+};
+
 // c = a b, or with `b_up`, activation(a b) * (a b_up). a and c are row-major; k > 0.
 // Rows of 16-bit operands are aligned and padded to 16 bytes.
 struct MatmulParams {
@@ -106,6 +115,7 @@ struct Backend {
   void (*map)(const LogicalGpu&, const MapParams&);
   void (*random_normal)(const LogicalGpu&, void* out, DType, int64_t count, uint64_t seed);
   void (*reduce)(const LogicalGpu&, const ReduceParams&);
+  void (*normalise)(const LogicalGpu&, const NormaliseParams&);
   void (*matmul)(const LogicalGpu&, const MatmulParams&);
   void (*attention)(const LogicalGpu&, const AttentionParams&);
 };
@@ -113,8 +123,6 @@ struct Backend {
 const Backend& CpuBackend();
 const Backend& CudaBackend();
 
-inline const Backend& BackendOf(const LogicalGpu& gpu) {
-  return gpu.device().kind() == DeviceKind::kCpu ? CpuBackend() : CudaBackend();
-}
+const Backend& BackendOf(const LogicalGpu& gpu);
 
 }  // namespace heddle

@@ -40,7 +40,13 @@ void Copy(const Tensor& source, const Tensor& destination) {
     throw UsageError(
         fmt::format("Copy: cannot copy {} into {}", source.Describe(), destination.Describe()));
   }
-  if (source.numel() == 0) return;
+  if (source.numel() == 0 || destination.gpu().is_remote()) return;
+  if (source.gpu().is_remote()) {
+    throw UsageError(
+        fmt::format("Copy: cannot read {} of {}. Only a collective, such as DTensor::Gather, "
+                    "crosses processes.",
+                    source.Describe(), source.gpu().name()));
+  }
   if (source.dtype() != destination.dtype()) {
     MapInto(UnaryOp::kIdentity, To(source, destination.gpu()), destination);
   } else if (source.is_contiguous() && destination.is_contiguous()) {

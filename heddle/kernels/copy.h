@@ -9,7 +9,7 @@ namespace heddle {
 
 // Copies between tensors of one shape that do not overlap, whatever their types, strides and
 // logical GPUs, in order with both streams. Within a physical device it only enqueues; between the
-// CPU and a GPU it blocks.
+// CPU and a GPU it blocks. A remote destination is left to its own process.
 void Copy(const Tensor& source, const Tensor& destination);
 
 // A contiguous copy on `gpu`.

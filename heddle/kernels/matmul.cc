@@ -51,11 +51,33 @@ Tensor Multiply(const Tensor& a, const Tensor& b, const Tensor* b_up = nullptr,
   return c;
 }
 
+// All dims but the last as one.
+Tensor AsRows(const Tensor& x) {
+  if (x.ndim() == 2) return x;
+  return Contiguous(x).Reshape({NumElements({x.shape().begin(), x.shape().end() - 1}), x.size(-1)});
+}
+
+void MultiplyEach(const Tensor& a, const Tensor& b, const Tensor& c) {
+  if (c.ndim() == 2) return Copy(Multiply(a, b), c);
+  for (int64_t i = 0; i < c.size(0); ++i)
+    MultiplyEach(a.Select(0, i), b.Select(0, i), c.Select(0, i));
+}
+
 }  // namespace
 
 Tensor Matmul(const Tensor& a, const Tensor& b) {
-  RequireProduct("Matmul", a, b);
-  return Cast(Multiply(a, b), a.dtype());
+  RequireOneGpu("Matmul", {&a, &b});
+  RequireOneFloatType("Matmul", {&a, &b});
+  const Shape shape = ProductShape(a.shape(), b.shape());
+  if (b.ndim() == 2) return Cast(Multiply(AsRows(a), b), a.dtype()).Reshape(shape);
+  const auto batched = [&](const Tensor& operand) {
+    Shape all(shape.begin(), shape.end() - 2);
+    all.insert(all.end(), {operand.size(-2), operand.size(-1)});
+    return operand.BroadcastTo(all);
+  };
+  Tensor c(a.gpu(), shape, a.dtype());
+  if (c.numel() > 0) MultiplyEach(batched(a), batched(b), c);
+  return c;
 }
 
 Tensor GatedProduct(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, UnaryOp activation) {
@@ -74,13 +96,10 @@ Tensor GatedProduct(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, U
 
 Tensor GatedMlp(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, const Tensor& w_down,
                 UnaryOp activation) {
-  if (x.ndim() == 2) return Matmul(GatedProduct(x, w_gate, w_up, activation), w_down);
-  const int64_t hidden = x.size(-1);
-  Shape shape(x.shape().begin(), x.shape().end() - 1);
-  const Tensor out = GatedMlp(Contiguous(x).Reshape({NumElements(shape), hidden}), w_gate, w_up,
-                              w_down, activation);
-  shape.push_back(out.size(1));
-  return out.Reshape(shape);
+  RequireMlpShapes(x.shape(), w_gate.shape(), w_up.shape(), w_down.shape());
+  Shape shape = x.shape();
+  shape.back() = w_down.size(1);
+  return Matmul(GatedProduct(AsRows(x), w_gate, w_up, activation), w_down).Reshape(shape);
 }
 
 }  // namespace heddle

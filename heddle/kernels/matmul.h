@@ -5,8 +5,9 @@
 
 namespace heddle {
 
-// [m, k] x [k, n], of one float type on one logical GPU. `b` is read in place when either of its
-// dims is contiguous. 16-bit products are summed in fp32, on tensor cores where there are any; f32
+// [..., m, k] x [..., k, n], of one float type on one logical GPU; leading dims broadcast, and a
+// batch in `b` costs a launch for each matrix. `b` is read in place when either of its last dims is
+// contiguous. 16-bit products are summed in fp32, on tensor cores where there are any; f32
 // never drops to tf32; f64 uses no BLAS, because it is the reference. Only enqueues.
 [[nodiscard]] Tensor Matmul(const Tensor& a, const Tensor& b);
 

@@ -63,7 +63,7 @@ TEST_P(MatmulKernels, GateAndUpMayBeLaidOutDifferently) {
   const Tensor up = RandomNormal(gpu(), {24, 16}, DType::kF16, 3).Transpose(0, 1);
   EXPECT_TRUE(
       Near(GatedProduct(x, gate, up), GatedProduct(Exact(x), Exact(gate), Exact(up)), 1e-2));
-  EXPECT_REFUSED(Matmul(x, x), "cannot multiply f16[9, 16] by f16[9, 16]");
+  EXPECT_REFUSED(Matmul(x, x), "cannot multiply [9, 16] by [9, 16]");
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
 #include "heddle/kernels/copy.h"
@@ -38,6 +40,52 @@ void RequireReducible(std::string_view operation, ReduceOp op, DType dtype) {
         fmt::format("{}: an average of {} would be truncated. Cast to a float type first.",
                     operation, Name(dtype)));
   }
+}
+
+void RequireNormShapes(const Shape& x, const Shape& weight) {
+  if (!x.empty() && weight == Shape{x.back()}) return;
+  throw UsageError(
+      fmt::format("RmsNorm: x is {} and the weight {}, but they must be [..., n] and [n]",
+                  FormatShape(x), FormatShape(weight)));
+}
+
+void RequireAttentionShapes(const Shape& q, const Shape& k, const Shape& v) {
+  const auto refusal = [&](std::string_view rule) {
+    return UsageError(fmt::format("Attention: q is {}, k is {} and v is {}, but {}", FormatShape(q),
+                                  FormatShape(k), FormatShape(v), rule));
+  };
+  if (q.size() != 4 || k.size() != 4) throw refusal("each must be [batch, seq, heads, dim]");
+  if (k != v) throw refusal("k and v must have one shape");
+  if (q[0] != k[0] || q[3] != k[3]) throw refusal("batch and dim must agree");
+  if (q[2] > 0 && (k[2] == 0 || q[2] % k[2] != 0))
+    throw refusal("heads must be a multiple of the KV heads");
+}
+
+void RequireMlpShapes(const Shape& x, const Shape& gate, const Shape& up, const Shape& down) {
+  if (!x.empty() && gate.size() == 2 && down.size() == 2 && gate == up && x.back() == gate[0] &&
+      gate[1] == down[0])
+    return;
+  throw UsageError(
+      fmt::format("GatedMlp: x, w_gate, w_up and w_down are {}, {}, {} and {}, but must be [..., "
+                  "hidden], [hidden, inter] twice and [inter, out]",
+                  FormatShape(x), FormatShape(gate), FormatShape(up), FormatShape(down)));
+}
+
+Shape ProductShape(const Shape& a, const Shape& b) {
+  if (a.size() < 2 || b.size() < 2 || a.back() != b.end()[-2]) {
+    throw UsageError(
+        fmt::format("Matmul: cannot multiply {} by {}; they must be [..., m, k] and [..., k, n]",
+                    FormatShape(a), FormatShape(b)));
+  }
+  Shape shape = BroadcastShapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+  shape.insert(shape.end(), {a.end()[-2], b.back()});
+  return shape;
+}
+
+double IdentityOf(ReduceOp op, DType dtype) {
+  // Integers saturate, but as a bool minus infinity would be true.
+  if (op == ReduceOp::kMax && dtype != DType::kBool) return -HUGE_VAL;
+  return op == ReduceOp::kMin ? HUGE_VAL : 0;
 }
 
 bool HasUsableRows(const Tensor& tensor) {

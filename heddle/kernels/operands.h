@@ -15,6 +15,15 @@ void RequireOneGpu(std::string_view operation, std::initializer_list<const Tenso
 void RequireOneFloatType(std::string_view operation, std::initializer_list<const Tensor*> tensors);
 void RequireReducible(std::string_view operation, ReduceOp op, DType dtype);
 
+// What the calls on tensors and on DTensors both ask of their operands' shapes.
+void RequireNormShapes(const Shape& x, const Shape& weight);
+void RequireAttentionShapes(const Shape& q, const Shape& k, const Shape& v);
+void RequireMlpShapes(const Shape& x, const Shape& gate, const Shape& up, const Shape& down);
+Shape ProductShape(const Shape& a, const Shape& b);
+
+// The value that a reduction by `op` does not notice.
+double IdentityOf(ReduceOp op, DType dtype);
+
 inline bool Is16BitFloat(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
 // Whether the last dim is contiguous, rows do not overlap, and for 16-bit floats each row is a

@@ -2,19 +2,57 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
+#include "heddle/comm/processes.h"
+#include "heddle/comm/transport.h"
+#include "heddle/comm/world.h"
 #include "heddle/core/error.h"
+#include "heddle/report/ranges.h"
 
 namespace heddle {
+namespace {
 
-DeviceMesh::DeviceMesh(const MeshShape& shape, const MeshOptions& options) {
-  const std::vector<Device*> devices =
-      options.devices.empty() ? std::vector{&DefaultDevice()} : options.devices;
-  State state{shape, {}};
-  const size_t used = std::min<size_t>(devices.size(), shape.ranks());
-  for (int rank = 0; rank < shape.ranks(); ++rank) {
-    state.gpus.emplace_back(*devices[rank * used / shape.ranks()], rank, options.memory_cap);
+// So that errors can name a process's ranks.
+void LabelProcesses(const std::vector<LogicalGpu>& gpus) {
+  std::map<int, std::vector<int>> held;
+  for (const LogicalGpu& gpu : gpus) held[comm::ProcessOf(gpu.device())].push_back(*gpu.rank());
+  for (const auto& [process, ranks] : held)
+    comm::World::Get().set_label(process,
+                                 (ranks.size() > 1 ? "ranks " : "rank ") + FormatIndices(ranks));
+}
+
+}  // namespace
+
+DeviceMesh::DeviceMesh(const MeshShape& shape, const MeshOptions& options, CallSite site)
+    : DeviceMesh(Deal(shape, options, site)) {}
+
+DeviceMesh::DeviceMesh(State state) {
+  for (int rank = 0; rank < state.shape.ranks(); ++rank) {
+    if (!state.gpus[rank].is_remote()) state.local_ranks.push_back(rank);
   }
   state_ = std::make_shared<State>(std::move(state));
+}
+
+DeviceMesh::State DeviceMesh::Deal(const MeshShape& shape, const MeshOptions& options,
+                                   CallSite site) {
+  const internal::CallScope scope(site);
+  const bool alone = options.this_process_only || ProcessCount() == 1;
+  comm::Sites devices = options.devices;
+  if (devices.empty()) devices = {alone ? &DefaultDevice() : &comm::DefaultSite()};
+  if (!alone) devices = comm::GatherSites(devices, "DeviceMesh of " + shape.ToString());
+  State state{shape};
+  const size_t used = std::min<size_t>(devices.size(), shape.ranks());
+  for (int rank = 0; rank < shape.ranks(); ++rank)
+    state.gpus.emplace_back(*devices[rank * used / shape.ranks()], rank, options.memory_cap);
+  state.devices = comm::Distinct(devices);
+  if (!alone) LabelProcesses(state.gpus);
+  return state;
+}
+
+std::string DeviceMesh::transport() const {
+  const comm::Sites sites = comm::SitesOf(gpus());
+  return sites.size() == 1 ? "one kernel" : comm::TransportAmong(sites).name();
 }
 
 const LogicalGpu& DeviceMesh::gpu(int rank) const {
@@ -32,7 +70,8 @@ DeviceMesh DeviceMesh::SubMesh(const std::vector<MeshAxis>& axes, int rank) cons
     sizes.push_back(shape().size(axis));
     if (!shape().names().empty()) names.push_back(shape().names()[axis.index]);
   }
-  return DeviceMesh(State{MeshShape(std::move(sizes), std::move(names)), std::move(members)});
+  return DeviceMesh(
+      State{MeshShape(std::move(sizes), std::move(names)), members, comm::SitesOf(members)});
 }
 
 void DeviceMesh::Synchronize() const {

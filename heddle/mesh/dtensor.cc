@@ -9,17 +9,12 @@
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/elementwise.h"
 #include "heddle/kernels/operands.h"
-#include "heddle/mesh/collectives.h"
+#include "heddle/mesh/collect.h"
 #include "heddle/mesh/layout_report.h"
+#include "heddle/mesh/rule.h"
 
 namespace heddle {
 namespace {
-
-bool IsFirstAlong(const Layout& layout, const std::vector<MeshAxis>& axes, int rank) {
-  const Shape coordinates = layout.mesh().Coordinates(rank);
-  return std::all_of(axes.begin(), axes.end(),
-                     [&](MeshAxis axis) { return coordinates[axis.index] == 0; });
-}
 
 void RequireReducible(const Placements& placements, DType dtype) {
   for (const Placement& placement : placements) {
@@ -39,6 +34,25 @@ Shape AddUpShape(const std::vector<Tensor>& pieces, const DeviceMesh& mesh,
   return shape;
 }
 
+// Adds a remote tensor for each rank of another process, as that process describes it.
+std::vector<Tensor> WithRemotePieces(const std::vector<Tensor>& own, const DeviceMesh& mesh,
+                                     const Placements& placements) {
+  std::vector<std::string> notes;
+  for (const Tensor& piece : own) notes.push_back(piece.Describe());
+  notes = ShareNotes(mesh, "FromLocal as " + FormatPlacements(placements), notes);
+  std::vector<Tensor> pieces;
+  auto next = own.begin();
+  for (int rank = 0; rank < mesh.ranks(); ++rank) {
+    const std::string& note = notes[rank];
+    const size_t bracket = note.find('[');
+    pieces.push_back(mesh.gpu(rank).is_remote()
+                         ? Tensor(mesh.gpu(rank), ParseShape(note.substr(bracket)),
+                                  ParseDType(note.substr(0, bracket)))
+                         : *next++);
+  }
+  return pieces;
+}
+
 }  // namespace
 
 DTensor::DTensor(const DeviceMesh& mesh, const Shape& shape, DType dtype,
@@ -51,28 +65,45 @@ DTensor::DTensor(const DeviceMesh& mesh, const Shape& shape, DType dtype,
 }
 
 DTensor DTensor::Distribute(const Tensor& whole, const DeviceMesh& mesh,
-                            const Placements& placements) {
+                            const Placements& placements, CallSite site) {
   DTensor spread(mesh, whole.shape(), whole.dtype(), placements);
   const std::vector<MeshAxis> summed = spread.layout_.AxesOf(Placement::Partial(ReduceOp::kSum));
+  std::vector<Tensor> sent;
+  std::vector<Tensor> received;
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     const Box box = spread.layout_.BoxOf(rank);
-    if (IsFirstAlong(spread.layout_, summed, rank)) {
-      Copy(whole.Slice(box.offset, box.shape), spread.local(rank));
+    if (mesh.shape().IsFirstAlong(summed, rank)) {
+      sent.push_back(whole.Slice(box.offset, box.shape));
+      received.push_back(spread.local(rank));
     } else {
       Fill(spread.local(rank), 0);
     }
+  }
+  if (std::find(mesh.gpus().begin(), mesh.gpus().end(), whole.gpu()) != mesh.gpus().end()) {
+    comm::SendReceive(sent, received, site);
+  } else {
+    for (size_t i = 0; i < sent.size(); ++i) Copy(sent[i], received[i]);
   }
   return spread;
 }
 
 DTensor DTensor::FromLocal(const std::vector<Tensor>& pieces, const DeviceMesh& mesh,
-                           const Placements& placements, const std::optional<Shape>& shape) {
-  if (std::ssize(pieces) != mesh.ranks()) {
-    throw PlacementError(fmt::format("FromLocal: got {} pieces for the {} ranks of mesh {}",
-                                     pieces.size(), mesh.ranks(), mesh.shape().ToString()));
+                           const Placements& placements, const std::optional<Shape>& shape,
+                           CallSite site) {
+  if (pieces.size() != mesh.local_ranks().size()) {
+    throw PlacementError(
+        fmt::format("FromLocal: got {} pieces, but this process holds {} of the ranks of mesh {}",
+                    pieces.size(), mesh.local_ranks().size(), mesh.shape().ToString()));
   }
+  const internal::CallScope scope(site);
+  const std::vector<Tensor> all = WithRemotePieces(pieces, mesh, placements);
+  return FromAll(all, mesh, placements, shape ? *shape : AddUpShape(all, mesh, placements));
+}
+
+DTensor DTensor::FromAll(const std::vector<Tensor>& pieces, const DeviceMesh& mesh,
+                         const Placements& placements, const Shape& shape) {
   RequireReducible(placements, pieces[0].dtype());
-  Layout layout(mesh.shape(), shape ? *shape : AddUpShape(pieces, mesh, placements), placements);
+  Layout layout(mesh.shape(), shape, placements);
   std::vector<Tensor> adopted;
   adopted.reserve(pieces.size());
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
@@ -100,55 +131,18 @@ std::vector<Tensor> DTensor::locals(const std::vector<int>& ranks) const {
   return chosen;
 }
 
-Tensor DTensor::Gather(const LogicalGpu& onto) const {
-  for (int axis = 0; axis < mesh_.shape().ndim(); ++axis) {
-    if (placements()[axis].is_partial()) return AllReduce(*this, MeshAxis(axis)).Gather(onto);
-  }
-  Tensor whole(onto, shape(), dtype());
-  const std::vector<MeshAxis> replicated = layout_.AxesOf(Placement::Replicate());
+Tensor DTensor::Gather(const LogicalGpu& onto, CallSite site) const {
+  const internal::CallScope scope(site);
+  const DTensor whole = Resolved(*this, site);
+  const std::vector<MeshAxis> replicated = whole.layout_.AxesOf(Placement::Replicate());
+  std::vector<Tensor> pieces;
+  std::vector<Shape> offsets;
   for (int rank = 0; rank < mesh_.ranks(); ++rank) {
-    if (!IsFirstAlong(layout_, replicated, rank)) continue;
-    const Box box = layout_.BoxOf(rank);
-    Copy(pieces_[rank], whole.Slice(box.offset, box.shape));
+    if (!mesh_.shape().IsFirstAlong(replicated, rank)) continue;
+    pieces.push_back(whole.local(rank));
+    offsets.push_back(whole.layout_.BoxOf(rank).offset);
   }
-  return whole;
-}
-
-DTensor DTensor::Slice(int dim, int64_t start, int64_t length) const {
-  dim = NormalizeDim(dim, shape());
-  if (start < 0 || length < 0 || length > shape()[dim] - start) {
-    throw UsageError(fmt::format("Slice: {} indices from {} do not fit dim {} of {}", length, start,
-                                 dim, FormatShape(shape())));
-  }
-  Shape sliced_shape = shape();
-  sliced_shape[dim] = length;
-  DTensor sliced(mesh_, sliced_shape, dtype(), placements());
-  for (const std::vector<int>& group :
-       mesh_.shape().Groups(layout_.AxesOf(Placement::Shard(dim)))) {
-    // Old and new pieces both run in rank order, so one pass pairs them up.
-    std::vector<Tensor> sent;
-    std::vector<Tensor> received;
-    auto from = group.begin();
-    auto to = group.begin();
-    for (int64_t done = 0; done < length;) {
-      const Box old_box = layout_.BoxOf(*from);
-      const Box new_box = sliced.layout_.BoxOf(*to);
-      const int64_t in_old = start + done - old_box.offset[dim];
-      const int64_t in_new = done - new_box.offset[dim];
-      if (in_old < 0 || in_old >= old_box.shape[dim]) {
-        ++from;
-      } else if (in_new < 0 || in_new >= new_box.shape[dim]) {
-        ++to;
-      } else {
-        const int64_t count = std::min(old_box.shape[dim] - in_old, new_box.shape[dim] - in_new);
-        sent.push_back(pieces_[*from].Slice(dim, in_old, count));
-        received.push_back(sliced.local(*to).Slice(dim, in_new, count));
-        done += count;
-      }
-    }
-    comm::SendReceive(sent, received);
-  }
-  return sliced;
+  return Assemble(mesh_, pieces, offsets, shape(), onto);
 }
 
 void DTensor::PrintSlices(std::ostream& out) const { out << FormatSlices(layout_, mesh_.gpus()); }

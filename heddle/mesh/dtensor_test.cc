@@ -101,8 +101,20 @@ TEST_P(DTensors, CollectivesRunAlongAnyAxis) {
   EXPECT_THAT(ToValues(AllReduce(x, MeshAxis(1)).local(4)), ElementsAre(8 + 16 + 32));
   EXPECT_THAT(ToValues(x.Gather()), ElementsAre(63));
   EXPECT_REFUSED(AllGather(x, MeshAxis(0)), "must be sharded");
-  EXPECT_REFUSED(AllGather(DTensor(mesh, {9}, DType::kF32, ParsePlacements("S0,S0")), MeshAxis(0)),
-                 "later axis");
+  const Tensor nine = Iota(gpu(), {9});
+  const DTensor nested = DTensor::Distribute(nine, mesh, ParsePlacements("S0,S0"));
+  EXPECT_THAT(ToValues(AllGather(nested, MeshAxis(0)).local(4)), ElementsAre(3, 4, 5));
+}
+
+TEST(DTensorsOnTheCpu, FourThousandRanksWorkInMemoryThatGrowsLinearly) {
+  const DeviceMesh mesh(MeshShape({64, 64}), {.devices = {&CpuDevice()}});
+  std::vector<Tensor> terms;
+  for (int rank = 0; rank < mesh.ranks(); ++rank)
+    terms.push_back(Full(mesh.gpu(rank), {128}, DType::kI64, rank));
+  const DTensor sum = Redistribute(DTensor::FromLocal(terms, mesh, ParsePlacements("Psum,Psum")),
+                                   ParsePlacements("R,R"));
+  EXPECT_THAT(ToValues(sum.local(4095)), ::testing::Each(4096 * 4095 / 2));
+  for (const LogicalGpu& gpu : mesh.gpus()) ASSERT_EQ(gpu.memory().peak, 2 * 128 * 8);
 }
 
 TEST_P(DTensors, PiecesThatDoNotFitAreRefused) {

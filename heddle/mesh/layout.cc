@@ -10,6 +10,12 @@
 
 namespace heddle {
 
+void Box::Narrow(size_t dim, int64_t index, int64_t count) {
+  const int64_t piece = CeilDiv(shape[dim], count);
+  offset[dim] += piece * index;
+  shape[dim] = std::clamp<int64_t>(shape[dim] - piece * index, 0, piece);
+}
+
 Layout::Layout(MeshShape mesh, Shape shape, Placements placements)
     : mesh_(std::move(mesh)), shape_(std::move(shape)), placements_(std::move(placements)) {
   NumElements(shape_);
@@ -29,8 +35,8 @@ Layout::Layout(MeshShape mesh, Shape shape, Placements placements)
       }
       placement = Placement::Shard(NormalizeDim(placement.dim(), shape_));
     } else if (placement.is_partial()) {
-      const ReduceOp op = placement.op() == ReduceOp::kAvg ? ReduceOp::kSum : placement.op();
-      if (family.value_or(op) != op) {
+      const ReduceOp op = placement.op();
+      if (!Commute(family.value_or(op), op)) {
         throw PlacementError(
             fmt::format("placements {} mix reductions whose order would change the value",
                         FormatPlacements(placements_)));
@@ -51,10 +57,8 @@ Box Layout::BoxOf(int rank) const {
   for (int axis = 0; axis < mesh_.ndim(); ++axis) {
     if (!placements_[axis].is_shard()) continue;
     const int dim = placements_[axis].dim();
-    const int64_t piece = CeilDiv(box.shape[dim], mesh_.sizes()[axis]);
-    const int64_t start = piece * coordinates[axis];
-    box.shape[dim] = std::clamp<int64_t>(box.shape[dim] - start, 0, piece);
-    box.offset[dim] = box.shape[dim] == 0 ? shape_[dim] : box.offset[dim] + start;
+    box.Narrow(dim, coordinates[axis], mesh_.sizes()[axis]);
+    if (box.shape[dim] == 0) box.offset[dim] = shape_[dim];
   }
   return box;
 }

@@ -10,6 +10,9 @@ struct Box {
   Shape offset;
   Shape shape;
 
+  // Keeps the `index`th of `count` pieces along `dim`.
+  void Narrow(size_t dim, int64_t index, int64_t count);
+
   bool operator==(const Box&) const = default;
 };
 

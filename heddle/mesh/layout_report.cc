@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 
+#include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 #include "heddle/report/json.h"
 #include "heddle/report/ranges.h"
@@ -24,6 +25,10 @@ using Span = std::pair<int64_t, int64_t>;
 Span SpanOf(const Box& box, size_t dim) {
   return dim < box.shape.size() ? Span{box.offset[dim], box.offset[dim] + box.shape[dim]}
                                 : Span{0, 1};
+}
+
+int64_t BytesOf(const Step& step, DType dtype) {
+  return std::min(step.received, INT64_MAX / SizeOf(dtype)) * SizeOf(dtype);
 }
 
 std::string FormatSpan(Span span) { return fmt::format("{}:{}", span.first, span.second); }
@@ -111,7 +116,23 @@ std::string DrawSlices(const Layout& layout, const Style& style) {
   return FormatTable(rows);
 }
 
-std::string ToJson(const Layout& layout) {
+std::string FormatPlan(const Plan& plan, const MeshShape& mesh, DType dtype) {
+  if (plan.steps.empty()) return "No collective: each rank has what it needs.\n";
+  std::vector<TableRow> rows{{"collective", "mesh axes", "ranks a group",
+                              fmt::format("received a rank, in {}", Name(dtype))}};
+  for (const Step& step : plan.steps) {
+    std::vector<std::string> axes;
+    for (const MeshAxis axis : step.axes)
+      axes.push_back(mesh.names().empty() ? std::to_string(axis.index) : mesh.names()[axis.index]);
+    rows.push_back({fmt::format("{}{}", Name(step.op),
+                                step.reduces() ? fmt::format(" ({})", Name(plan.reduction)) : ""),
+                    Join(axes, ","), std::to_string(mesh.Group(step.axes, 0).size()),
+                    FormatBytes(BytesOf(step, dtype))});
+  }
+  return FormatTable(rows);
+}
+
+std::string ToJson(const Layout& layout, const Plan& plan, DType dtype) {
   Json report = NewJsonReport("mesh");
   report["mesh"] = layout.mesh().sizes();
   report["shape"] = layout.shape();
@@ -120,7 +141,14 @@ std::string ToJson(const Layout& layout) {
     const Box box = layout.BoxOf(rank);
     report["ranks"].push_back({{"rank", rank}, {"offset", box.offset}, {"shape", box.shape}});
   }
+  report["dtype"] = Name(dtype);
   report["steps"] = Json::array();
+  for (const Step& step : plan.steps) {
+    Json& entry = report["steps"].emplace_back(Json{{"op", Name(step.op)}});
+    for (const MeshAxis axis : step.axes) entry["mesh_dims"].push_back(axis.index);
+    if (step.reduces()) entry["reduce"] = Name(plan.reduction);
+    entry["bytes_per_rank"] = BytesOf(step, dtype);
+  }
   return DumpJson(report);
 }
 

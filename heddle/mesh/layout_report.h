@@ -3,8 +3,9 @@
 #include <span>
 #include <string>
 
+#include "heddle/core/dtype.h"
 #include "heddle/device/logical_gpu.h"
-#include "heddle/mesh/layout.h"
+#include "heddle/mesh/plan.h"
 #include "heddle/report/style.h"
 
 namespace heddle {
@@ -17,7 +18,10 @@ std::string FormatSlices(const Layout& layout, std::span<const LogicalGpu> gpus 
 // The tensor as a grid over two of its dims, each cell naming the ranks that hold it.
 std::string DrawSlices(const Layout& layout, const Style& style);
 
-// The report of `heddle mesh`.
-std::string ToJson(const Layout& layout);
+// A row for each collective, with the bytes that it brings the busiest rank.
+std::string FormatPlan(const Plan& plan, const MeshShape& mesh, DType dtype);
+
+// The report of `heddle mesh`: `layout` is where `plan` leads.
+std::string ToJson(const Layout& layout, const Plan& plan, DType dtype);
 
 }  // namespace heddle

@@ -73,6 +73,14 @@ Shape MeshShape::Coordinates(int rank) const {
   return Unravel(rank, sizes_);
 }
 
+bool MeshShape::IsFirstAlong(const std::vector<MeshAxis>& axes, int rank) const {
+  if (axes.empty()) return true;
+  const Shape coordinates = Coordinates(rank);
+  return std::all_of(axes.begin(), axes.end(), [&](MeshAxis axis) {
+    return size(axis) == 1 || coordinates[axis.index] == 0;
+  });
+}
+
 std::vector<int> MeshShape::Group(const std::vector<MeshAxis>& axes, int rank) const {
   const Shape coordinates = Coordinates(rank);
   const Shape strides = ContiguousStrides(sizes_);

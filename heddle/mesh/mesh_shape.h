@@ -36,6 +36,7 @@ class MeshShape {
   MeshAxis Axis(std::string_view name) const;
 
   Shape Coordinates(int rank) const;
+  bool IsFirstAlong(const std::vector<MeshAxis>& axes, int rank) const;
 
   // The ranks that differ from `rank` along `axes` alone, itself included, in row-major order of
   // those axes.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace heddle {
 
 void Extend(Ranges& ranges, int64_t index) {
@@ -31,6 +33,15 @@ std::string FormatRanges(const Ranges& ranges, size_t most) {
     if (ranges[i].last != ranges[i].first) text += fmt::format("..{}", ranges[i].last);
   }
   return text;
+}
+
+std::string FormatIndices(std::vector<int> indices, size_t most) {
+  std::sort(indices.begin(), indices.end());
+  Ranges ranges;
+  for (const int index : indices) {
+    if (ranges.empty() || ranges.back().last != index) Extend(ranges, index);
+  }
+  return FormatRanges(ranges, most);
 }
 
 }  // namespace heddle

@@ -26,5 +26,7 @@ int64_t CountIndices(const Ranges& ranges);
 
 // "3, 8..15". After `most` ranges it says how many indices there are in all.
 std::string FormatRanges(const Ranges& ranges, size_t most = 6);
+// The same for indices in any order.
+std::string FormatIndices(std::vector<int> indices, size_t most = 6);
 
 }  // namespace heddle

@@ -48,7 +48,8 @@ bool Tensor::is_contiguous() const {
 }
 
 Tensor Tensor::View(int64_t offset, Shape shape, Shape strides) const {
-  std::byte* first = NumElements(shape) == 0 ? nullptr : data() + offset * SizeOf(dtype_);
+  std::byte* first =
+      NumElements(shape) == 0 || data() == nullptr ? nullptr : data() + offset * SizeOf(dtype_);
   return {gpu_, {data_, first}, std::move(shape), std::move(strides), dtype_};
 }
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 #include <cstdlib>
-#include <fstream>
 #include <numeric>
 
+#include "heddle/core/machine.h"
 #include "heddle/kernels/copy.h"
 
 namespace heddle::testing {
@@ -22,6 +22,27 @@ const LogicalGpu& DeviceTest::gpu() {
 
 std::string DeviceName(const ::testing::TestParamInfo<DeviceKind>& info) {
   return std::string(Name(info.param));
+}
+
+std::vector<Device*> TwinsOf(Device& device, int count) {
+  class Twin final : public Device {
+   public:
+    explicit Twin(Device& real) : Device(real.info()), real_(real) {}
+    std::unique_ptr<Stream> NewStream() override { return real_.NewStream(); }
+    void AwaitForeignWork() override { real_.AwaitForeignWork(); }
+    SharedMemory NewSharedMemory(int64_t bytes) override { return real_.NewSharedMemory(bytes); }
+    SharedMemory OpenSharedMemory(const SharedMemory& remote) override {
+      return real_.OpenSharedMemory(remote);
+    }
+
+   private:
+    Device& real_;
+  };
+  static auto& twins = *new std::map<std::pair<Device*, int>, Twin>;
+  std::vector<Device*> devices{&device};
+  for (int i = 1; i < count; ++i)
+    devices.push_back(&twins.try_emplace({&device, i}, device).first->second);
+  return devices;
 }
 
 Tensor Iota(const LogicalGpu& gpu, const Shape& shape, DType dtype, double start) {
@@ -61,13 +82,7 @@ CommandResult RunHeddle(std::vector<std::string> arguments, const Path& folder) 
 }
 
 bool Ends(pid_t pid) {
-  for (const Deadline deadline = Deadline::After(10); !deadline.expired();
-       WaitReadable({}, Deadline::After(0.01))) {
-    std::string line;
-    std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), line);
-    if (line.empty() || line.find(") Z ") != std::string::npos) return true;
-  }
-  return false;
+  return PollUntil([&] { return !IsAlive(pid); }, Deadline::After(10));
 }
 
 }  // namespace heddle::testing

@@ -53,6 +53,9 @@ std::string MessageOf(const Action& action) {
 #define EXPECT_REFUSED(expression, text) \
   EXPECT_THAT(::heddle::testing::MessageOf([&] { return expression; }), ::testing::HasSubstr(text))
 
+// `count` devices that are all really `device`, so that collectives among them are hybrid.
+std::vector<Device*> TwinsOf(Device& device, int count);
+
 // 0, 1, 2, ... in row-major order, plus `start`.
 Tensor Iota(const LogicalGpu& gpu, const Shape& shape, DType dtype = DType::kF32, double start = 0);
 

@@ -18,7 +18,7 @@ bool Shows(const TrialResult& result, Symptom symptom) {
 Lab::Lab(const Call& call, Kernel& kernel, Device& device, Trial failing)
     : call_(call),
       kernel_(kernel),
-      bench_(call, kernel, DeviceMesh(MeshShape({1}), {.devices = {&device}})),
+      bench_(call, kernel, device),
       base_(std::move(failing)),
       on_gpu_(device.kind() == DeviceKind::kCuda),
       aborts_left_(on_gpu_ ? 6 : 60) {}

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "heddle/core/deadline.h"
 #include "heddle/core/thread_pool.h"
 #include "heddle/device/cpu/host_memory.h"
 
@@ -21,14 +22,18 @@ class CpuEvent final : public Event {
   }
 
   void Synchronize() const override {
-    std::unique_lock lock(mutex_);
-    became_done_.wait(lock, [&] { return done_; });
+    AwaitTime();
     if (error_) std::rethrow_exception(error_);
+  }
+
+  double SecondsSince(const Event& other) const override {
+    return AwaitTime() - dynamic_cast<const CpuEvent&>(other).AwaitTime();
   }
 
   void Complete(std::exception_ptr error) {
     std::unique_lock lock(mutex_);
     done_ = true;
+    time_ = Now();
     error_ = std::move(error);
     std::vector<std::function<void()>> sleepers = std::move(sleepers_);
     lock.unlock();
@@ -44,9 +49,16 @@ class CpuEvent final : public Event {
   }
 
  private:
+  double AwaitTime() const {
+    std::unique_lock lock(mutex_);
+    became_done_.wait(lock, [&] { return done_; });
+    return time_;
+  }
+
   mutable std::mutex mutex_;
   mutable std::condition_variable became_done_;
   bool done_ = false;
+  double time_ = 0;
   std::exception_ptr error_;
   std::vector<std::function<void()>> sleepers_;
 };
@@ -129,6 +141,8 @@ class PooledStream final : public CpuStream {
     return event;
   }
 
+  EventPtr RecordTimed() override { return Record(); }
+
   void Wait(const EventPtr& event) override {
     const auto own = std::dynamic_pointer_cast<CpuEvent>(event);
     if (!own) {
@@ -162,6 +176,11 @@ class InlineStream final : public CpuStream {
   InlineStream() { done_->Complete(nullptr); }
 
   EventPtr Record() override { return done_; }
+  EventPtr RecordTimed() override {
+    auto event = std::make_shared<CpuEvent>();
+    event->Complete(nullptr);
+    return event;
+  }
   void Wait(const EventPtr& event) override { event->Synchronize(); }
   void Synchronize() override {}
   void EnqueueHost(std::function<void()> task) override { task(); }

@@ -76,7 +76,9 @@ CudaDevices FindCudaDevices() {
                           .model = properties.name,
                           .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
                           .processors = properties.multiProcessorCount,
-                          .capability = properties.major * 10 + properties.minor};
+                          .capability = properties.major * 10 + properties.minor,
+                          .pci = fmt::format("{:08x}:{:02x}:{:02x}", properties.pciDomainID,
+                                             properties.pciBusID, properties.pciDeviceID)};
     if (info.capability < kOldestCapability) {
       return {.why_none = fmt::format("cuda:{} ({}) is sm_{}, and heddle needs sm_{} or later; "
                                       "CUDA_VISIBLE_DEVICES can hide it",

@@ -38,11 +38,14 @@ class HostFailure {
 
 class CudaEvent final : public Event {
  public:
-  CudaEvent(Context& context, std::shared_ptr<HostFailure> failure)
-      : context_(context), event_(context.BorrowEvent()), failure_(std::move(failure)) {}
+  CudaEvent(Context& context, bool timed, std::shared_ptr<HostFailure> failure)
+      : context_(context),
+        timed_(timed),
+        event_(context.BorrowEvent(timed)),
+        failure_(std::move(failure)) {}
   CudaEvent(const CudaEvent&) = delete;
   CudaEvent& operator=(const CudaEvent&) = delete;
-  ~CudaEvent() override { context_.ReturnEvent(event_); }
+  ~CudaEvent() override { context_.ReturnEvent(timed_, event_); }
 
   bool IsDone() const override { return cudaEventQuery(event_) != cudaErrorNotReady; }
 
@@ -51,10 +54,20 @@ class CudaEvent final : public Event {
     failure_->Rethrow(/*clear=*/false);
   }
 
+  double SecondsSince(const Event& other) const override {
+    cudaEvent_t origin = dynamic_cast<const CudaEvent&>(other).event_;
+    for (cudaEvent_t event : {origin, event_})
+      Check(cudaEventSynchronize(event), "waiting for the GPU");
+    float milliseconds = 0;
+    Check(cudaEventElapsedTime(&milliseconds, origin, event_), "reading the GPU's clock");
+    return milliseconds * 1e-3;
+  }
+
   cudaEvent_t native() const { return event_; }
 
  private:
   Context& context_;
+  bool timed_;
   cudaEvent_t event_;
   std::shared_ptr<HostFailure> failure_;
 };
@@ -69,11 +82,8 @@ class CudaStream final : public Stream {
   CudaStream& operator=(const CudaStream&) = delete;
   ~CudaStream() override { cudaStreamDestroy(stream_); }
 
-  EventPtr Record() override {
-    auto event = std::make_shared<CudaEvent>(context_, failure_);
-    Check(cudaEventRecord(event->native(), stream_), "recording an event");
-    return event;
-  }
+  EventPtr Record() override { return NewEvent(/*timed=*/false); }
+  EventPtr RecordTimed() override { return NewEvent(/*timed=*/true); }
 
   void Wait(const EventPtr& event) override {
     if (const auto* own = dynamic_cast<const CudaEvent*>(event.get())) {
@@ -122,6 +132,12 @@ class CudaStream final : public Stream {
   }
 
  private:
+  EventPtr NewEvent(bool timed) {
+    auto event = std::make_shared<CudaEvent>(context_, timed, failure_);
+    Check(cudaEventRecord(event->native(), stream_), "recording an event");
+    return event;
+  }
+
   Context& context_;
   cudaStream_t stream_ = nullptr;
   std::shared_ptr<HostFailure> failure_ = std::make_shared<HostFailure>();
@@ -146,22 +162,23 @@ cudaMemPool_t Context::Pool() {
   return pool_;
 }
 
-cudaEvent_t Context::BorrowEvent() {
+cudaEvent_t Context::BorrowEvent(bool timed) {
   const std::lock_guard lock(mutex_);
   cudaEvent_t event = nullptr;
-  if (spare_events_.empty()) {
+  if (spare_events_[timed].empty()) {
     MakeCurrent();
-    Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+    Check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming),
+          "creating an event");
   } else {
-    event = spare_events_.back();
-    spare_events_.pop_back();
+    event = spare_events_[timed].back();
+    spare_events_[timed].pop_back();
   }
   return event;
 }
 
-void Context::ReturnEvent(cudaEvent_t event) {
+void Context::ReturnEvent(bool timed, cudaEvent_t event) {
   const std::lock_guard lock(mutex_);
-  spare_events_.push_back(event);
+  spare_events_[timed].push_back(event);
 }
 
 std::unique_ptr<Stream> NewStream(Context& context) {

@@ -22,14 +22,14 @@ class Context {
   cudaMemPool_t Pool();
 
   // Collectives record many events, and making one costs as much as recording it.
-  cudaEvent_t BorrowEvent();
-  void ReturnEvent(cudaEvent_t event);
+  cudaEvent_t BorrowEvent(bool timed);
+  void ReturnEvent(bool timed, cudaEvent_t event);
 
  private:
   int index_;
   std::mutex mutex_;
   cudaMemPool_t pool_ = nullptr;
-  std::vector<cudaEvent_t> spare_events_;
+  std::vector<cudaEvent_t> spare_events_[2];  // Without timing, and with.
 };
 
 std::unique_ptr<Stream> NewStream(Context& context);

@@ -18,6 +18,10 @@ const Backend& CpuBackend() {
           },
       .reduce = [](const LogicalGpu& gpu,
                    const ReduceParams& p) { gpu.stream().EnqueueHost([p] { cpu::Reduce(p); }); },
+      .normalise =
+          [](const LogicalGpu& gpu, const NormaliseParams& p) {
+            gpu.stream().EnqueueHost([p] { cpu::Normalise(p); });
+          },
       .matmul =
           [](const LogicalGpu& gpu, const MatmulParams& p) {
             const auto kernel = p.dtype == DType::kF64 ? reference::Matmul : cpu::Matmul;

@@ -10,6 +10,7 @@ void RunTransfers(const TransferPlan& plan);
 void Map(const MapParams& params);
 void RandomNormal(void* out, DType dtype, int64_t count, uint64_t seed);
 void Reduce(const ReduceParams& params);
+void Normalise(const NormaliseParams& params);
 
 // These two are for f32.
 void Matmul(const MatmulParams& params);

@@ -10,6 +10,7 @@ const Backend& CudaBackend() {
       .map = cuda::Map,
       .random_normal = cuda::RandomNormal,
       .reduce = cuda::Reduce,
+      .normalise = cuda::Normalise,
       .matmul =
           [](const LogicalGpu& gpu, const MatmulParams& p) {
             (Is16BitFloat(p.dtype) ? cuda::MatmulOnTensorCores : cuda::MatmulOnCudaCores)(gpu, p);

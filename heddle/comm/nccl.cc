@@ -1,0 +1,203 @@
+// NCCL is opened on first use. The declarations here are those parts of its binary interface that
+// have stood since version 2.7, so no header is needed to build.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "heddle/comm/errand.h"
+#include "heddle/comm/transport.h"
+#include "heddle/comm/world.h"
+#include "heddle/core/error.h"
+#include "heddle/core/shared_library.h"
+
+namespace heddle::comm {
+namespace {
+
+using Communicator = void*;
+
+struct UniqueId {
+  char bytes[128];
+};
+
+constexpr int kBytesType = 0;
+constexpr int kSumOp = 0;
+
+// Sums of 16-bit floats are left out, since NCCL rounds them at every step.
+std::optional<int> SummableType(DType dtype) {
+  const std::map<DType, int> types{
+      {DType::kI32, 2}, {DType::kI64, 4}, {DType::kF32, 7}, {DType::kF64, 8}};
+  return types.contains(dtype) ? std::optional(types.at(dtype)) : std::nullopt;
+}
+
+const SharedLibrary& Library() {
+  static const SharedLibrary kLibrary = [] {
+    const char* chosen = std::getenv("HEDDLE_NCCL_LIBRARY");
+    try {
+      return SharedLibrary(chosen ? chosen : "libnccl.so.2");
+    } catch (const UsageError& error) {
+      throw DeviceError(
+          fmt::format("NCCL could not be opened ({}). Name it in HEDDLE_NCCL_LIBRARY, or set "
+                      "HEDDLE_TRANSPORT=host to go through host memory.",
+                      error.what()));
+    }
+  }();
+  return kLibrary;
+}
+
+void Check(int result, const char* what) {
+  if (result == 0) return;
+  throw DeviceError(fmt::format("{}: {}. NCCL_DEBUG=WARN tells more.", what,
+                                Library().Require<const char*(int)>("ncclGetErrorString")(result)));
+}
+
+template <typename... Arguments>
+void Call(const char* name, Arguments... arguments) {
+  Check(Library().Require<int(Arguments...)>(name)(arguments...), name);
+}
+
+// It lives as long as the process, so an abandoned Errand may still refer to it.
+class NcclTransport final : public Transport {
+ public:
+  explicit NcclTransport(const Sites& sites) : sites_(sites), communicators_(sites.size()) {
+    for (size_t rank = 0; rank < sites.size(); ++rank) {
+      rank_of_[sites[rank]] = static_cast<int>(rank);
+      if (!sites[rank]->info().process) own_ranks_.push_back(static_cast<int>(rank));
+    }
+  }
+
+  std::string name() const override { return "NCCL"; }
+
+  void Carry(const std::string& call, const std::vector<Parcel>& parcels) override {
+    RunGroup(call, [this, parcels] {
+      for (const auto& [from, to] : parcels) {
+        const auto bytes = static_cast<size_t>(from.bytes());
+        if (!from.gpu().is_remote())
+          Call("ncclSend", from.data(), bytes, kBytesType, RankOf(to), CommunicatorOf(from),
+               StreamOf(from));
+        if (!to.gpu().is_remote())
+          Call("ncclRecv", to.data(), bytes, kBytesType, RankOf(from), CommunicatorOf(to),
+               StreamOf(to));
+      }
+    });
+  }
+
+  bool Sum(const std::string& call, const std::vector<Tensor>& terms) override {
+    const std::optional<int> type = SummableType(terms[0].dtype());
+    if (!type) return false;
+    RunGroup(call, [this, terms, type] {
+      for (const Tensor& term : terms) {
+        if (term.gpu().is_remote()) continue;
+        Call("ncclAllReduce", term.data(), term.data(), static_cast<size_t>(term.numel()), *type,
+             kSumOp, CommunicatorOf(term), StreamOf(term));
+      }
+    });
+    return true;
+  }
+
+ private:
+  int RankOf(const Tensor& tensor) const { return rank_of_.at(&tensor.gpu().device()); }
+  Communicator CommunicatorOf(const Tensor& tensor) const { return communicators_[RankOf(tensor)]; }
+  static void* StreamOf(const Tensor& tensor) { return tensor.gpu().stream().NativeHandle(); }
+
+  void Await(const std::string& call, const std::function<bool()>& done) const {
+    if (AnyRemote(sites_)) return World::Get().Await(call, ProcessesOf(sites_), done);
+    if (!PollUntil(done, Deadline::After(DefaultTimeout())))
+      throw TimeoutError(call + " has not ended in time");
+  }
+
+  void Enqueue(const std::string& call, const std::function<void()>& calls) const {
+    Errand errand([calls] {
+      Call("ncclGroupStart");
+      calls();
+      Call("ncclGroupEnd");
+    });
+    Await(call, [&] { return errand.IsDone(); });
+    errand.Finish();
+  }
+
+  void Connect(const std::string& call) {
+    UniqueId id{};
+    const bool leads = !AnyRemote(sites_) || ProcessesOf(sites_)[0] == World::Get().index();
+    if (leads) Call("ncclGetUniqueId", &id);
+    if (AnyRemote(sites_))
+      World::Get()
+          .Broadcast(ProcessesOf(sites_), call, {id.bytes, sizeof(id)})
+          .copy(id.bytes, sizeof(id));
+    Enqueue(call, [this, id] {
+      for (const int rank : own_ranks_) {
+        StagingGpu(*sites_[rank]).stream().NativeHandle();  // Makes the device current.
+        Call("ncclCommInitRank", &communicators_[rank], static_cast<int>(sites_.size()), id, rank);
+      }
+    });
+    connected_ = true;
+  }
+
+  void RunGroup(const std::string& call, const std::function<void()>& calls) {
+    const std::lock_guard lock(mutex_);
+    if (broken_) throw DeviceError("NCCL has failed before among these GPUs");
+    try {
+      if (!connected_) Connect(call);
+      Enqueue(call, calls);
+      for (const int rank : own_ranks_) {
+        const EventPtr end = StagingGpu(*sites_[rank]).stream().Record();
+        Await(call, [&] {
+          int result = 0;
+          Call("ncclCommGetAsyncError", communicators_[rank], &result);
+          Check(result, "NCCL");
+          return end->IsDone();
+        });
+      }
+    } catch (const DeviceError& error) {
+      Abort();
+      if (!AnyRemote(sites_)) throw;
+      // A lost connection is most likely a peer's death, which is the better thing to report.
+      const Deadline grace = Deadline::After(0.5);
+      Await(call, [&] { return grace.expired(); });
+      World& world = World::Get();
+      world.Fail(
+          fmt::format("{} failed in {}: {}", world.Name({world.index()}), call, error.what()));
+    } catch (...) {
+      Abort();
+      throw;
+    }
+  }
+
+  // Ends kernels that spin for a peer, which would keep the process from exiting.
+  void Abort() {
+    broken_ = true;
+    if (!connected_) return;
+    const Errand errand([this] {
+      for (const int rank : own_ranks_) Call("ncclCommAbort", communicators_[rank]);
+    });
+    PollUntil([&] { return errand.IsDone(); }, Deadline::After(0.3));
+  }
+
+  Sites sites_;
+  std::map<Device*, int> rank_of_;
+  std::vector<int> own_ranks_;
+  std::vector<Communicator> communicators_;
+  std::mutex mutex_;
+  bool connected_ = false;
+  bool broken_ = false;
+};
+
+}  // namespace
+
+Transport& NcclAmong(const Sites& sites) {
+  static std::mutex mutex;
+  static auto& transports = *new std::map<Sites, NcclTransport>;
+  const std::lock_guard lock(mutex);
+  return transports.try_emplace(sites, sites).first->second;
+}
+
+std::string DescribeNccl() {
+  int version = 0;
+  Call("ncclGetVersion", &version);
+  return fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+}  // namespace heddle::comm

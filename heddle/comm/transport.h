@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "heddle/comm/sites.h"
+#include "heddle/tensor/tensor.h"
+
+namespace heddle::comm {
+
+// Moves bytes among a list of sites. Its tensors are contiguous and lie on StagingGpus. Every
+// process of the sites makes the same call, which blocks until its own part is done, and which
+// `call` names in errors.
+class Transport {
+ public:
+  struct Parcel {
+    Tensor from;
+    Tensor to;
+  };
+
+  virtual ~Transport() = default;
+
+  virtual std::string name() const = 0;
+
+  virtual void Carry(const std::string& call, const std::vector<Parcel>& parcels) = 0;
+
+  // Sums one tensor of each site in place. Returns false, having done nothing, unless the transport
+  // has a call of its own for that.
+  virtual bool Sum(const std::string& /*call*/, const std::vector<Tensor>& /*terms*/) {
+    return false;
+  }
+};
+
+// NCCL among distinct GPUs. Otherwise, or if $HEDDLE_TRANSPORT is "host", copies within a process
+// and MPI through host memory between processes.
+Transport& TransportAmong(const Sites& sites);
+
+// Whether NCCL would take the sites: it refuses two ranks on one GPU.
+bool AreDistinctGpus(const Sites& sites);
+Transport& NcclAmong(const Sites& sites);
+
+// "NCCL 2.28.9". Throws DeviceError if it cannot be opened.
+std::string DescribeNccl();
+
+}  // namespace heddle::comm
