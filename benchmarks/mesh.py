@@ -1,4 +1,4 @@
-"""Times a small transformer block on 64 ranks in heddle, and under PyTorch's two one-process meshes.
+"""Times a small transformer block on 64 ranks: in heddle, and on PyTorch's one-process meshes.
 
 Usage: python3 benchmarks/mesh.py [path of heddle_benchmarks] [cuda|cpu]
 
@@ -42,15 +42,21 @@ def make_block() -> Callable[[], torch.Tensor]:
     gate, up = (spread((HIDDEN, INTER // SIDE), whole, Shard(1)) for _ in range(2))
     out, down = (spread((n // SIDE, HIDDEN), whole, Shard(0)) for n in (HIDDEN, INTER))
 
+    def local(tensor: torch.Tensor) -> torch.Tensor:
+        assert isinstance(tensor, DTensor)
+        return tensor.to_local()
+
     def plus(residual: torch.Tensor, change: torch.Tensor) -> torch.Tensor:
         assert isinstance(change, DTensor)
         return residual + change.redistribute(mesh, tokens)
 
     def forward() -> torch.Tensor:
         h = functional.rms_norm(x, (HIDDEN,), gains)
-        heads = [(h @ w).view(SIDE, SEQ, -1, HEAD).transpose(1, 2) for w in (q, k, v)]
+        # Attention runs on the local heads, as under PyTorch's own tensor-parallel plans.
+        heads = [local(h @ w).view(1, SEQ, -1, HEAD).transpose(1, 2) for w in (q, k, v)]
         mixed = functional.scaled_dot_product_attention(*heads, is_causal=True)
-        y = plus(x, mixed.transpose(1, 2).reshape(SIDE, SEQ, HIDDEN) @ out)
+        flat = mixed.transpose(1, 2).reshape(1, SEQ, -1)
+        y = plus(x, DTensor.from_local(flat, mesh, (Shard(0), Shard(2))) @ out)
         h = functional.rms_norm(y, (HIDDEN,), gains)
         return plus(y, (functional.silu(h @ gate) * (h @ up)) @ down)
 

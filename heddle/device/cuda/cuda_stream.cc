@@ -1,5 +1,7 @@
 #include "heddle/device/cuda/cuda_stream.h"
 
+#include <atomic>
+#include <map>
 #include <tuple>
 #include <utility>
 
@@ -72,6 +74,47 @@ class CudaEvent final : public Event {
   std::shared_ptr<HostFailure> failure_;
 };
 
+// Small blocks that a stream has freed, for its own later use. With many streams the driver's pool
+// takes far longer to find one than a small kernel takes to run.
+class SpareBlocks {
+ public:
+  void* Take(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const auto block = blocks_.find(bytes);
+    if (block == blocks_.end()) return nullptr;
+    bytes_in_process -= bytes;
+    return blocks_.extract(block).mapped();
+  }
+
+  // Returns false if the block should go back to the pool.
+  bool Keep(void* data, int64_t bytes, cudaStream_t stream) {
+    if (bytes > kLargestBlock) return false;
+    // Sizes that are no longer asked for must not hold the room for ever.
+    if (bytes_in_process > kMostInProcess) Release(stream);
+    if (bytes_in_process > kMostInProcess) return false;
+    const std::lock_guard lock(mutex_);
+    bytes_in_process += bytes;
+    blocks_.emplace(bytes, data);
+    return true;
+  }
+
+  void Release(cudaStream_t stream) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [bytes, data] : std::exchange(blocks_, {})) {
+      bytes_in_process -= bytes;
+      cudaFreeAsync(data, stream);
+    }
+  }
+
+ private:
+  static constexpr int64_t kLargestBlock = 1 << 20;
+  static constexpr int64_t kMostInProcess = 256 << 20;
+  static inline std::atomic<int64_t> bytes_in_process;
+
+  std::mutex mutex_;
+  std::multimap<int64_t, void*> blocks_;
+};
+
 class CudaStream final : public Stream {
  public:
   explicit CudaStream(Context& context) : context_(context) {
@@ -80,7 +123,9 @@ class CudaStream final : public Stream {
   }
   CudaStream(const CudaStream&) = delete;
   CudaStream& operator=(const CudaStream&) = delete;
-  ~CudaStream() override { cudaStreamDestroy(stream_); }
+  ~CudaStream() override {
+ spare_.Release(stream_);
+ cudaStreamDestroy(stream_); }
 
   EventPtr Record() override { return NewEvent(/*timed=*/false); }
   EventPtr RecordTimed() override { return NewEvent(/*timed=*/true); }
@@ -112,11 +157,13 @@ class CudaStream final : public Stream {
   }
 
   void* Allocate(int64_t bytes) override {
-    void* data = nullptr;
-    cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), Native(*this));
+    void* data = spare_.Take(bytes);
+ if (data != nullptr) return data;
+ cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), Native(*this));
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
-      Check(cudaDeviceSynchronize(), "waiting for the GPU");  // Frees may be waiting in streams.
+ spare_.Release(stream_);
+ Check(cudaDeviceSynchronize(), "waiting for the GPU");  // Frees may be waiting in streams.
       status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), stream_);
     }
     if (status != cudaErrorMemoryAllocation) Check(status, "allocating");
@@ -124,7 +171,8 @@ class CudaStream final : public Stream {
     return status == cudaSuccess ? data : nullptr;
   }
 
-  void Free(void* data, int64_t /*bytes*/) noexcept override { cudaFreeAsync(data, stream_); }
+  void Free(void* data, int64_t bytes) noexcept override {
+ if (!spare_.Keep(data, bytes, stream_)) cudaFreeAsync(data, stream_); }
 
   void* NativeHandle() override {
     context_.MakeCurrent();
@@ -140,6 +188,7 @@ class CudaStream final : public Stream {
 
   Context& context_;
   cudaStream_t stream_ = nullptr;
+ SpareBlocks spare_;
   std::shared_ptr<HostFailure> failure_ = std::make_shared<HostFailure>();
 };
 
