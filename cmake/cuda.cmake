@@ -31,8 +31,8 @@ if(HEDDLE_HAS_CUDA)
   set(CMAKE_CUDA_COMPILER ${nvcc})
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
   if(NOT CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
-    # Not `native`: clusters build on a login node. Later GPUs compile the sm_80 PTX at start.
-    set(CMAKE_CUDA_ARCHITECTURES 80 90-real)
+    # Not `native`: clusters build on a login node. Later GPUs compile the sm_90 PTX at start.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
   endif()
   enable_language(CUDA)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)

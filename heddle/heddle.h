@@ -10,6 +10,7 @@
 #include "heddle/comm/trace.h"
 #include "heddle/core/error.h"
 #include "heddle/device/tasks.h"
+#include "heddle/fabric/fabric.h"
 #include "heddle/fix/fix.h"
 #include "heddle/kernels/attention.h"
 #include "heddle/kernels/copy.h"

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "heddle/core/statistics.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
 
@@ -48,8 +49,7 @@ class Matcher {
     for (const int64_t i : samples) {
       if (std::isfinite(of(i))) values.push_back(of(i));
     }
-    std::sort(values.begin(), values.end());
-    return values.empty() ? NAN : values[values.size() / 2];
+    return values.empty() ? NAN : heddle::Median(std::move(values));
   }
 
   Values actual, expected, tolerance;

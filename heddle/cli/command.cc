@@ -28,7 +28,8 @@ Option SecondsOption(const std::string& name, const std::string& help,
 }
 
 Console::Console(std::optional<std::string> json_file, Verbosity verbosity)
-    : json_file_(std::move(json_file)),
+    : prints_json_(json_file == "-"),
+      json_file_(prints_json_ ? std::nullopt : std::move(json_file)),
       verbosity_(verbosity),
       status_(STDERR_FILENO, verbosity),
       style_(Style::For(STDOUT_FILENO)) {
@@ -36,17 +37,27 @@ Console::Console(std::optional<std::string> json_file, Verbosity verbosity)
 }
 
 void Console::Protect(const Path& input) const {
-  if (json_file_ && json_file_ != "-") RequireWritable(*json_file_, input);
+  if (json_file_) RequireWritable(*json_file_, input);
+}
+
+void Console::Print(std::string_view text) {
+  if (!prints_json_) Write(text);
+}
+
+void Console::SaveJson(std::string_view json) const {
+  if (json_file_) WriteFileAtomically(*json_file_, json);
 }
 
 void Console::Report(std::string_view text, std::string_view json) {
+  SaveJson(json);
+  Write(prints_json_ ? json : text);
+}
+
+void Console::Write(std::string_view bytes) {
   status_.Clear();
-  const std::string_view shown = json_file_ == "-" ? json : text;
-  if (json_file_ && json_file_ != "-") WriteFileAtomically(*json_file_, json);
-  if (std::fwrite(shown.data(), 1, shown.size(), stdout) != shown.size() ||
-      std::fflush(stdout) != 0) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() ||
+      std::fflush(stdout) != 0)
     ThrowErrno("cannot write to standard output");
-  }
 }
 
 }  // namespace heddle::cli

@@ -18,7 +18,8 @@ inline constexpr int kFaultFound = 1;
 inline constexpr int kUnableToTest = 2;
 
 struct Option {
-  enum class Count : uint8_t { kOptional, kRequired, kRepeated };
+  // A list takes several words after one flag.
+  enum class Count : uint8_t { kOptional, kRequired, kRepeated, kList };
 
   std::string names;  // "-o,--output", or one without dashes for a positional argument.
   std::string value;  // What the help calls its value; empty for a flag that takes none.
@@ -56,9 +57,21 @@ class Console {
   // Throws UsageError if the JSON report would replace `input`.
   void Protect(const Path& input) const;
 
+  // The same as --json -, on top of any file.
+  void PrintJsonAlone() { prints_json_ = true; }
+  bool writes_json_file() const { return json_file_.has_value(); }
+  bool wants_json() const { return prints_json_ || writes_json_file(); }
+
+  // Text and JSON ahead of the report.
+  void Print(std::string_view text);
+  void SaveJson(std::string_view json) const;
+
   void Report(std::string_view text, std::string_view json);
 
  private:
+  void Write(std::string_view bytes);
+
+  bool prints_json_;
   std::optional<std::string> json_file_;
   Verbosity verbosity_;
   StatusLine status_;
@@ -73,10 +86,14 @@ struct Subcommand {
   std::function<int(Console&)> run;  // Returns the exit status.
   // Takes each word after `--`. Without it they are ordinary positional arguments.
   std::function<void(const std::string&)> pass_on;
+  std::vector<Subcommand> children;
+  bool takes_abbreviations = false;  // Of long flags, where they are unambiguous.
 };
 
 Subcommand CheckCommand();
 Subcommand DiffCommand();
+// Under the name nvloom_cli it has nvloom's exit statuses.
+Subcommand FabricCommand(bool as_nvloom);
 Subcommand FixCommand();
 Subcommand InfoCommand();
 Subcommand MeshCommand();

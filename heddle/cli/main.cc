@@ -24,11 +24,73 @@ void AddOption(CLI::App& app, const Option& option) {
   CLI::Option* added = app.add_option(option.names, set_each, option.help)->type_name(option.value);
   if (option.count == Option::Count::kRequired) added->required();
   if (option.count == Option::Count::kRepeated) added->take_all();
+  if (option.count == Option::Count::kList) added->expected(1, -1)->take_all()->allow_extra_args();
 }
 
-int Run(int argc, char** argv) {
-  const std::vector<Subcommand> subcommands{CheckCommand(),  DiffCommand(), FixCommand(),
-                                            ReduceCommand(), MeshCommand(), InfoCommand()};
+using Words = std::vector<std::string>;
+
+void AddSubcommands(CLI::App& app, const std::vector<Subcommand>& subcommands,
+                    const std::vector<Option>& common) {
+  app.require_subcommand(0, 1);
+  for (const Option& option : common) AddOption(app, option);
+  for (const Subcommand& subcommand : subcommands) {
+    CLI::App& parser = *app.add_subcommand(subcommand.name, subcommand.summary);
+    parser.footer("Examples:\n  " + Join(subcommand.examples, "\n  "));
+    for (const Option& option : subcommand.options) AddOption(parser, option);
+    AddSubcommands(parser, subcommand.children, common);
+  }
+}
+
+// Writes out each long flag that begins only one of the subcommand's.
+void Unabbreviate(const Subcommand& subcommand, Words::iterator begin, Words::iterator end) {
+  for (auto word = begin; word != end; ++word) {
+    const std::string flag = word->substr(0, word->find('='));
+    Words matches;
+    for (const Option& option : subcommand.options) {
+      const std::string_view name = Split(option.names, ",").back();
+      if (flag.size() > 2 && flag.starts_with("--") && name.starts_with(flag))
+        matches.emplace_back(name);
+    }
+    if (std::find(matches.begin(), matches.end(), flag) != matches.end()) continue;
+    if (matches.size() > 1) throw UsageError(flag + " could be " + Join(matches, " or "));
+    if (!matches.empty()) word->replace(0, flag.size(), matches[0]);
+  }
+}
+
+// What CLI11 cannot do: it hands the words after `--` back to the top level, and has no
+// abbreviations.
+void Prepare(const std::vector<Subcommand>& subcommands, Words& words, Words::iterator from) {
+  for (auto word = from; word != words.end(); ++word) {
+    for (const Subcommand& subcommand : subcommands) {
+      if (subcommand.name != *word) continue;
+      const auto dashes = std::find(word, words.end(), "--");
+      const auto is_next = [&](const Subcommand& child) {
+        return word + 1 != words.end() && child.name == word[1];
+      };
+      if (std::any_of(subcommand.children.begin(), subcommand.children.end(), is_next))
+        return Prepare(subcommand.children, words, word + 1);
+      if (subcommand.takes_abbreviations) Unabbreviate(subcommand, word, dashes);
+      if (!subcommand.pass_on || dashes == words.end()) return;
+      std::for_each(dashes + 1, words.end(), subcommand.pass_on);
+      words.erase(dashes, words.end());
+      return;
+    }
+  }
+}
+
+const Subcommand* Chosen(const CLI::App& app, const std::vector<Subcommand>& subcommands) {
+  for (const Subcommand& subcommand : subcommands) {
+    if (!app.got_subcommand(subcommand.name)) continue;
+    const Subcommand* child = Chosen(*app.get_subcommand(subcommand.name), subcommand.children);
+    return child != nullptr ? child : &subcommand;
+  }
+  return nullptr;
+}
+
+int Run(Words words, bool as_nvloom) {
+  const std::vector<Subcommand> subcommands{
+      CheckCommand(),           DiffCommand(), FixCommand(), ReduceCommand(), MeshCommand(),
+      FabricCommand(as_nvloom), InfoCommand()};
   std::optional<std::string> json_file;
   Verbosity verbosity = Verbosity::kNormal;
   const std::vector<Option> common{
@@ -42,33 +104,18 @@ int Run(int argc, char** argv) {
   CLI::App app("heddle finds out why a multi-GPU tensor program is wrong or slow.", "heddle");
   app.set_version_flag("--version", "heddle " + std::string(GetBuildInfo().version));
   app.footer("Exit status: 0 nothing found, 1 a fault found, 2 bad usage or unable to test.");
-  app.require_subcommand(0, 1);
-  for (const Option& option : common) AddOption(app, option);
-  for (const Subcommand& subcommand : subcommands) {
-    CLI::App& parser = *app.add_subcommand(subcommand.name, subcommand.summary);
-    parser.footer("Examples:\n  " + Join(subcommand.examples, "\n  "));
-    for (const Option& option : subcommand.options) AddOption(parser, option);
-    for (const Option& option : common) AddOption(parser, option);
-  }
-  // CLI11 hands what follows `--` back to the top level, so those words are taken off first.
-  char** const end = argv + argc;
-  for (const Subcommand& subcommand : subcommands) {
-    char** const dashes =
-        std::find(std::find(argv + 1, end, subcommand.name), end, std::string_view("--"));
-    if (!subcommand.pass_on || dashes == end) continue;
-    std::for_each(dashes + 1, end, subcommand.pass_on);
-    argc = static_cast<int>(dashes - argv);
-  }
+  AddSubcommands(app, subcommands, common);
+  if (as_nvloom) words.insert(words.begin(), "fabric");
+  Prepare(subcommands, words, words.begin());
   try {
-    app.parse(argc, argv);
+    app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     throw UsageError(std::string(error.what()) + "\nRun with --help for the options.");
   }
-  for (const Subcommand& subcommand : subcommands) {
-    if (!app.got_subcommand(subcommand.name)) continue;
+  if (const Subcommand* chosen = Chosen(app, subcommands)) {
     Console console(json_file, verbosity);
-    return subcommand.run(console);
+    return chosen->run(console);
   }
   std::cerr << app.help();
   return kUnableToTest;
@@ -83,9 +130,10 @@ int main(int argc, char** argv) {
     return 0;
   }
   heddle::CatchInterrupts();
-  int status = heddle::cli::kUnableToTest;
+  const bool as_nvloom = heddle::Path(argv[0]).filename() == "nvloom_cli";
+  int status = as_nvloom ? 1 : heddle::cli::kUnableToTest;
   try {
-    status = heddle::cli::Run(argc, argv);
+    status = heddle::cli::Run({argv + 1, argv + argc}, as_nvloom);
   } catch (const std::bad_alloc&) {
     std::cerr << "heddle: out of memory\n";
   } catch (const std::exception& error) {

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "heddle/comm/collectives.h"
 #include "heddle/comm/errand.h"
 #include "heddle/comm/transport.h"
 #include "heddle/comm/world.h"
@@ -86,22 +87,39 @@ class NcclTransport final : public Transport {
   }
 
   bool Sum(const std::string& call, const std::vector<Tensor>& terms) override {
-    const std::optional<int> type = SummableType(terms[0].dtype());
-    if (!type) return false;
-    RunGroup(call, [this, terms, type] {
-      for (const Tensor& term : terms) {
-        if (term.gpu().is_remote()) continue;
-        Call("ncclAllReduce", term.data(), term.data(), static_cast<size_t>(term.numel()), *type,
-             kSumOp, CommunicatorOf(term), StreamOf(term));
+    if (!SummableType(terms[0].dtype())) return false;
+    RunGroup(call, [this, terms] { EnqueueSum(terms, terms); });
+    return true;
+  }
+
+  double Time(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs, int count) {
+    const auto marks = std::make_shared<std::vector<EventPtr>>();
+    RunGroup("timing all-reduces", [=, this] {
+      for (int i = 0; i <= count; ++i) {
+        EnqueueSum(inputs, outputs);
+        // Work reaches the stream when its group ends.
+        Call("ncclGroupEnd");
+        if (i == 0 || i == count)
+          marks->push_back(StagingGpu(*sites_[own_ranks_[0]]).stream().RecordTimed());
+        Call("ncclGroupStart");
       }
     });
-    return true;
+    return marks->back()->SecondsSince(*marks->front());
   }
 
  private:
   int RankOf(const Tensor& tensor) const { return rank_of_.at(&tensor.gpu().device()); }
   Communicator CommunicatorOf(const Tensor& tensor) const { return communicators_[RankOf(tensor)]; }
   static void* StreamOf(const Tensor& tensor) { return tensor.gpu().stream().NativeHandle(); }
+
+  void EnqueueSum(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) const {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Tensor& term = inputs[i];
+      if (term.gpu().is_remote()) continue;
+      Call("ncclAllReduce", term.data(), outputs[i].data(), static_cast<size_t>(term.numel()),
+           SummableType(term.dtype()).value(), kSumOp, CommunicatorOf(term), StreamOf(term));
+    }
+  }
 
   void Await(const std::string& call, const std::function<bool()>& done) const {
     if (AnyRemote(sites_)) return World::Get().Await(call, ProcessesOf(sites_), done);
@@ -159,7 +177,8 @@ class NcclTransport final : public Transport {
       Await(call, [&] { return grace.expired(); });
       World& world = World::Get();
       world.Fail(
-          fmt::format("{} failed in {}: {}", world.Name({world.index()}), call, error.what()));
+          fmt::format("{} failed in {}: {}", world.Name({world.index()}), call, error.what()),
+          {world.index()});
     } catch (...) {
       Abort();
       throw;
@@ -192,6 +211,21 @@ Transport& NcclAmong(const Sites& sites) {
   static auto& transports = *new std::map<Sites, NcclTransport>;
   const std::lock_guard lock(mutex);
   return transports.try_emplace(sites, sites).first->second;
+}
+
+double TimeAllReduces(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                      int count) {
+  Sites sites;
+  for (const Tensor& input : inputs) sites.push_back(&input.gpu().device());
+  if (AreDistinctGpus(sites))
+    return static_cast<NcclTransport&>(NcclAmong(sites)).Time(inputs, outputs, count);
+  double start = 0;
+  for (int i = 0; i <= count; ++i) {
+    AllReduce(inputs, outputs);
+    for (const Tensor& output : outputs) output.gpu().stream().Synchronize();
+    if (i == 0) start = Now();
+  }
+  return Now() - start;
 }
 
 std::string DescribeNccl() {

@@ -39,6 +39,12 @@ Transport& TransportAmong(const Sites& sites);
 bool AreDistinctGpus(const Sites& sites);
 Transport& NcclAmong(const Sites& sites);
 
+// The seconds that `count` sums of the inputs into the outputs take, after one more to warm up.
+// There is one tensor of each for each site. Among GPUs they are NCCL's own calls, back to back,
+// and timed by the first of this process's GPUs.
+double TimeAllReduces(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                      int count);
+
 // "NCCL 2.28.9". Throws DeviceError if it cannot be opened.
 std::string DescribeNccl();
 

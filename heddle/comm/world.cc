@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <numeric>
+#include <utility>
 
 #include "heddle/comm/errand.h"
 #include "heddle/comm/processes.h"
@@ -30,7 +31,7 @@ constexpr double kRollCallSeconds = 1;
 constexpr const char* kCall = "call";  // Then the call, its site and a payload.
 constexpr const char* kRollCall = "roll call";
 constexpr const char* kAnswer = "answer";    // Then a call and its site.
-constexpr const char* kFailure = "failure";  // Then the reason.
+constexpr const char* kFailure = "failure";  // Then the reason, and the processes to blame.
 constexpr const char* kLeft = "left";
 
 std::string OwnIdentity() {
@@ -176,7 +177,8 @@ std::vector<std::string> World::Collect(const std::vector<int>& from, const std:
     for (const int process : missing) {
       if (!peers_[process].left) continue;
       Fail(fmt::format("{} has exited, while {} waits for it in {}, at {}", Name({process}),
-                       Name({index_}), call, CallScope::Current()));
+                       Name({index_}), call, CallScope::Current()),
+           {process});
     }
     // A long letter only moves while its sender is in MPI.
     return missing.empty() && mailbox_->has_sent_all();
@@ -252,6 +254,7 @@ void World::Read(int from, Mailbox::Letter letter, const std::string& call) {
   } else if (letter[0] == kLeft) {
     peer.left = true;
   } else if (letter[0] == kFailure) {
+    for (size_t i = 2; i < letter.size(); ++i) blamed_.push_back(std::stoi(letter[i]));
     throw PeerError(failure_.emplace(letter[1]));
   } else {
     peer.letters.push_back(std::move(letter));
@@ -274,7 +277,10 @@ void World::Await(const std::string& call, const std::vector<int>& peers,
                                    CallScope::Current(), timeout_));
   }
   RequireUsable();
+  // Out of its member for the wait, so that an exception leaves none behind.
+  std::function<void()> meanwhile = std::exchange(meanwhile_, nullptr);
   const auto poll = [&] {
+    if (meanwhile) meanwhile();
     // Looking comes before reading: a process that fails writes before it exits.
     const bool looks = Now() > next_look_;
     if (looks) next_look_ = Now() + 0.05;
@@ -282,10 +288,14 @@ void World::Await(const std::string& call, const std::vector<int>& peers,
     for (int pass = 0; pass < (dead.empty() ? 1 : 100); ++pass)
       mailbox_->Deliver(
           [&](int from, Mailbox::Letter letter) { Read(from, std::move(letter), call); });
-    if (done()) return true;
+    if (done()) {
+      meanwhile_ = std::move(meanwhile);
+      return true;
+    }
     if (dead.empty()) return false;
     Fail(fmt::format("{} died, while {} was in {}, at {}", Name(dead), Name({index_}), call,
-                     CallScope::Current()));
+                     CallScope::Current()),
+         dead);
   };
   if (PollUntil(poll, Deadline::After(timeout_))) return;
   for (const int process : everyone()) {
@@ -293,10 +303,10 @@ void World::Await(const std::string& call, const std::vector<int>& peers,
     if (process != index_) mailbox_->Post(process, {kRollCall});
   }
   peers_[index_].answer = {index_, call, CallScope::Current()};
-  if (!PollUntil(poll, Deadline::After(kRollCallSeconds))) Fail(Blame(call, peers));
+  if (!PollUntil(poll, Deadline::After(kRollCallSeconds))) Blame(call, peers);
 }
 
-std::string World::Blame(const std::string& call, const std::vector<int>& peers) const {
+void World::Blame(const std::string& call, const std::vector<int>& peers) {
   std::vector<int> silent;
   std::vector<int> awaited;
   std::vector<Attendance> answers;
@@ -310,22 +320,27 @@ std::string World::Blame(const std::string& call, const std::vector<int>& peers)
   }
   const std::string calls = ListCalls(answers, [&](const auto& some) { return Name(some); });
   if (silent.empty())
-    return fmt::format("{} has not ended within {:g} s, and every process is waiting:{}", call,
-                       timeout_, calls);
-  return fmt::format(
-      "{} stalled or died: no answer within {:g} s. HEDDLE_TIMEOUT sets that time. The others wait "
-      "in:{}",
-      Name(awaited.empty() ? silent : awaited), timeout_, calls);
+    Fail(fmt::format("{} has not ended within {:.3g} s, and every process is waiting:{}", call,
+                     timeout_, calls));
+  if (!awaited.empty()) silent = awaited;
+  Fail(fmt::format("{} stalled or died: no answer within {:g} s. HEDDLE_TIMEOUT sets that time. "
+                   "The others wait "
+                   "in:{}",
+                   Name(silent), timeout_, calls),
+       silent);
 }
 
-void World::Fail(const std::string& reason) {
+void World::Fail(const std::string& reason, const std::vector<int>& blamed) {
   failure_ = reason;
+  blamed_ = blamed;
+  Mailbox::Letter letter{kFailure, reason};
+  for (const int process : blamed) letter.push_back(std::to_string(process));
   if (size() == 1) throw PeerError(reason);
   try {
     const std::vector<int> dead = Dead();
     for (const int process : everyone()) {
       if (process != index_ && std::find(dead.begin(), dead.end(), process) == dead.end())
-        mailbox_->Post(process, {kFailure, reason});
+        mailbox_->Post(process, letter);
     }
     PollUntil(
         [&] {

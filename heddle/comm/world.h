@@ -70,8 +70,13 @@ class World {
   void Await(const std::string& call, const std::vector<int>& peers,
              const std::function<bool()>& done);
 
+  // Waits call this again and again, until one of them throws.
+  void set_meanwhile(std::function<void()> work) { meanwhile_ = std::move(work); }
+
   // Tells the others, and throws PeerError.
-  [[noreturn]] void Fail(const std::string& reason);
+  [[noreturn]] void Fail(const std::string& reason, const std::vector<int>& blamed = {});
+  // After a failure, the processes that caused it, if they are known.
+  const std::vector<int>& blamed() const { return blamed_; }
 
  private:
   struct Peer {
@@ -90,7 +95,7 @@ class World {
   void PostCall(const std::vector<int>& to, const std::string& call, const std::string& payload);
   std::vector<std::string> Collect(const std::vector<int>& from, const std::string& call,
                                    const std::string& own);
-  std::string Blame(const std::string& call, const std::vector<int>& peers) const;
+  [[noreturn]] void Blame(const std::string& call, const std::vector<int>& peers);
 
   std::shared_ptr<Mpi> mpi_;
   std::optional<Mailbox> mailbox_;
@@ -101,7 +106,9 @@ class World {
   double timeout_ = DefaultTimeout();
   double next_look_ = 0;
   std::thread::id owner_ = std::this_thread::get_id();
+  std::function<void()> meanwhile_;
   std::optional<std::string> failure_;
+  std::vector<int> blamed_;
 };
 
 }  // namespace heddle::comm

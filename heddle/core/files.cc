@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "heddle/core/deadline.h"
 #include "heddle/core/descriptor.h"
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
@@ -60,6 +61,22 @@ std::string ReadFile(const Path& path, int64_t limit) {
     if (count > 0) bytes.append(block, count);
   }
   return bytes;
+}
+
+std::string ReadFileOrPipe(const Path& path, int64_t limit) {
+  const bool is_input = path == "/dev/stdin";
+  if (!is_input && !std::filesystem::is_fifo(path)) return ReadFile(path, limit);
+  const Descriptor pipe(is_input ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!pipe.is_open()) ThrowErrno("cannot open " + path.string());
+  std::string bytes;
+  for (std::string part(1 << 16, '\0'); std::ssize(bytes) <= limit;) {
+    WaitReadable({pipe.get()}, Deadline::Never());
+    const ssize_t count = read(pipe.get(), part.data(), part.size());
+    if (count == 0) return bytes;
+    if (count < 0) ThrowErrno("cannot read " + path.string());
+    bytes.append(part, 0, count);
+  }
+  throw UsageError(fmt::format("{} delivers over {}", path.string(), FormatBytes(limit)));
 }
 
 void WriteFile(const Path& path, std::string_view bytes) {

@@ -13,6 +13,9 @@ using Path = std::filesystem::path;
 // Throws UsageError if the file is missing, is no regular file or holds over `limit` bytes.
 std::string ReadFile(const Path& path, int64_t limit = int64_t{1} << 30);
 
+// The same, or all that a pipe delivers.
+std::string ReadFileOrPipe(const Path& path, int64_t limit = int64_t{1} << 30);
+
 // For scratch files, which nobody reads while they are being written.
 void WriteFile(const Path& path, std::string_view bytes);
 

@@ -97,6 +97,45 @@ std::string ShellJoin(const std::vector<std::string>& words) {
   return Join(quoted, " ");
 }
 
+std::string JoinSome(const std::vector<std::string>& parts, size_t most) {
+  if (parts.size() <= most + 1) return Join(parts, ", ");
+  return fmt::format("{} and {} more",
+                     Join({parts.begin(), parts.begin() + static_cast<int64_t>(most)}, ", "),
+                     parts.size() - most);
+}
+
+std::string ValidUtf8(std::string_view text) {
+  std::string valid;
+  while (!text.empty()) {
+    const auto lead = static_cast<unsigned char>(text[0]);
+    const size_t length = lead < 0x80                  ? 1
+                          : lead < 0xc2 || lead > 0xf4 ? 0
+                          : lead < 0xe0                ? 2
+                          : lead < 0xf0                ? 3
+                                                       : 4;
+    const bool whole = length > 0 && length <= text.size() &&
+                       std::all_of(text.begin() + 1, text.begin() + length,
+                                   [](char c) { return (c & 0xc0) == 0x80; });
+    valid += whole ? text.substr(0, length) : "?";
+    text.remove_prefix(whole ? length : 1);
+  }
+  return valid;
+}
+
+std::string Base64(std::string_view bytes) {
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (size_t at = 0; at < bytes.size(); at += 3) {
+    uint32_t group = 0;
+    for (size_t i = at; i < at + 3; ++i)
+      group = group << 8 | (i < bytes.size() ? static_cast<unsigned char>(bytes[i]) : 0);
+    for (size_t i = 0; i < 4; ++i)
+      text += at + i <= bytes.size() ? kDigits[group >> (18 - 6 * i) & 63] : '=';
+  }
+  return text;
+}
+
 std::string Fingerprint(std::string_view bytes) {
   uint64_t low = bytes.size();
   uint64_t high = ~low;

@@ -20,6 +20,9 @@ std::vector<std::string_view> Split(std::string_view text, std::string_view sepa
 
 std::string Join(const std::vector<std::string>& parts, std::string_view separator);
 
+// "a, b and 7 more".
+std::string JoinSome(const std::vector<std::string>& parts, size_t most);
+
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to);
 
 // "1 rank", "8 ranks".
@@ -32,6 +35,11 @@ std::string LastLines(std::string_view text, size_t count);
 // Replaces control characters other than newline and tab, so that text from a file or a child
 // cannot drive the terminal.
 std::string Printable(std::string_view text);
+
+// Replaces each byte that is no part of a UTF-8 character by a question mark.
+std::string ValidUtf8(std::string_view text);
+
+std::string Base64(std::string_view bytes);
 
 // One word for a POSIX shell, quoted only where it must be.
 std::string ShellQuote(std::string_view word);

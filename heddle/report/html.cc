@@ -13,7 +13,7 @@ std::string EscapeHtml(std::string_view text) {
   return escaped;
 }
 
-std::string HtmlPage(std::string_view title, std::string_view body) {
+std::string HtmlPage(std::string_view title, std::string_view body, std::string_view script) {
   constexpr std::string_view kStyle =
       "body{font:15px/1.45 system-ui,sans-serif;max-width:72em;margin:2em auto;padding:0 "
       "1em;color:#1c2430;background:#fff}"
@@ -25,14 +25,23 @@ std::string HtmlPage(std::string_view title, std::string_view body) {
       "figure{display:inline-block;margin:1em 1em 0 0;font-size:.8em;color:#5a6575}"
       "svg{display:block;width:200px;height:130px;background:#e9eef3}.wide "
       "svg{width:min(640px,90vw);height:240px}"
-      ".key{display:inline-block;width:1em;height:1em;margin:0 .3em 0 1em;vertical-align:-.15em}";
+      ".key{display:inline-block;width:1em;height:1em;margin:0 .3em 0 1em;vertical-align:-.15em}"
+      ".chart "
+      "svg{width:100%;height:auto;margin-top:2em}#tip{position:fixed;white-space:pre;padding:.4em "
+      ".6em;"
+      "background:#1c2430;color:#fff;font-size:.85em;pointer-events:none}";
+  const std::string nonce = Fingerprint(body);
+  const std::string allowed =
+      script.empty() ? "" : "; img-src data:; script-src 'nonce-" + nonce + "'";
+  const std::string ending =
+      script.empty() ? "" : fmt::format("<script nonce=\"{}\">{}</script>", nonce, script);
   return fmt::format(
       "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" "
       "content=\"width=device-width\">\n"
       "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
-      "'unsafe-inline'\">\n"
-      "<title>{}</title><style>{}</style>\n{}</html>\n",
-      EscapeHtml(title), kStyle, body);
+      "'unsafe-inline'{}\">\n"
+      "<title>{}</title><style>{}</style>\n{}{}</html>\n",
+      allowed, EscapeHtml(title), kStyle, body, ending);
 }
 
 std::string HtmlTable(const std::vector<TableRow>& rows) {

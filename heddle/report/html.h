@@ -11,8 +11,8 @@ namespace heddle {
 // Safe between tags and inside quoted attributes.
 std::string EscapeHtml(std::string_view text);
 
-// A whole page around `body`, which is markup. It can load nothing and run nothing.
-std::string HtmlPage(std::string_view title, std::string_view body);
+// A whole page around `body`, which is markup. It can load nothing, and run nothing but `script`.
+std::string HtmlPage(std::string_view title, std::string_view body, std::string_view script = {});
 
 // The first column is the rows' heads.
 std::string HtmlTable(const std::vector<TableRow>& rows);

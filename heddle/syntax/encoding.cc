@@ -9,16 +9,6 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
-bool IsUtf8(std::string_view bytes) {
-  int pending = 0;
-  for (const char byte : bytes) {
-    const int ones = std::countl_one(static_cast<unsigned char>(byte));
-    if ((ones == 1) != (pending > 0) || ones > 4) return false;
-    pending = ones > 1 ? ones - 1 : ones == 1 ? pending - 1 : 0;
-  }
-  return pending == 0;
-}
-
 std::string_view NewlineOf(std::string_view file) {
   if (!Contains(file, "\r") || Contains(ReplaceAll(file, "\r\n", ""), "\n")) return "\n";
   return Contains(file, "\n") ? "\r\n" : "\r";
@@ -28,7 +18,7 @@ std::string_view NewlineOf(std::string_view file) {
 
 Encoding::Encoding(std::string_view file)
     : byte_order_mark_(file.starts_with(kByteOrderMark)),
-      latin1_(!IsUtf8(file)),
+      latin1_(ValidUtf8(file) != file),
       newline_(NewlineOf(file)),
       last_newline_(file.ends_with(newline_)) {}
 

@@ -23,6 +23,7 @@ CommandResult RunUnderMpi(int count, const std::vector<std::string>& argv,
                               {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
                               {"OMPI_MCA_oob_tcp_if_include", "lo"},
                               {"UCX_TLS", "self,posix"},
+                              {"UCX_MEM_EVENTS", "no"},  // Its hooks crash under ThreadSanitizer.
                               {"NCCL_SOCKET_IFNAME", "lo"},
                               {"NCCL_IB_DISABLE", "1"},
                               {"NCCL_RAS_ENABLE", "0"},

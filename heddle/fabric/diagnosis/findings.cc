@@ -1,0 +1,268 @@
+#include "heddle/fabric/diagnosis/findings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "heddle/core/statistics.h"
+#include "heddle/core/text.h"
+#include "heddle/fabric/known_rates.h"
+#include "heddle/report/ranges.h"
+
+namespace heddle::fabric {
+namespace {
+
+using Kind = Place::Kind;
+
+// More single paths than this are noise, or a pattern that has no name here.
+constexpr size_t kMostPaths = 24;
+
+// A place that is slow in one direction or both.
+struct Culprit {
+  double keeps;
+  const Result* result;
+  std::string direction;
+};
+
+std::string Measure(const Result& result) {
+  if (result.is_latency) return "speed in a latency walk";
+  constexpr const char* kWords[] = {
+      "bandwidth", "EGM bandwidth",  "multicast bandwidth",  "all-reduce bandwidth",
+      "",          "host bandwidth", "local copy bandwidth", "bandwidth",
+      "bandwidth"};
+  return kWords[static_cast<int>(result.link)];
+}
+
+class Writer {
+ public:
+  Writer(const Search& search, const Topology& topology, std::string_view yardstick)
+      : search_(search), topology_(topology), yardstick_(yardstick) {}
+
+  std::vector<Finding> Write() && {
+    std::map<Part, Slowness> links;
+    for (const auto& [part, slowness] : search_.found()) {
+      const bool is_port = part.first.kind >= Kind::kAll || part.second.kind >= Kind::kAll;
+      if (is_port || part.first == part.second) {
+        AddCulprit(part, slowness, is_port);
+      } else if (!links.contains({part.second, part.first})) {
+        links.emplace(part, slowness);
+      }
+    }
+    JoinTrunks(links);
+    JoinPaths(links);
+    Join(topology_.nodes, Kind::kNode);
+    Join(topology_.racks, Kind::kRack);
+    for (const auto& [place, culprit] : culprits_) WritePlace(place, culprit);
+    if (links.size() > kMostPaths) {
+      const auto worst = std::min_element(
+          links.begin(), links.end(),
+          [](const auto& a, const auto& b) { return a.second.keeps < b.second.keeps; });
+      WriteLink(worst->first, worst->second);
+      findings_.back() = {.cause = "scattered",
+                          .detail = fmt::format("{} paths are slow, with no part in common; is the "
+                                                "fabric in other use? The worst: {}",
+                                                links.size(), findings_.back().detail),
+                          .keeps = worst->second.keeps,
+                          .testcase = worst->second.result->name};
+    } else {
+      for (const auto& [part, slowness] : links) WriteLink(part, slowness);
+    }
+    return std::move(findings_);
+  }
+
+ private:
+  void AddCulprit(const Part& part, const Slowness& slowness, bool is_port) {
+    const bool inward = part.first.kind >= Kind::kAll;
+    const Place place = inward ? part.second : part.first;
+    const bool directed =
+        is_port && !slowness.result->both_ways && slowness.result->link != Link::kLocal;
+    const auto [culprit, is_new] =
+        culprits_.try_emplace(place, Culprit{slowness.keeps, slowness.result,
+                                             !directed ? ""
+                                             : inward  ? "in"
+                                                       : "out"});
+    if (is_new) return;
+    culprit->second.direction.clear();
+    culprit->second.keeps = std::min(culprit->second.keeps, slowness.keeps);
+  }
+
+  void JoinTrunks(std::map<Part, Slowness>& links) {
+    for (const std::vector<int>& ranks : topology_.racks) {
+      const Place rack = topology_.Rack(ranks[0]);
+      const auto touches = [&](const auto& link) {
+        return link.first.first.kind == Kind::kRack &&
+               (link.first.first == rack || link.first.second == rack);
+      };
+      if (topology_.racks.size() < 3 ||
+          std::count_if(links.begin(), links.end(), touches) + 1 < std::ssize(topology_.racks))
+        continue;
+      const Slowness& some = std::find_if(links.begin(), links.end(), touches)->second;
+      culprits_.try_emplace(rack, Culprit{some.keeps, some.result});
+      std::erase_if(links, touches);
+    }
+  }
+
+  // Where few paths were measured, a GPU that is in several slow ones is the smaller cause.
+  void JoinPaths(std::map<Part, Slowness>& links) {
+    for (int rank = 0; rank < topology_.size() && links.size() >= 3; ++rank) {
+      const auto touches = [&](const auto& link) {
+        return !link.second.result->is_pairs &&
+               (link.first.first == GpuAt(rank) || link.first.second == GpuAt(rank));
+      };
+      if (std::count_if(links.begin(), links.end(), touches) < 3) continue;
+      const Slowness& some = std::find_if(links.begin(), links.end(), touches)->second;
+      culprits_.try_emplace(GpuAt(rank), Culprit{some.keeps, some.result});
+      std::erase_if(links, touches);
+    }
+  }
+
+  // A group whose members are all slow replaces them, except for any that is clearly worse.
+  void Join(const std::vector<std::vector<int>>& groups, Kind kind) {
+    if (groups.size() < 2) return;
+    for (const std::vector<int>& ranks : groups) {
+      std::map<Place, Culprit> members;
+      size_t covered = 0;
+      for (const int rank : ranks) {
+        const Place place =
+            culprits_.contains(topology_.Node(rank)) ? topology_.Node(rank) : GpuAt(rank);
+        if (!culprits_.contains(place) || place.kind == kind) continue;
+        members.emplace(place, culprits_.at(place));
+        ++covered;
+      }
+      if (covered < ranks.size() || members.size() < 2) continue;
+      std::vector<double> shares;
+      Culprit whole = members.begin()->second;
+      for (const auto& [place, member] : members) {
+        shares.push_back(member.keeps);
+        if (member.direction != whole.direction) whole.direction.clear();
+      }
+      whole.keeps = Median(shares);
+      for (const auto& [place, member] : members) {
+        if (member.keeps > 0.9 * whole.keeps) culprits_.erase(place);
+      }
+      culprits_.insert_or_assign({kind, ranks[0]}, whole);
+    }
+  }
+
+  std::string LinksLost(Place place, const Culprit& culprit) const {
+    const Result& result = *culprit.result;
+    const std::string& model = topology_.gpus[place.rank].model;
+    // Nothing but 18 links reaches such rates.
+    const bool is_fast = model.empty() && result.is_pairs &&
+                         result.statistics()->median > (result.both_ways ? 600 : 300);
+    const std::optional<int> links = is_fast ? 18 : LinksOf(model);
+    if (result.link != Link::kFabric || !links) return {};
+    const double lost = (1 - culprit.keeps) * *links;
+    if (lost < 0.6 || std::abs(lost - std::round(lost)) > 0.4) return {};
+    return fmt::format(": about {:.0f} of {} links{}", lost, *links,
+                       place.kind == Kind::kGpu ? "" : " on each GPU");
+  }
+
+  std::string Keeps(double share, const Result& result) const {
+    return fmt::format("keeps {:.1f}% of {} {}", 100 * share, yardstick_, Measure(result));
+  }
+
+  void WritePlace(Place place, const Culprit& culprit) {
+    const bool inward = culprit.direction == "in";
+    std::string way = culprit.direction.empty() ? "" : inward ? " inward" : " outward";
+    if (!way.empty())
+      way += search_.WasTested(inward ? Part{place, kEveryone} : Part{kEveryone, place})
+                 ? " only"
+                 : " (the other way was not tested)";
+    constexpr const char* kCauses[] = {"gpu", "node", "rack"};
+    findings_.push_back(
+        {kCauses[static_cast<int>(place.kind)],
+         fmt::format("{} {}{}{}", topology_.Describe(place), Keeps(culprit.keeps, *culprit.result),
+                     way, LinksLost(place, culprit)),
+         topology_.RanksOf(place),
+         {},
+         culprit.direction,
+         culprit.keeps,
+         culprit.result->name});
+    if (place.kind == Kind::kRack) findings_.back().racks = {topology_.RackName(place.rank)};
+  }
+
+  void WriteLink(const Part& part, const Slowness& slowness) {
+    const auto [from, to] = part;
+    const bool both = slowness.result->both_ways || search_.found().contains({to, from});
+    Finding finding{
+        .cause = from.kind == Kind::kRack ? "rack_pair" : "pair",
+        .detail = fmt::format("the path {} {} {} {} {}", both ? "between" : "from",
+                              topology_.Describe(from), both ? "and" : "to", topology_.Describe(to),
+                              Keeps(slowness.keeps, *slowness.result)),
+        .keeps = slowness.keeps,
+        .testcase = slowness.result->name};
+    if (slowness.alone && from.kind == Kind::kGpu)
+      finding.detail += ". Either end may be at fault; -s pairwise --rounds tells which";
+    for (const Place end : {from, to}) {
+      if (end.kind == Kind::kRack) {
+        finding.racks.push_back(topology_.RackName(end.rank));
+      } else {
+        for (const int rank : topology_.RanksOf(end)) finding.gpus.push_back(rank);
+      }
+    }
+    findings_.push_back(std::move(finding));
+  }
+
+  const Search& search_;
+  const Topology& topology_;
+  std::string_view yardstick_;
+  std::map<Place, Culprit> culprits_;
+  std::vector<Finding> findings_;
+};
+
+std::string DescribeCorruption(const Corruption& c) {
+  std::vector<int> bits;
+  for (int bit = 0; bit < 32; ++bit) {
+    if ((c.expected ^ c.found) >> bit & 1) bits.push_back(bit);
+  }
+  return fmt::format(
+      "{}->{} at offset {}: expected 0x{:08x}, found 0x{:08x}, flipped {} {}; {} wrong",
+      c.from < 0 ? "all" : std::to_string(c.from), c.to, c.offset, c.expected, c.found,
+      bits.size() == 1 ? "bit" : "bits", FormatIndices(bits, 32), Count(c.words, "word"));
+}
+
+}  // namespace
+
+std::vector<Finding> SlowParts(const Search& search, const Topology& topology,
+                               std::string_view yardstick) {
+  return Writer(search, topology, yardstick).Write();
+}
+
+std::vector<Finding> CorruptParts(const std::vector<Corruption>& corruptions,
+                                  const Topology& topology) {
+  std::map<std::pair<int, int>, const Corruption*> paths;
+  for (const Corruption& c : corruptions)
+    paths.try_emplace(std::minmax(c.from < 0 ? c.to : c.from, c.to), &c);
+  std::vector<Finding> findings;
+  while (!paths.empty() && findings.size() < kMostPaths) {
+    // A local copy or a sum counts twice for its one GPU, which has no peer to share the blame.
+    std::map<int, int> counts;
+    for (const auto& [ends, corruption] : paths) {
+      ++counts[ends.first];
+      ++counts[ends.second];
+    }
+    const auto most =
+        std::max_element(counts.begin(), counts.end(),
+                         [](const auto& a, const auto& b) { return a.second < b.second; });
+    const int rank = most->first;
+    const auto touches = [&](const auto& path) {
+      return path.first.first == rank || path.first.second == rank;
+    };
+    const Corruption& c = *std::find_if(paths.begin(), paths.end(), touches)->second;
+    const std::string where = most->second > 1
+                                  ? "at " + topology.Describe(GpuAt(rank))
+                                  : fmt::format("from {} to {}", topology.Describe(GpuAt(c.from)),
+                                                topology.Describe(GpuAt(c.to)));
+    findings.push_back(
+        {.cause = "corruption",
+         .detail = fmt::format("wrong data {}, first on {}", where, DescribeCorruption(c)),
+         .gpus = most->second > 1 ? std::vector{rank} : std::vector{c.from, c.to},
+         .testcase = c.testcase});
+    std::erase_if(paths, touches);
+  }
+  return findings;
+}
+
+}  // namespace heddle::fabric

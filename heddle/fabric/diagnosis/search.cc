@@ -1,0 +1,237 @@
+#include "heddle/fabric/diagnosis/search.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "heddle/core/statistics.h"
+
+namespace heddle::fabric {
+namespace {
+
+using Kind = Place::Kind;
+
+// Of the noise, before anything is blamed. A large fabric has a million paths.
+constexpr double kDeviationsForAPart = 5.5;
+constexpr double kDeviationsForAPath = 6.5;
+
+// A lost link of 18 costs 5.6%. Other kinds of path vary more among healthy machines.
+double SmallestLoss(const Result& result) {
+  if (result.is_latency) return 0.15;
+  return result.link == Link::kFabric ? 0.03 : 0.06;
+}
+
+// The readings that one part would explain.
+struct Evidence {
+  void Add(const Reading& reading, double share, Place other_end) {
+    shares.push_back(share);
+    adds_directions |= reading.result->both_ways;
+    // A far end that stands for many, or for the part itself, cannot be the one to blame.
+    many_peers |= other_end.kind >= Kind::kRack || reading.from == reading.to ||
+                  other_end != peer.value_or(other_end);
+    peer = other_end;
+  }
+
+  std::vector<double> shares;
+  std::optional<Place> peer;
+  bool many_peers = false;
+  bool adds_directions = false;
+};
+
+}  // namespace
+
+class Search::Judge {
+ public:
+  Judge(double smallest_loss, double noise) : smallest_loss_(smallest_loss), noise_(noise) {}
+
+  Judge Lenient() const { return {smallest_loss_, 0}; }
+
+  // The share that they keep, if they are slow as a body.
+  std::optional<double> Slow(const std::vector<double>& shares) const {
+    if (shares.empty()) return std::nullopt;
+    const auto count = static_cast<double>(shares.size());
+    const double keeps = Median(shares);
+    // A median of many is a quarter less precise than their mean.
+    const double needed =
+        count < 3
+            ? std::max(1.5 * smallest_loss_, kDeviationsForAPart * noise_ / std::sqrt(count))
+            : std::max(smallest_loss_, 1.25 * kDeviationsForAPart * noise_ / std::sqrt(count));
+    if (1 - keeps < needed || Quantile(shares, Readings::kHealthyQuantile) > (1 + keeps) / 2)
+      return std::nullopt;
+    return keeps;
+  }
+
+  bool IsSlowPath(double share) const {
+    return 1 - share > std::max(2.3 * smallest_loss_, kDeviationsForAPath * noise_);
+  }
+
+ private:
+  double smallest_loss_;
+  double noise_;
+};
+
+void Search::Inherit(const Search& other) { known_ = other.known_; }
+
+double Search::Floor(const Shares& slow, const Reading& reading) const {
+  if (slow.empty()) return 1;
+  double floor = 1;
+  const auto apply = [&](Place from, Place to) {
+    const auto part = slow.find({from, to});
+    if (part != slow.end()) floor *= part->second;
+  };
+  for (int way = 0; way < (reading.result->both_ways ? 2 : 1); ++way) {
+    const Place from = way == 0 ? reading.from : reading.to;
+    const Place to = way == 0 ? reading.to : reading.from;
+    apply(from, kEveryone);
+    apply(kEveryone, to);
+    if (from.kind >= Kind::kAll || to.kind >= Kind::kAll) continue;
+    apply(from, to);
+    apply(topology_->Rack(from.rank), topology_->Rack(to.rank));
+    apply(topology_->Node(from.rank), topology_->Node(to.rank));
+  }
+  // The figure of a whole node or rack may be anything if a GPU in it is slow.
+  if (reading.from.kind != Kind::kNode && reading.from.kind != Kind::kRack &&
+      reading.to.kind != Kind::kRack)
+    return floor;
+  for (const auto& [part, keeps] : slow) {
+    const Place port = part.first == kEveryone ? part.second : part.first;
+    if (port.kind != Kind::kGpu || (part.first != kEveryone && part.second != kEveryone)) continue;
+    for (const Place end : {reading.from, reading.to}) {
+      if (end == topology_->Node(port.rank) || end == topology_->Rack(port.rank)) return 0;
+    }
+  }
+  return floor;
+}
+
+Search::Shares Search::SlowPorts(const Readings& readings, const Judge& judge) {
+  // Out of and into each GPU, and then each node.
+  std::vector<std::array<Evidence, 2>> ports(2 * topology_->size());
+  const auto add = [&](const Reading& reading, int side, Place port, Place peer) {
+    if (port.kind <= Kind::kNode)
+      ports[port.rank + (port.kind == Kind::kNode ? topology_->size() : 0)][side].Add(
+          reading, readings.Share(reading), peer);
+  };
+  for (const Reading& reading : readings.all) {
+    if (reading.from.kind == Kind::kNode && Explains(reading)) continue;
+    for (int side = 0; side < 2; ++side) {
+      if (side == 0 || reading.result->both_ways) add(reading, side, reading.from, reading.to);
+      if (side == 1 || (reading.result->both_ways && reading.from != reading.to))
+        add(reading, side, reading.to, reading.from);
+    }
+  }
+  Shares slow;
+  for (int i = 0; i < std::ssize(ports); ++i) {
+    const Place place{i < topology_->size() ? Kind::kGpu : Kind::kNode, i % topology_->size()};
+    const Part parts[] = {{place, kEveryone}, {kEveryone, place}};
+    std::optional<double> leniently[2];
+    for (int side = 0; side < 2; ++side) {
+      if (!ports[i][side].many_peers) continue;
+      tested_.insert(parts[side]);
+      leniently[side] = judge.Lenient().Slow(ports[i][side].shares);
+    }
+    // Two directions that are each too few may convince together.
+    std::vector<double> both;
+    for (int side = 0; side < 2 && leniently[0] && leniently[1] && !ports[i][side].adds_directions;
+         ++side)
+      both.insert(both.end(), ports[i][side].shares.begin(), ports[i][side].shares.end());
+    for (int side = 0; side < 2; ++side) {
+      if (leniently[side] && (judge.Slow(both) || judge.Slow(ports[i][side].shares)))
+        slow[parts[side]] = *leniently[side];
+    }
+  }
+  return slow;
+}
+
+void Search::AddSlowBlocks(const Readings& readings, const Judge& judge, Shares& slow) const {
+  for (const Kind kind : {Kind::kRack, Kind::kNode}) {
+    if ((kind == Kind::kRack ? topology_->racks : topology_->nodes).size() < 2) continue;
+    std::map<Part, std::vector<double>> blocks;
+    for (const Reading& r : readings.all) {
+      if (std::max(r.from.kind, r.to.kind) > kind || r.from == r.to) continue;
+      const Part block = kind == Kind::kRack
+                             ? Part{topology_->Rack(r.from.rank), topology_->Rack(r.to.rank)}
+                             : Part{topology_->Node(r.from.rank), topology_->Node(r.to.rank)};
+      const bool inside = block.first == block.second;
+      if ((inside || (kind == Kind::kRack && !r.result->is_crowded)) && Floor(slow, r) == 1)
+        blocks[r.result->both_ways ? Part(std::minmax(block.first, block.second)) : block]
+            .push_back(readings.Share(r));
+    }
+    for (const auto& [block, shares] : blocks) {
+      // One slow path does not speak for a rack, unless the figure is the racks' own.
+      if (shares.size() < 3 && readings.all[0].from.kind != Kind::kRack) continue;
+      if (const auto keeps = judge.Slow(shares)) slow[block] = *keeps;
+    }
+  }
+}
+
+Search::Shares Search::SlowParts(const Readings& readings, const Judge& judge) {
+  Shares slow = SlowPorts(readings, judge);
+  // Among few readings, a healthy port may happen to have only slow peers.
+  std::map<Part, std::pair<int64_t, int64_t>>
+      counts;  // Its readings, and those that only it explains.
+  for (const Reading& r : readings.all) {
+    if (slow.empty() || r.result->both_ways || r.from.kind != Kind::kGpu ||
+        r.to.kind != Kind::kGpu || r.from == r.to)
+      break;
+    const Part ends[] = {{r.from, kEveryone}, {kEveryone, r.to}};
+    for (int side = 0; side < 2; ++side) {
+      if (!slow.contains(ends[side])) continue;
+      ++counts[ends[side]].first;
+      counts[ends[side]].second += !slow.contains(ends[1 - side]);
+    }
+  }
+  for (const auto& [port, count] : counts) {
+    if (count.second == 0 && count.first < 4) slow.erase(port);
+  }
+  for (const auto& [part, keeps] : known_)
+    slow[part] = std::min(keeps, slow.try_emplace(part, 1).first->second);
+  AddSlowBlocks(readings, judge, slow);
+  return slow;
+}
+
+void Search::Record(const Part& part, Slowness slowness) {
+  const auto [known, is_new] = known_.try_emplace(part, slowness.keeps);
+  known->second = std::min(known->second, slowness.keeps);
+  if (is_new) found_.emplace(part, slowness);
+}
+
+void Search::Examine(Readings& readings, bool down_to_paths) {
+  if (readings.all.empty()) return;
+  const Result* first = readings.all[0].result;
+  const Judge lenient(SmallestLoss(*first), 0);
+  const Shares perhaps = SlowParts(readings, lenient);
+  std::vector<const Reading*> sound;
+  readings.Level(0.5, [&](const Reading& r) {
+    const bool is_sound =
+        Floor(perhaps, r) == 1 && !lenient.IsSlowPath(1 - (1 - readings.Share(r)) / 2);
+    if (is_sound) sound.push_back(&r);
+    return is_sound;
+  });
+  std::vector<double> errors;
+  for (const Reading* r : sound) errors.push_back(std::abs(readings.Share(*r) - 1));
+  // Few readings say little about the noise, so then it is taken for larger.
+  const auto count = static_cast<double>(errors.size());
+  double noise = count >= 12 ? kDeviationsInAMad * Median(errors)
+                             : 1.25 * std::accumulate(errors.begin(), errors.end(), 0.0) /
+                                   std::max(count, 1.0);
+  noise = std::max(noise, count < 4 ? 0.01 : 0) * std::min(3.0, 1 + 8 / std::max(count - 1, 1.0));
+
+  const Judge judge(SmallestLoss(*first), noise);
+  const Shares slow = SlowParts(readings, judge);
+  const Shares before = known_;
+  for (const auto& [part, keeps] : slow) {
+    // A figure that adds both ways says nothing new of a part that is known to be slow in one.
+    if (!first->both_ways || !before.contains({part.second, part.first}))
+      Record(part, {keeps, first});
+  }
+  for (const Reading& r : readings.all) {
+    if (!down_to_paths || !judge.IsSlowPath(readings.Share(r)) ||
+        !judge.IsSlowPath(readings.Share(r) / std::max(Floor(slow, r), 1e-9)))
+      continue;
+    const bool alone = !WasTested({r.from, kEveryone}) && !WasTested({kEveryone, r.to});
+    Record({r.from, r.to}, {readings.Share(r), r.result, alone});
+  }
+}
+
+}  // namespace heddle::fabric

@@ -1,0 +1,24 @@
+#pragma once
+
+// Published figures, in GB/s. docs/fabric.md gives their sources.
+
+#include <optional>
+
+#include "heddle/fabric/report.h"
+
+namespace heddle::fabric {
+
+struct PortRates {
+  double one_way;
+  double both_ways;  // Added.
+  double shared;     // Of several peers together, into one GPU or out of it.
+};
+
+PortRates Gb200Rates(bool by_copy_engine, bool read);
+
+// What a path of this result reaches between healthy GPUs of this model.
+std::optional<double> KnownRate(const std::string& model, const Result& result);
+
+std::optional<int> LinksOf(const std::string& model);
+
+}  // namespace heddle::fabric

@@ -1,0 +1,121 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "heddle/core/error.h"
+#include "heddle/core/text.h"
+#include "heddle/fabric/logs/logs.h"
+#include "heddle/fabric/topology.h"
+
+namespace heddle::fabric {
+namespace {
+
+using Record = std::vector<std::string>;
+
+// Whether the words count up in ones, from 0 or 1, as labels do and rates do not.
+bool Counts(const Record& words) {
+  const int first = words.empty() ? -1 : AsRank(words[0]).value_or(-1);
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (AsRank(words[i]) != first + static_cast<int>(i)) return false;
+  }
+  return first == 0 || first == 1;
+}
+
+bool IsLabels(const Record& words) {
+  return Counts(words) || std::none_of(words.begin(), words.end(), [](const std::string& word) {
+           return AsFigure(word).has_value();
+         });
+}
+
+std::vector<Record> Records(Lines lines) {
+  std::vector<Record> records;
+  const char separator = SeparatorOf(lines[lines.size() / 2].text);
+  for (const Line& line : lines) {
+    const std::string_view text = Trim(line.text);
+    if (text.starts_with("sep=") || (text.starts_with('#') && !text.starts_with("#N/A")) ||
+        text.find_first_not_of("|-: ,;") == std::string::npos)
+      continue;
+    Record& record = records.emplace_back(SplitRecord(line.text, separator));
+    if (separator == '|' && text.starts_with('|')) record.erase(record.begin());
+    if (separator == '|' && text.ends_with('|') && !record.empty()) record.pop_back();
+    for (std::string& field : record) {
+      if (separator != ',' || Contains(text, "\""))
+        std::replace(field.begin(), field.end(), ',', '.');
+    }
+  }
+  // A title, or a note below.
+  const auto is_prose = [](const Record& record) {
+    return record.size() < 2 ||
+           (!Counts({record.begin() + 1, record.end()}) &&
+            std::none_of(record.begin(), record.end(),
+                         [](const std::string& word) { return AsFigure(word) > 0; }));
+  };
+  while (records.size() > 1 && is_prose(records[0]) &&
+         (is_prose(records[1]) || Counts({records[1].begin() + 1, records[1].end()}) ||
+          records[0].size() < 2))
+    records.erase(records.begin());
+  while (records.size() > 1 && (records.back().size() < 2 ||
+                                (is_prose(records.back()) && !AsFigure(records.back().back()))))
+    records.pop_back();
+  return records;
+}
+
+}  // namespace
+
+void ReadMatrix(Lines lines, Report& report) {
+  std::vector<Record> records = Records(lines);
+  const auto refusal = [](const std::string& reason) {
+    return UsageError(
+        "it is no report of heddle's, no log of nvloom, nvbandwidth or p2pBandwidthLatencyTest, "
+        "and no matrix: " +
+        reason);
+  };
+  if (records.empty() || records[0].size() < 2) throw refusal("it has no table");
+  Result result{.name = "matrix"};
+  Record header;
+  if (IsLabels(records[0]) ||
+      (records[0].size() > 2 && IsLabels({records[0].begin() + 1, records[0].end()}))) {
+    header = std::move(records[0]);
+    records.erase(records.begin());
+  }
+  if (records.empty()) throw refusal("it has no figures");
+  Record first_column;
+  for (const Record& record : records) first_column.push_back(record.empty() ? "" : record[0]);
+  const size_t labels = IsLabels(first_column) ? 1 : 0;
+  size_t width = records[0].size() - labels;
+  // A separator may end each line.
+  const auto ends_blank = [&](const Record& record) {
+    return record.size() < width + labels || record.back().empty();
+  };
+  if (width > 1 && std::all_of(records.begin(), records.end(), ends_blank)) --width;
+  if (width == 0 || std::max(width, records.size()) > kMostRanks)
+    throw refusal(fmt::format("it must have 1 to {} rows and columns", kMostRanks));
+  while (!header.empty() && header.back().empty()) header.pop_back();
+  result.columns = header.size() >= width
+                       ? Record(header.end() - static_cast<int64_t>(width), header.end())
+                       : Numbers(width);
+  result.rows = labels == 1 ? first_column : Numbers(records.size());
+
+  for (size_t row = 0; row < records.size(); ++row) {
+    Record& record = records[row];
+    const bool cut = row + 1 == records.size() && record.size() < width + labels;
+    if (cut && lines.back().may_be_cut) record.pop_back();
+    if (cut) report.omissions.emplace_back("the end of the last row, which is cut short");
+    if (!cut && (record.size() < width + labels ||
+                 record.size() > width + labels + (record.back().empty() ? 1 : 0)))
+      throw refusal(fmt::format("row {} has {}, and the first {}", row + 1,
+                                Count(std::ssize(record), "field"), width + labels));
+    record.resize(width + labels);
+    for (size_t column = labels; column < record.size(); ++column) {
+      const std::optional<double> figure = AsFigure(record[column]);
+      if (!figure)
+        throw refusal(
+            fmt::format("'{}' in row {} is no rate", record[column].substr(0, 40), row + 1));
+      result.cells.push_back(*figure);
+    }
+  }
+  report.backend = "matrix";
+  AddPlainMatrix(std::move(result), report);
+}
+
+}  // namespace heddle::fabric

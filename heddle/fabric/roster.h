@@ -1,0 +1,32 @@
+#pragma once
+
+#include "heddle/comm/sites.h"
+#include "heddle/fabric/hardware.h"
+#include "heddle/fabric/team.h"
+
+namespace heddle::fabric {
+
+// What every rank is and can do, known alike in every process.
+struct Roster {
+  Roster(Team& team, Hardware& hardware);
+
+  // Empty if the copy can be made.
+  std::string WhyNot(const Copy& copy) const;
+
+  std::vector<Gpu> gpus;
+  comm::Sites sites;
+  bool by_fabric_handles = true;
+  // In words, how processes share memory and why.
+  std::string sharing;
+
+ private:
+  std::string WhyUnreachable(int rank, int owner) const;
+  std::string WhyNoMulticast() const;
+
+  const Team& team_;
+  std::vector<Abilities> abilities_;
+  std::string no_multicast_;
+  std::string no_all_reduce_;
+};
+
+}  // namespace heddle::fabric
