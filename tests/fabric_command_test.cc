@@ -226,10 +226,8 @@ TEST(FabricCommand, PublishedMatricesGetTheirFindings) {
 
 TEST(FabricCommand, PlotsAndMetricsKeepALogsTextAsText) {
   const ScratchFolder folder;
-  const Path log = Mutate("tests/fabric/nvloom.txt",
-                          {{"Process 2 (n0)", "Process 2 (<script>\"&)"},
-                           {"Running device_to", "Running ../device_to"}},
-                          folder);
+  const Path log =
+      Mutate("tests/fabric/nvloom.txt", {{"Process 2 (n0)", "Process 2 (<script>\"&)"}}, folder);
   const CommandResult plot = RunCommand(
       {.argv = {"sh", "-c",
                 R"(cat "$1" | "$0" fabric plot -p out --histogram --file_format png,svg,pdf,html)",
@@ -237,7 +235,7 @@ TEST(FabricCommand, PlotsAndMetricsKeepALogsTextAsText) {
        .folder = folder.path()},
       Deadline::After(60));
   ASSERT_TRUE(plot.status.ok()) << plot.output;
-  const std::string stem = folder / "out/___device_to_device_unidir_write_ce";
+  const std::string stem = folder / "out/device_to_device_unidir_write_ce";
   EXPECT_TRUE(ReadFile(stem + ".png").starts_with("\x89PNG") &&
               ReadFile(stem + "_histogram.pdf").starts_with("%PDF"));
   for (const std::string& file : {stem + ".svg", (folder / "out/fabric.html").string()})
@@ -249,6 +247,9 @@ TEST(FabricCommand, PlotsAndMetricsKeepALogsTextAsText) {
   EXPECT_THAT(ReadFile(folder / "fabric.prom"),
               AllOf(HasSubstr(R"(verdict="degraded"} 1)"),
                     HasSubstr(R"(rank="2",host="<script>\"&",pci="00000000:38:00",rack="RA"} 1)")));
+  WriteFile(folder / "odd.txt", "Running ../up\n0 1\n0 N/A 1.00\n1 2.00 N/A\n");
+  EXPECT_THAT(RunHeddle({"fabric", "plot", "odd.txt"}, folder.path()).output,
+              HasSubstr("./___up.png"));
   EXPECT_THAT(RunHeddle({"fabric", "plot", log, "-l", "900"}).output,
               HasSubstr("exclude all the data"));
   EXPECT_THAT(RunHeddle({"fabric", "diagnose", log, "--json", log}).output,

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "heddle/cli/fabric.h"
+#include "heddle/comm/mpi.h"
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
@@ -152,8 +153,9 @@ Option PrometheusOption(Path& file) {
 
 void PublishFabric(const Report& report, const Path& prometheus, Console& console) {
   if (!prometheus.empty()) WriteFileAtomically(prometheus, ToPrometheus(report));
-  console.Report(fabric::DiagnosisText(report, console.style()),
-                 console.wants_json() ? ToJson(report) : "");
+  // mpirun gives its processes a terminal even when its own output goes to a file.
+  const Style style = comm::Mpi::Launched() ? Style() : console.style();
+  console.Report(fabric::DiagnosisText(report, style), console.wants_json() ? ToJson(report) : "");
 }
 
 int StatusOf(const Report& report) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "heddle/core/statistics.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/logs/lines.h"
 #include "heddle/fabric/topology.h"
@@ -43,13 +44,13 @@ struct Axis {
       if (const size_t arrow = given[i].find("->"); arrow != std::string::npos)
         blamed[i] = is_blamed(given[i].substr(0, arrow)) || is_blamed(given[i].substr(arrow + 2));
       for (const Finding& finding : report.diagnosis.findings) {
-        if (finding.cause == "rack" && finding.racks[0] == given[i]) blamed[i] = true;
+        if (finding.cause == "rack" && finding.racks == std::vector{given[i]}) blamed[i] = true;
       }
       if (!are_ranks || i >= report.gpus.size()) continue;
       const Gpu& gpu = report.gpus[i];
       descriptions[i] = topology.Describe(GpuAt(static_cast<int>(i)));
       if (!gpu.host.empty())
-        labels[i] = fmt::format("{}/{} {}", Split(gpu.host, ".")[0].substr(0, 24), gpu.device, i);
+        labels[i] = fmt::format("{}/{} ({})", Split(gpu.host, ".")[0].substr(0, 24), gpu.device, i);
       if (i > 0 && gpu.rack != report.gpus[i - 1].rack) boundaries.push_back(i);
       for (const Finding& finding : report.diagnosis.findings) {
         if (finding.cause != "pair" && std::count(finding.gpus.begin(), finding.gpus.end(), i) > 0)
@@ -102,8 +103,12 @@ class Artist {
         font_(options.legend_font_size * width / 1900),
         margin_(width / 40) {
     high_ = options.upper_limit.value_or(statistics_.max);
-    // From 0, one lost link would hardly show.
-    low_ = options.lower_limit.value_or(std::min(statistics_.min, 0.88 * high_));
+    // From 0, or from one very slow path, a lost link would hardly show.
+    const double lowest =
+        result.is_latency
+            ? statistics_.min
+            : std::max(statistics_.min, std::min(0.75 * high_, 0.9 * Quantile(result.cells, 0.1)));
+    low_ = options.lower_limit.value_or(std::min(lowest, 0.88 * high_));
     picture_.width = width;
   }
 
@@ -148,13 +153,7 @@ class Artist {
     Mark(columns, [&](double begin, double end) {
       return Area{left + begin * cell_width, top, (end - begin) * cell_width, area.height};
     });
-    for (const Finding& finding : report_.diagnosis.findings) {
-      for (int way = 0;
-           way < 2 && result_.is_pairs && finding.cause == "pair" && finding.gpus.size() == 2;
-           ++way)
-        Outline({left + finding.gpus[way] * cell_width, top + finding.gpus[1 - way] * cell_height,
-                 cell_width, cell_height});
-    }
+    if (result_.is_pairs) MarkPaths(area, cell_width);
     Footing(left, top + area.height + 1.5 * font_);
     return {std::move(picture_), area, rows.descriptions, columns.descriptions};
   }
@@ -255,6 +254,27 @@ class Artist {
       picture_.boxes.push_back({side, kBlame});
   }
 
+  void MarkPaths(const Area& area, double cell) {
+    const Topology topology(report_.gpus);
+    for (const Finding& finding : report_.diagnosis.findings) {
+      std::vector<std::vector<int>> ends;
+      if (finding.cause == "pair" && finding.gpus.size() == 2)
+        ends = {{finding.gpus[0]}, {finding.gpus[1]}};
+      for (const std::vector<int>& rack : topology.racks) {
+        if (finding.cause == "rack_pair" &&
+            std::count(finding.racks.begin(), finding.racks.end(), topology.RackName(rack[0])) > 0)
+          ends.push_back(rack);
+      }
+      for (size_t way = 0; way < 2 && ends.size() == 2; ++way) {
+        const auto length = [&](const std::vector<int>& ranks) {
+          return (ranks.back() - ranks[0] + 1) * cell;
+        };
+        Outline({area.x + ends[way][0] * cell, area.y + ends[1 - way][0] * cell, length(ends[way]),
+                 length(ends[1 - way])});
+      }
+    }
+  }
+
   // `band(begin, end)` is where those rows or columns lie.
   template <typename Band>
   void Mark(const Axis& axis, const Band& band) {
@@ -276,7 +296,9 @@ class Artist {
     for (int step = 0; step < kSteps; ++step)
       picture_.boxes.push_back({{left + length * step / kSteps, y, length / kSteps + 1, font_},
                                 Shade(Goodness(low_ + (high_ - low_) * step / (kSteps - 1)))});
-    picture_.texts.push_back({fmt::format("{:.1f}", low_), left, y + 1.9 * font_, font_, kFaint});
+    picture_.texts.push_back(
+        {fmt::format("{:.1f}{}", low_, low_ > statistics_.min ? " or less" : ""), left,
+         y + 1.9 * font_, font_, kFaint});
     picture_.texts.push_back({fmt::format("{:.1f} {}", high_, UnitOf(result_)), left + length,
                               y + 1.9 * font_, font_, kFaint, Anchor::kEnd});
     y = Write(fmt::format("Min {:.2f}   Avg {:.2f}   Med {:.2f}   Max {:.2f} {}", statistics_.min,

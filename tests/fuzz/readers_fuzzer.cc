@@ -4,6 +4,7 @@
 #include "heddle/check/call.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
+#include "heddle/fabric/fabric.h"
 #include "heddle/tensor/files.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
@@ -15,6 +16,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     } else if (data[0] == 's') {
       for (const heddle::StoredTensor& tensor : heddle::ParseSafetensors(bytes, nullptr))
         tensor.Load();
+    } else if (data[0] == 'f') {
+      ToText(heddle::fabric::ParseReport(bytes));
     } else {
       std::vector<std::string_view> flags = heddle::Split(bytes, "\n");
       flags.resize(3);

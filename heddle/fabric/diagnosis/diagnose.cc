@@ -86,7 +86,8 @@ class Examiner {
             Of(other).both_ways == result.both_ways)
           RequireLevel(one, TopLevel(other), kShareOfStaged,
                        "that copies through the host reach; check the IOMMU and PCIe ACS");
-        if (IsReverse(result.name, Of(other).name) || IsReverse(Of(other).name, result.name))
+        if (known_applies &&
+            (IsReverse(result.name, Of(other).name) || IsReverse(Of(other).name, result.name)))
           RequireBalance(one, other);
       }
     }

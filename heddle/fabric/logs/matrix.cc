@@ -21,10 +21,32 @@ bool Counts(const Record& words) {
   return first == 0 || first == 1;
 }
 
+// Without a corner label, and a blank after a last separator. Nothing if that leaves under two
+// words.
+Record Middle(Record words) {
+  if (!words.empty() && words.back().empty()) words.pop_back();
+  return words.size() > 2 ? Record(words.begin() + 1, words.end()) : Record();
+}
+
+bool HasRate(const Record& words) {
+  return std::any_of(words.begin(), words.end(),
+                     [](const std::string& word) { return AsFigure(word) > 0; });
+}
+
+// Whether the very last figure has lost digits: it has no point where all the others have one.
+bool EndsEarly(const std::vector<Record>& records) {
+  const std::string& last = records.back().back();
+  for (const Record& record : records) {
+    for (size_t i = 1; i < record.size(); ++i) {
+      if (&record[i] != &last && AsFigure(record[i]) > 0 && !Contains(record[i], ".")) return false;
+    }
+  }
+  return AsFigure(last) > 0 && !Contains(last, ".");
+}
+
 bool IsLabels(const Record& words) {
-  return Counts(words) || std::none_of(words.begin(), words.end(), [](const std::string& word) {
-           return AsFigure(word).has_value();
-         });
+  const auto is_figure = [](const std::string& word) { return AsFigure(word).has_value(); };
+  return Counts(words) || (!std::all_of(words.begin(), words.end(), is_figure) && !HasRate(words));
 }
 
 std::vector<Record> Records(Lines lines) {
@@ -45,14 +67,10 @@ std::vector<Record> Records(Lines lines) {
   }
   // A title, or a note below.
   const auto is_prose = [](const Record& record) {
-    return record.size() < 2 ||
-           (!Counts({record.begin() + 1, record.end()}) &&
-            std::none_of(record.begin(), record.end(),
-                         [](const std::string& word) { return AsFigure(word) > 0; }));
+    return record.size() < 2 || (!Counts(Middle(record)) && !HasRate(record));
   };
   while (records.size() > 1 && is_prose(records[0]) &&
-         (is_prose(records[1]) || Counts({records[1].begin() + 1, records[1].end()}) ||
-          records[0].size() < 2))
+         (is_prose(records[1]) || Counts(Middle(records[1])) || records[0].size() < 2))
     records.erase(records.begin());
   while (records.size() > 1 && (records.back().size() < 2 ||
                                 (is_prose(records.back()) && !AsFigure(records.back().back()))))
@@ -73,8 +91,7 @@ void ReadMatrix(Lines lines, Report& report) {
   if (records.empty() || records[0].size() < 2) throw refusal("it has no table");
   Result result{.name = "matrix"};
   Record header;
-  if (IsLabels(records[0]) ||
-      (records[0].size() > 2 && IsLabels({records[0].begin() + 1, records[0].end()}))) {
+  if (IsLabels(records[0]) || Counts(Middle(records[0]))) {
     header = std::move(records[0]);
     records.erase(records.begin());
   }
@@ -98,7 +115,8 @@ void ReadMatrix(Lines lines, Report& report) {
 
   for (size_t row = 0; row < records.size(); ++row) {
     Record& record = records[row];
-    const bool cut = row + 1 == records.size() && record.size() < width + labels;
+    const bool cut = row + 1 == records.size() && (record.size() < width + labels ||
+                                                   (lines.back().may_be_cut && EndsEarly(records)));
     if (cut && lines.back().may_be_cut) record.pop_back();
     if (cut) report.omissions.emplace_back("the end of the last row, which is cut short");
     if (!cut && (record.size() < width + labels ||
