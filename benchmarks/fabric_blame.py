@@ -24,7 +24,9 @@ def is_right(gpus: int, faulty: bool, seed: int) -> tuple[bool, float]:
     fault = ["--fault", f"gpu={rank}:{17 / 18}"] if faulty else []
     command = [HEDDLE, "fabric", "--simulate", str(gpus), "--noise", "0.01", "--seed", str(seed)]
     start = time.perf_counter()
-    done = subprocess.run([*command, *FLAGS, *fault, "--json", "-"], stdout=subprocess.PIPE, check=False)
+    done = subprocess.run(
+        [*command, *FLAGS, *fault, "--json", "-"], stdout=subprocess.PIPE, check=False
+    )
     seconds = time.perf_counter() - start
     diagnosis = json.loads(done.stdout)["diagnosis"]
     return diagnosis["gpus"] == [rank] if faulty else diagnosis["verdict"] == "healthy", seconds

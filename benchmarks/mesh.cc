@@ -48,8 +48,11 @@ void Scaling(benchmark::State& state, int ranks) {
 }
 
 const bool kRegistered = [] {
-  const auto add = [](const std::string& name, auto run, auto... arguments) {
-    benchmark::RegisterBenchmark(name.c_str(), run, arguments...)->Apply(Repeated)->Iterations(5);
+  const auto add = [](const std::string& name, auto run, const auto&... arguments) {
+    benchmark::RegisterBenchmark(name.c_str(),
+                                 [=](benchmark::State& state) { run(state, arguments...); })
+        ->Apply(Repeated)
+        ->Iterations(5);
   };
   const Model large{{1, 4096, 4096}, 14336, 128};
   add("block/large/1_rank", Block, large, "1x1", "R,R");

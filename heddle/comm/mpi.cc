@@ -111,7 +111,7 @@ std::string Mpi::Describe() const {
   std::string text(8192, '\0');
   int length = 0;
   api_->Call("MPI_Get_library_version", text.data(), &length);
-  return ReplaceAll(Split(text.c_str(), ",\n")[0], "\t", " ");
+  return ReplaceAll(Split(text, {",\n\0", 3})[0], "\t", " ");
 }
 
 bool Mpi::IsInitialised() const { return api_->Flag("MPI_Initialized"); }

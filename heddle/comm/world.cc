@@ -322,7 +322,7 @@ void World::Blame(const std::string& call, const std::vector<int>& peers) {
   if (silent.empty())
     Fail(fmt::format("{} has not ended within {:.3g} s, and every process is waiting:{}", call,
                      timeout_, calls));
-  if (!awaited.empty()) silent = awaited;
+  if (!awaited.empty()) silent = std::move(awaited);
   Fail(fmt::format("{} stalled or died: no answer within {:g} s. HEDDLE_TIMEOUT sets that time. "
                    "The others wait "
                    "in:{}",

@@ -145,6 +145,8 @@ TEST(FabricDiagnosis, NothingMeasuredIsNeverHealthy) {
   const Diagnosis waived = Simulate(8, {}, {"pairwise-cft"}).diagnosis;
   EXPECT_EQ(waived.verdict, "untested");
   EXPECT_THAT(waived.not_tested, ElementsAre(HasSubstr("13.3")));
+  EXPECT_EQ(ParseReport("Running new_test.\nrate (GB/s)\n0 1\n0 5.00 6.00\n").diagnosis.verdict,
+            "untested");
   EXPECT_EQ(Simulate(8, {}, {"rack-to-rack"}).diagnosis.verdict, "untested");
   const Report hurried = fabric::Run({.suites = {"pairwise"}, .simulate = 8, .budget = 0.1});
   EXPECT_THAT(hurried.diagnosis.not_tested, ::testing::Contains(HasSubstr("time budget")));
@@ -228,8 +230,8 @@ TEST(FabricFiles, LogsAsPeoplePasteThemReadLikeCleanOnes) {
   const std::string matrix = Log("matrix.csv");
   for (const std::string& text :
        {ReplaceAll(ReplaceAll(matrix, ",", ";"), ".", ","), ReplaceAll(matrix, ",", "\t"),
-        ReplaceAll(matrix, "\n", ",\n"), "Rates in GB/s\n" + matrix,
-        std::string("0 9 9 9\n9 0 9 9\n4 4 0 4\n9 9 9 0\n")})
+        ReplaceAll(matrix, "\n", ",\n"), "Rates in GB/s\n" + matrix, matrix + "Total,9,9,9,9\n",
+        "," + ReplaceAll(matrix, "\n", "\n,"), std::string("0 9 9 9\n9 0 9 9\n4 4 0 4\n9 9 9 0\n")})
     EXPECT_EQ(Causes(ParseReport(text).diagnosis), "gpu out 2") << text;
 }
 

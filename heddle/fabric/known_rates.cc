@@ -18,7 +18,8 @@ PortRates Gb200Rates(bool by_copy_engine, bool read) {
   return read ? PortRates{786, 1347, 717} : PortRates{717, 1412, 718};
 }
 
-std::optional<double> KnownRate(const std::string& model, const Result& result) {
+std::optional<double> KnownRate(const std::string& model, size_t gpus_in_node,
+                                const Result& result) {
   const std::string& name = result.name;
   const bool by_copy_engine = name.ends_with("_ce") && !Contains(name, "localized");
   if (result.link != Link::kFabric || !(by_copy_engine || name.ends_with("_sm")) ||
@@ -31,8 +32,10 @@ std::optional<double> KnownRate(const std::string& model, const Result& result) 
            : result.is_crowded ? rates.both_ways / 2
                                : rates.one_way;
   }
-  // The low end of what healthy machines show.
-  if (IsHopperSxm(model) && by_copy_engine && !result.both_ways && !result.is_crowded) return 363;
+  // The low end of what healthy machines show. Boards of four have no switch, and reach less.
+  if (IsHopperSxm(model) && gpus_in_node >= 8 && by_copy_engine && !result.both_ways &&
+      !result.is_crowded)
+    return 363;
   return std::nullopt;
 }
 

@@ -17,7 +17,8 @@ struct PortRates {
 PortRates Gb200Rates(bool by_copy_engine, bool read);
 
 // What a path of this result reaches between healthy GPUs of this model.
-std::optional<double> KnownRate(const std::string& model, const Result& result);
+std::optional<double> KnownRate(const std::string& model, size_t gpus_in_node,
+                                const Result& result);
 
 std::optional<int> LinksOf(const std::string& model);
 

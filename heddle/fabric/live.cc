@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <tuple>
 
 #include "heddle/comm/transport.h"
 #include "heddle/comm/world.h"
@@ -69,9 +70,8 @@ class Live final : public Backend {
   ~Live() override {
     if (!in_flight_) return;
     // Copies may still run or hang, and freeing their memory would wait for them.
-    static auto& abandoned =
-        *new std::vector<std::pair<std::unique_ptr<Buffers>, std::unique_ptr<Hardware>>>;
-    abandoned.emplace_back(std::move(buffers_), std::move(hardware_));
+    std::ignore = buffers_.release();
+    std::ignore = hardware_.release();
   }
 
   void Introduce(Report& report) const override {
@@ -108,13 +108,15 @@ class Live final : public Backend {
                                record.mismatch.found, record.mismatch.words});
       }
     };
+    const bool singly =
+        options_.verify_each_pass &&
+        std::none_of(copies.begin(), copies.end(), [](const Copy& copy) {
+          return copy.engine == Engine::kLatency || copy.engine == Engine::kAllReduce;
+        });
     if (copies[0].engine == Engine::kAllReduce) {
       note(AllReduce(copies));
-    } else if (options_.verify_each_pass) {
-      for (int pass = 0;
-           pass < copies[0].iterations && (pass == 0 || copies[0].engine != Engine::kLatency);
-           ++pass)
-        note(CopyAndVerify(request, true));
+    } else if (singly) {
+      for (int pass = 0; pass < copies[0].iterations; ++pass) note(CopyAndVerify(request, true));
     } else {
       note(CopyAndVerify(request, false));
     }
@@ -122,7 +124,8 @@ class Live final : public Backend {
 
     std::vector<double> figures;
     for (size_t i = 0; i < copies.size(); ++i)
-      figures.push_back(Figure(copies[i], copies[0].iterations, std::max(seconds[i], 1e-9)));
+      figures.push_back(
+          Figure(copies[i], copies[singly ? 0 : i].iterations, std::max(seconds[i], 1e-9)));
     return figures;
   }
 
@@ -151,11 +154,9 @@ class Live final : public Backend {
     return group;
   }
 
-  double Figure(const Copy& copy, int single_passes, double seconds) const {
-    const bool singly = options_.verify_each_pass && copy.engine != Engine::kAllReduce;
-    if (copy.engine == Engine::kLatency) return 1e9 * seconds / copy.iterations;
-    const double rate = static_cast<double>(copy.bytes) *
-                        (singly ? single_passes : copy.iterations) / seconds / 1e9;
+  double Figure(const Copy& copy, int passes, double seconds) const {
+    if (copy.engine == Engine::kLatency) return 1e9 * seconds / passes;
+    const double rate = static_cast<double>(copy.bytes) * passes / seconds / 1e9;
     if (copy.engine != Engine::kAllReduce) return rate;
     // Bus bandwidth, as nccl-tests counts it.
     const auto ranks = static_cast<double>(GroupOf(copy).size());
@@ -235,9 +236,7 @@ class Live final : public Backend {
       return "";
     });
 
-    const auto passes = [&](const Copy& copy) {
-      return one_pass && copy.engine != Engine::kLatency ? 1 : copy.iterations;
-    };
+    const auto passes = [&](const Copy& copy) { return one_pass ? 1 : copy.iterations; };
     std::vector<Job> jobs;
     std::vector<Record> records;
     std::vector<int> executors;

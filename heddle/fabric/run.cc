@@ -181,6 +181,8 @@ class Runner {
     std::vector<size_t> positions;
     for (size_t i = 0; i < measurement.size(); ++i) {
       const Copy copy = Completed(measurement[i], entry);
+      if ((copy.engine == Engine::kAllReduce) != (measurement[0].engine == Engine::kAllReduce))
+        throw UsageError("a pattern runs an all-reduce at once with other copies");
       if (std::string reason = backend_.WhyNot(copy); !reason.empty()) {
         refusal_ = std::move(reason);
         continue;

@@ -135,7 +135,10 @@ void Team::AwaitOwn(const std::function<bool()>& done, const std::vector<int>& r
   const double patience = 0.8 * world.timeout();
   const Deadline deadline = Deadline::After(patience);
   bool ended = false;
-  world.Await(phase_, {}, [&] { return (ended = done()) || deadline.expired(); });
+  world.Await(phase_, {}, [&] {
+    ended = done();
+    return ended || deadline.expired();
+  });
   if (ended) return;
   const std::string reason =
       fmt::format("rank {} hung in {}: its copies have not ended within {:.3g} s",

@@ -124,8 +124,9 @@ class CudaStream final : public Stream {
   CudaStream(const CudaStream&) = delete;
   CudaStream& operator=(const CudaStream&) = delete;
   ~CudaStream() override {
- spare_.Release(stream_);
- cudaStreamDestroy(stream_); }
+    spare_.Release(stream_);
+    cudaStreamDestroy(stream_);
+  }
 
   EventPtr Record() override { return NewEvent(/*timed=*/false); }
   EventPtr RecordTimed() override { return NewEvent(/*timed=*/true); }
@@ -158,12 +159,12 @@ class CudaStream final : public Stream {
 
   void* Allocate(int64_t bytes) override {
     void* data = spare_.Take(bytes);
- if (data != nullptr) return data;
- cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), Native(*this));
+    if (data != nullptr) return data;
+    cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), Native(*this));
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
- spare_.Release(stream_);
- Check(cudaDeviceSynchronize(), "waiting for the GPU");  // Frees may be waiting in streams.
+      spare_.Release(stream_);
+      Check(cudaDeviceSynchronize(), "waiting for the GPU");  // Frees may be waiting in streams.
       status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), stream_);
     }
     if (status != cudaErrorMemoryAllocation) Check(status, "allocating");
@@ -172,7 +173,8 @@ class CudaStream final : public Stream {
   }
 
   void Free(void* data, int64_t bytes) noexcept override {
- if (!spare_.Keep(data, bytes, stream_)) cudaFreeAsync(data, stream_); }
+    if (!spare_.Keep(data, bytes, stream_)) cudaFreeAsync(data, stream_);
+  }
 
   void* NativeHandle() override {
     context_.MakeCurrent();
@@ -188,7 +190,7 @@ class CudaStream final : public Stream {
 
   Context& context_;
   cudaStream_t stream_ = nullptr;
- SpareBlocks spare_;
+  SpareBlocks spare_;
   std::shared_ptr<HostFailure> failure_ = std::make_shared<HostFailure>();
 };
 

@@ -4,20 +4,18 @@
 
 namespace heddle::fabric {
 
-#define HEDDLE_DRIVER_CALLS(X)                                                                    \
-  X(cuGetErrorName)                                                                               \
-  X(cuDeviceGetAttribute)                                                                         \
-  X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease) X(cuMemExportToShareableHandle) \
-      X(cuMemImportFromShareableHandle) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap)    \
-          X(cuMemUnmap) X(cuMemSetAccess) X(cuMemHostAlloc) X(cuMemFreeHost)                      \
-              X(cuMulticastGetGranularity) X(cuMulticastCreate) X(cuMulticastAddDevice)           \
-                  X(cuMulticastBindMem) X(cuMulticastUnbind) X(cuMemPoolCreate)                   \
-                      X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X(cuMemPoolSetAccess)          \
-                          X(cuMemPoolExportToShareableHandle)                                     \
-                              X(cuMemPoolImportFromShareableHandle) X(cuMemPoolExportPointer)     \
-                                  X(cuMemPoolImportPointer) X(cuMemAllocFromPoolAsync)            \
-                                      X(cuMemFreeAsync) X(cuStreamSynchronize)                    \
-                                          X(cuStreamWaitValue32)
+// clang-format off
+#define HEDDLE_DRIVER_CALLS(X) \
+  X(cuGetErrorName) X(cuDeviceGetAttribute) X(cuMemGetAllocationGranularity) X(cuMemCreate) \
+  X(cuMemRelease) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
+  X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
+  X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMulticastGetGranularity) X(cuMulticastCreate) \
+  X(cuMulticastAddDevice) X(cuMulticastBindMem) X(cuMulticastUnbind) X(cuMemPoolCreate) \
+  X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X(cuMemPoolSetAccess) \
+  X(cuMemPoolExportToShareableHandle) X(cuMemPoolImportFromShareableHandle) \
+  X(cuMemPoolExportPointer) X(cuMemPoolImportPointer) X(cuMemAllocFromPoolAsync) \
+  X(cuMemFreeAsync) X(cuStreamSynchronize) X(cuStreamWaitValue32)
+// clang-format on
 
 // The driver's calls that the runtime does not offer, as a table that a test can fill with fakes.
 struct Driver {

@@ -66,11 +66,11 @@ struct Fake {
 Fake fake;
 
 uint64_t Id(CUmemoryPool pool) { return reinterpret_cast<uintptr_t>(pool); }
-CUmemoryPool AsPool(uint64_t id) {
-  return reinterpret_cast<CUmemoryPool>(id);
-}  // NOLINT(performance-no-int-to-ptr)
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+CUmemoryPool AsPool(uint64_t id) { return reinterpret_cast<CUmemoryPool>(id); }
 
 // A call that takes something can be made to fail; one that gives back cannot.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of a lambda.
 #define TAKES(call, parameters, body)                       \
   driver.call = [] parameters {                             \
     if (fake.Fails(#call)) return CUDA_ERROR_NOT_PERMITTED; \
@@ -82,6 +82,7 @@ CUmemoryPool AsPool(uint64_t id) {
     body;                             \
     return CUDA_SUCCESS;              \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 Driver FakeDriver() {
   using Flags = unsigned long long;

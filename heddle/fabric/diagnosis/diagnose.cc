@@ -72,7 +72,8 @@ class Examiner {
       const bool on_trunks = std::all_of(one.all.begin(), one.all.end(), IsOnSharedTrunk);
       if (result.is_latency || result.link == Link::kStaged || on_trunks) continue;
       const std::optional<double> known =
-          known_applies ? KnownRate(report_.gpus[0].model, result) : std::nullopt;
+          known_applies ? KnownRate(report_.gpus[0].model, topology_.nodes[0].size(), result)
+                        : std::nullopt;
       if (report_.expected_rate && (result.link == Link::kFabric || !has_fabric)) {
         RequireLevel(one, *report_.expected_rate, kShareOfExpected, "that were expected");
         judged = true;
@@ -146,7 +147,10 @@ class Examiner {
       diagnosis.not_tested.push_back(fmt::format("{}, since {}", JoinSome(names, 2), reason));
     diagnosis.not_tested.insert(diagnosis.not_tested.end(), report_.omissions.begin(),
                                 report_.omissions.end());
+    // Figures that cannot be judged count only where heddle itself checked the data.
+    const bool own_run = report_.backend == "cuda" || !report_.caveat().empty();
     const bool measured =
+        (own_run || !readings.empty()) &&
         std::any_of(report_.results.begin(), report_.results.end(), [](const Result& result) {
           return std::any_of(result.cells.begin(), result.cells.end(),
                              [](double value) { return value > 0; });

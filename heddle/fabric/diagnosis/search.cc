@@ -19,7 +19,7 @@ constexpr double kDeviationsForAPath = 6.5;
 // A lost link of 18 costs 5.6%. Other kinds of path vary more among healthy machines.
 double SmallestLoss(const Result& result) {
   if (result.is_latency) return 0.15;
-  return result.link == Link::kFabric ? 0.03 : 0.06;
+  return result.link == Link::kFabric || result.link == Link::kMixed ? 0.03 : 0.06;
 }
 
 // The readings that one part would explain.

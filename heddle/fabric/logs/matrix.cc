@@ -49,6 +49,27 @@ bool IsLabels(const Record& words) {
   return Counts(words) || (!std::all_of(words.begin(), words.end(), is_figure) && !HasRate(words));
 }
 
+// A spreadsheet's totals, and its empty columns on the left.
+void DropSummaries(std::vector<Record>& records) {
+  const auto is_summary = [](const std::string& label) {
+    return Contains(",total,totals,sum,avg,average,mean,median,min,max,", "," + Lower(label) + ",");
+  };
+  const auto drop_column = [&](size_t column) {
+    for (Record& record : records) {
+      if (column < record.size()) record.erase(record.begin() + static_cast<int64_t>(column));
+    }
+  };
+  const auto starts_blank = [](const Record& record) {
+    return record.size() > 1 && record[0].empty();
+  };
+  while (records.size() > 1 && std::all_of(records.begin(), records.end(), starts_blank))
+    drop_column(0);
+  std::erase_if(records,
+                [&](const Record& record) { return record.empty() || is_summary(record[0]); });
+  while (!records.empty() && records[0].size() > 1 && is_summary(records[0].back()))
+    drop_column(records[0].size() - 1);
+}
+
 std::vector<Record> Records(Lines lines) {
   std::vector<Record> records;
   const char separator = SeparatorOf(lines[lines.size() / 2].text);
@@ -75,6 +96,7 @@ std::vector<Record> Records(Lines lines) {
   while (records.size() > 1 && (records.back().size() < 2 ||
                                 (is_prose(records.back()) && !AsFigure(records.back().back()))))
     records.pop_back();
+  DropSummaries(records);
   return records;
 }
 

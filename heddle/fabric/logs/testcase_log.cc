@@ -90,7 +90,7 @@ void AddNvloomResult(Result result, const Entry& entry, Report& report) {
 
 void ReadSetting(const Line& line, Report& report) {
   const size_t colon = line.text.find(": ");
-  if (colon == std::string::npos || colon > 40) return;
+  if (colon > 40) return;
   const std::string key(Trim(line.text.substr(0, colon)));
   const std::string value(Trim(line.text.substr(colon + 2)));
   if (key == "Back end") {
