@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "heddle" / "tidy"
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+PRECOMPILED = re.compile(r" -Winvalid-pch -include \S+")
 # For files outside this build: the stubs of a build without CUDA, and the example kernels.
 PLAIN_FLAGS = ["-std=c++20", f"-I{ROOT}", f"-isystem{ROOT}/.deps/conda/include"]
 
@@ -47,8 +48,12 @@ def passes(source: Path, command: str | None, build_dir: Path) -> bool:
 
 
 def main() -> int:
-    build_dir = Path(sys.argv[1])
-    entries = json.loads((build_dir / "compile_commands.json").read_text())
+    # clang cannot read the build's precompiled header, so it gets commands without that.
+    database = PRECOMPILED.sub("", Path(sys.argv[1], "compile_commands.json").read_text())
+    build_dir = Path(sys.argv[1], "tidy")
+    build_dir.mkdir(exist_ok=True)
+    (build_dir / "compile_commands.json").write_text(database)
+    entries = json.loads(database)
     commands = {Path(entry["file"]): entry["command"] for entry in entries}
     sources = [
         source
