@@ -64,7 +64,7 @@ foreach(script ${scripts})
 endforeach()
 target_include_directories(heddle PRIVATE ${PROJECT_BINARY_DIR}/embedded)
 
-# Takes a quarter off the first build. CI goes without, and so notices a missing include.
+# Shortens the first build. CI goes without, and so notices a missing include.
 if(NOT HEDDLE_WERROR)
   foreach(header algorithm chrono cmath deque filesystem functional map memory mutex optional set
       span string vector fmt/core.h)
@@ -76,8 +76,6 @@ endif()
 add_executable(heddle_cli ${program_sources})
 set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
 target_link_libraries(heddle_cli PRIVATE heddle heddle_options fmt::fmt CLI11::CLI11)
-# It only parses and prints, and the parser is slow to optimise.
-target_compile_options(heddle_cli PRIVATE -O0)
 
 if(HEDDLE_TESTS)
   enable_testing()

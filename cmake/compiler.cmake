@@ -22,12 +22,18 @@ file(GLOB numeric_sources CONFIGURE_DEPENDS heddle/kernels/cpu/*.cc heddle/kerne
 set_property(SOURCE ${numeric_sources} APPEND PROPERTY COMPILE_OPTIONS
   "$<$<CONFIG:Release>:-O3;-fno-trapping-math>")
 
+# The commands spend their time in the layers below, and compile a third sooner at -O1.
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS heddle/check/*.cc heddle/cli/*.cc
+  heddle/fabric/*.cc heddle/fix/*.cc heddle/reduce/*.cc heddle/report/*.cc)
+list(FILTER command_sources EXCLUDE REGEX "_test\\.cc$|/(locator|host_hardware)\\.cc$")
+set_property(SOURCE ${command_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
 find_program(HEDDLE_CCACHE ccache)
 if(HEDDLE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base folder, other checkouts of the same sources share the cache.
   foreach(language C CXX CUDA)
     set(CMAKE_${language}_COMPILER_LAUNCHER
-      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
       CCACHE_SLOPPINESS=pch_defines,time_macros ${HEDDLE_CCACHE})
   endforeach()
 endif()

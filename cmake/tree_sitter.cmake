@@ -37,7 +37,7 @@ add_library(heddle_tree_sitter STATIC ${runtime}/src/lib.c
 target_include_directories(heddle_tree_sitter SYSTEM PUBLIC ${runtime}/include
   PRIVATE ${runtime}/src ${cuda_grammar}/src)
 target_compile_options(heddle_tree_sitter PRIVATE
-  -O2 -w -Wno-incompatible-pointer-types -fno-sanitize=all)
+  -O1 -w -Wno-incompatible-pointer-types -fno-sanitize=all)
 # The Python grammar's archive lacks its headers. The CUDA grammar's serve, under two older names.
 set_property(SOURCE ${python_grammar}/src/parser.c PROPERTY COMPILE_DEFINITIONS
   TSFieldMapSlice=TSMapSlice version=abi_version)
