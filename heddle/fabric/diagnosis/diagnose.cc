@@ -46,13 +46,16 @@ class Examiner {
   // results are judged together first, for a port that each alone meets with only one peer.
   void AgainstPeers(std::string_view yardstick) {
     std::map<std::pair<Link, bool>, std::vector<Readings*>> families;
-    for (Readings& one : readings) families[{Of(one).link, Of(one).is_latency}].push_back(&one);
+    for (Readings& one : readings) {
+      // A user's own pattern crosses the same ports as the built-in ones.
+      const Link link = Of(one).link == Link::kMixed ? Link::kFabric : Of(one).link;
+      families[{link, Of(one).is_latency}].push_back(&one);
+    }
     std::optional<Search> of_fabric;
     for (const auto& [family, members] : families) {
       if (family.first == Link::kStaged) continue;
       Search search(topology_);
-      if (of_fabric && (family.first <= Link::kLatency || family.first == Link::kMixed))
-        search.Inherit(*of_fabric);
+      if (of_fabric && family.first <= Link::kLatency) search.Inherit(*of_fabric);
       for (const bool both_ways : {false, true}) SearchAmong(members, both_ways, search);
       for (Finding& finding : SlowParts(search, topology_, yardstick))
         diagnosis.findings.push_back(std::move(finding));
