@@ -70,7 +70,7 @@ def summarise(name: str, jobs: list[list[str]], workers: int) -> None:
 
 
 def main() -> None:
-    for op, trials in (("mha", 80), ("gatemlp", 30)):
+    for op, trials in (("mha", 80), ("gatemlp", 25)):
         seeds = range(RUNS // 2 // trials + 1)
         flags = [["--op", op, "--seed", str(s), "--dtype", ("f16", "bf16")[s % 2]] for s in seeds]
         summarise(f"heddle's {op}", flags, 2)
