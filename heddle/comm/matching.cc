@@ -14,7 +14,8 @@ constexpr size_t kMostLines = 12;
 
 std::string ListCalls(const std::vector<Attendance>& group, const MemberNamer& name) {
   std::map<std::string, std::vector<int>> members;
-  for (const Attendance& one : group) members[one.call + ", at " + one.site].push_back(one.member);
+  for (const Attendance& one : group)
+    members[one.site.empty() ? one.call : one.call + ", at " + one.site].push_back(one.member);
   std::vector<std::pair<std::string, std::vector<int>>> lines(members.begin(), members.end());
   std::sort(lines.begin(), lines.end(), [](const auto& a, const auto& b) {
     return std::pair(a.second.size(), a.second[0]) < std::pair(b.second.size(), b.second[0]);

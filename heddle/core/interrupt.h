@@ -1,5 +1,7 @@
 #pragma once
 
+#include <initializer_list>
+
 namespace heddle {
 
 // For programs, never for libraries. From now on SIGINT, SIGTERM and SIGHUP make every wait throw
@@ -17,5 +19,10 @@ int InterruptDescriptor();
 
 // Ends the program by the signal that was caught, which tells a calling shell to stop too.
 [[noreturn]] void DieOfInterrupt();
+[[noreturn]] void DieOf(int signal);
+
+// For a program that passes signals on. From now on each of these only becomes a byte on the
+// descriptor that is returned.
+int DivertSignals(std::initializer_list<int> signals);
 
 }  // namespace heddle

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <cstring>
 
+#include "heddle/core/error.h"
 #include "heddle/core/random.h"
 
 namespace heddle {
@@ -51,6 +52,15 @@ std::string ReplaceAll(std::string_view text, std::string_view from, std::string
     text.remove_prefix(at + from.size());
   }
   return result.append(text);
+}
+
+size_t Choose(std::string_view word, const std::vector<std::string>& choices,
+              std::string_view what) {
+  const auto found = std::find(choices.begin(), choices.end(), word);
+  if (found != choices.end()) return found - choices.begin();
+  throw UsageError(fmt::format("{} is {} or {}, not '{}'", what,
+                               Join({choices.begin(), choices.end() - 1}, ", "), choices.back(),
+                               word.substr(0, 80)));
 }
 
 std::string Count(int64_t count, std::string_view noun) {

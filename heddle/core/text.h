@@ -25,6 +25,10 @@ std::string JoinSome(const std::vector<std::string>& parts, size_t most);
 
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to);
 
+// The position of `word` among `choices`. Otherwise throws a UsageError that begins with `what`.
+size_t Choose(std::string_view word, const std::vector<std::string>& choices,
+              std::string_view what);
+
 // "1 rank", "8 ranks".
 std::string Count(int64_t count, std::string_view noun);
 

@@ -11,6 +11,7 @@ namespace heddle {
 struct CudaDevices {
   std::vector<std::unique_ptr<Device>> devices;
   std::string why_none;
+  bool are_all_peers = true;
 };
 
 // Defined in cuda/, or in no_cuda.cc.

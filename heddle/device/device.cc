@@ -30,9 +30,15 @@ std::string Device::name() const {
   return info_.process ? fmt::format("{} of process {}", own, *info_.process) : own;
 }
 
+std::unique_ptr<Stream> Device::AdoptStream(void* /*native*/) {
+  throw UsageError(name() + " has no CUDA streams");
+}
+
 int CudaDeviceCount() { return static_cast<int>(Gpus().devices.size()); }
 
 std::string WhyNoCuda() { return Gpus().why_none; }
+
+bool GpusCanShareMemory() { return CudaDeviceCount() > 0 && Gpus().are_all_peers; }
 
 Device& CudaDevice(int index) {
   if (CudaDeviceCount() == 0) throw DeviceError("CUDA is not available: " + WhyNoCuda());

@@ -48,6 +48,8 @@ class Device {
   std::string name() const;
 
   virtual std::unique_ptr<Stream> NewStream() = 0;
+  // Works on a cudaStream_t that the caller owns and keeps alive. Other devices throw UsageError.
+  virtual std::unique_ptr<Stream> AdoptStream(void* native);
 
   // Blocks until all work that this process launched on a GPU has ended, whoever launched it, and
   // throws DeviceError if any failed. Does nothing on the CPU.
@@ -70,6 +72,8 @@ Device& CpuDevice();
 // Loads the driver on first use. 0 where there is no driver or GPU, or no CUDA in this build.
 int CudaDeviceCount();
 std::string WhyNoCuda();
+// Whether there are GPUs, and each can open the SharedMemory of every other.
+bool GpusCanShareMemory();
 
 // Throws DeviceError with the reason if there is no such GPU.
 Device& CudaDevice(int index = 0);

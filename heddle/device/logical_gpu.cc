@@ -28,9 +28,11 @@ LogicalGpu::LogicalGpu(Device& device, std::optional<int> rank, std::optional<in
   state_->memory.cap = memory_cap;
 }
 
+LogicalGpu::LogicalGpu(std::unique_ptr<Stream> stream, Device& device)
+    : state_(std::make_shared<State>(device, std::move(stream))) {}
+
 const LogicalGpu& LogicalGpu::Host() {
-  static const LogicalGpu& host =
-      *new LogicalGpu(std::make_shared<State>(CpuDevice(), NewInlineStream()));
+  static const LogicalGpu& host = *new LogicalGpu(NewInlineStream(), CpuDevice());
   return host;
 }
 

@@ -24,6 +24,9 @@ class LogicalGpu {
   explicit LogicalGpu(Device& device, std::optional<int> rank = {},
                       std::optional<int64_t> memory_cap = {});
 
+  // Runs on a stream that is given, such as one from Device::AdoptStream.
+  LogicalGpu(std::unique_ptr<Stream> stream, Device& device);
+
   // The caller's own thread and memory: work on it is done when the call returns, so the host can
   // read its tensors at any time.
   static const LogicalGpu& Host();
@@ -47,7 +50,6 @@ class LogicalGpu {
 
  private:
   struct State;
-  explicit LogicalGpu(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<State> state_;
 };

@@ -18,6 +18,10 @@ class Gpu final : public Device {
 
   std::unique_ptr<Stream> NewStream() override { return cuda::NewStream(context_); }
 
+  std::unique_ptr<Stream> AdoptStream(void* native) override {
+    return cuda::AdoptStream(context_, static_cast<cudaStream_t>(native));
+  }
+
   void AwaitForeignWork() override {
     context_.MakeCurrent();
     Check(cudaDeviceSynchronize(), "the GPU reports");
@@ -85,6 +89,11 @@ CudaDevices FindCudaDevices() {
                                       index, info.model, info.capability, kOldestCapability)};
     }
     found.devices.push_back(std::make_unique<Gpu>(info));
+    for (int other = 0; other < index; ++other) {
+      int reaches = 0;
+      Check(cudaDeviceCanAccessPeer(&reaches, index, other), "reading a GPU's properties");
+      found.are_all_peers &= reaches != 0;
+    }
   }
   return found;
 }

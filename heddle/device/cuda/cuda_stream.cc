@@ -121,11 +121,13 @@ class CudaStream final : public Stream {
     context_.MakeCurrent();
     Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
   }
+  CudaStream(Context& context, cudaStream_t adopted)
+      : context_(context), stream_(adopted), is_adopted_(true) {}
   CudaStream(const CudaStream&) = delete;
   CudaStream& operator=(const CudaStream&) = delete;
   ~CudaStream() override {
     spare_.Release(stream_);
-    cudaStreamDestroy(stream_);
+    if (!is_adopted_) cudaStreamDestroy(stream_);
   }
 
   EventPtr Record() override { return NewEvent(/*timed=*/false); }
@@ -173,7 +175,8 @@ class CudaStream final : public Stream {
   }
 
   void Free(void* data, int64_t bytes) noexcept override {
-    if (!spare_.Keep(data, bytes, stream_)) cudaFreeAsync(data, stream_);
+    // The owner of an adopted stream may be capturing a graph, whose memory must not be reused.
+    if (is_adopted_ || !spare_.Keep(data, bytes, stream_)) cudaFreeAsync(data, stream_);
   }
 
   void* NativeHandle() override {
@@ -190,6 +193,7 @@ class CudaStream final : public Stream {
 
   Context& context_;
   cudaStream_t stream_ = nullptr;
+  bool is_adopted_ = false;
   SpareBlocks spare_;
   std::shared_ptr<HostFailure> failure_ = std::make_shared<HostFailure>();
 };
@@ -234,6 +238,10 @@ void Context::ReturnEvent(bool timed, cudaEvent_t event) {
 
 std::unique_ptr<Stream> NewStream(Context& context) {
   return std::make_unique<CudaStream>(context);
+}
+
+std::unique_ptr<Stream> AdoptStream(Context& context, cudaStream_t stream) {
+  return std::make_unique<CudaStream>(context, stream);
 }
 
 }  // namespace heddle::cuda

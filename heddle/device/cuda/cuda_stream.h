@@ -33,5 +33,6 @@ class Context {
 };
 
 std::unique_ptr<Stream> NewStream(Context& context);
+std::unique_ptr<Stream> AdoptStream(Context& context, cudaStream_t stream);
 
 }  // namespace heddle::cuda
