@@ -3,6 +3,7 @@ project(heddle VERSION 0.1.0 LANGUAGES C CXX)
 
 set(HEDDLE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(HEDDLE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined")
+set(HEDDLE_PYTHON "" CACHE FILEPATH "The interpreter, with nanobind, to build the extension for")
 option(HEDDLE_TESTS "Define the tests and the benchmarks" ON)
 option(HEDDLE_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -76,6 +77,9 @@ endif()
 add_executable(heddle_cli ${program_sources})
 set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
 target_link_libraries(heddle_cli PRIVATE heddle heddle_options fmt::fmt CLI11::CLI11)
+
+include(cmake/python.cmake)
+include(cmake/install.cmake)
 
 if(HEDDLE_TESTS)
   enable_testing()

@@ -24,7 +24,7 @@ set_property(SOURCE ${numeric_sources} APPEND PROPERTY COMPILE_OPTIONS
 
 # The commands spend their time in the layers below, and compile a third sooner at -O1.
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS heddle/check/*.cc heddle/cli/*.cc
-  heddle/fabric/*.cc heddle/fix/*.cc heddle/reduce/*.cc heddle/report/*.cc)
+  heddle/fabric/*.cc heddle/fix/*.cc heddle/launch/*.cc heddle/reduce/*.cc heddle/report/*.cc)
 list(FILTER command_sources EXCLUDE REGEX "_test\\.cc$|/(locator|host_hardware)\\.cc$")
 set_property(SOURCE ${command_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 

@@ -36,6 +36,16 @@ foreach(source ${example_sources})
   add_test(NAME Example.${name} COMMAND example_${name})
 endforeach()
 
+if(HEDDLE_PYTHON)
+  file(GLOB python_tests CONFIGURE_DEPENDS tests/python/test_*.py)
+  foreach(source ${python_tests})
+    get_filename_component(name ${source} NAME_WE)
+    add_test(NAME Python.${name} COMMAND ${HEDDLE_PYTHON} -m pytest -q ${source})
+    set_tests_properties(Python.${name} PROPERTIES TIMEOUT 1200 COST 100
+      ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  endforeach()
+endif()
+
 find_package(benchmark CONFIG QUIET)
 file(GLOB benchmark_sources CONFIGURE_DEPENDS benchmarks/*.cc)
 if(benchmark_FOUND AND benchmark_sources)

@@ -9,4 +9,7 @@ build_dir=$root/build
 # Links to single programs, so that an environment's python3 does not hide the user's.
 PATH=$deps/bin:$PATH
 
+# The interpreter that tests run in: it has PyTorch, and what tools/testers.txt lists.
+test_python=${HEDDLE_TEST_PYTHON:-$deps/python/bin/python3}
+
 say() { echo "heddle: $*" >&2; }

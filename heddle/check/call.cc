@@ -10,6 +10,7 @@
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
+#include "heddle/kernels/matmul.h"
 
 namespace heddle::check {
 namespace {
@@ -82,15 +83,6 @@ const Operation& InferOperation(const std::set<std::string>& named) {
     calls.push_back(operation->spec().default_call);
   throw UsageError("--call names the tensors of no operation. The usual calls are\n  " +
                    Join(calls, "\n  "));
-}
-
-UnaryOp ParseActivation(std::string_view name) {
-  if (name.empty() || name == "silu") return UnaryOp::kSilu;
-  if (name == "gelu") return UnaryOp::kGelu;
-  if (name == "gelu_tanh") return UnaryOp::kGeluTanh;
-  if (name == "relu") return UnaryOp::kRelu;
-  throw UsageError(
-      fmt::format("unknown activation '{}'. Say silu, gelu, gelu_tanh or relu.", name));
 }
 
 class Reader {
@@ -326,9 +318,10 @@ Call ParseCall(const CheckOptions& options) {
   for (const Word& word : words) named.insert(word.name);
   call.operation = options.op.empty() ? &InferOperation(named) : &FindOperation(options.op);
 
-  call.base = {.roles = call.operation->RolesFor(named),
-               .precision = Precision::Parse(options.dtype.empty() ? "f32" : options.dtype),
-               .activation = ParseActivation(options.activation)};
+  call.base = {
+      .roles = call.operation->RolesFor(named),
+      .precision = Precision::Parse(options.dtype.empty() ? "f32" : options.dtype),
+      .activation = ParseActivation(options.activation.empty() ? "silu" : options.activation)};
   for (Role& role : call.base.roles) {
     if (!named.contains(role.name))
       throw UsageError(

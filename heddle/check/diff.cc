@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "heddle/check/diff_tensors.h"
 #include "heddle/check/patterns.h"
 #include "heddle/check/wording.h"
 #include "heddle/core/error.h"
@@ -164,8 +165,13 @@ class TensorDiff {
 }  // namespace
 
 CheckReport Diff(const DiffOptions& options, Progress& progress) {
-  const std::vector<StoredTensor> actual = ReadTensors(options.actual);
-  const std::vector<StoredTensor> expected = ReadTensors(options.expected);
+  return check::DiffTensors(ReadTensors(options.actual), ReadTensors(options.expected), options,
+                            progress);
+}
+
+CheckReport check::DiffTensors(const std::vector<StoredTensor>& actual,
+                               const std::vector<StoredTensor>& expected,
+                               const DiffOptions& options, Progress& progress) {
   const bool single = actual.size() == 1 && expected.size() == 1;
   std::map<std::string, const StoredTensor*> unpaired;
   for (const StoredTensor& tensor : actual)

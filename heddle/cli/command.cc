@@ -19,6 +19,13 @@ Option SeedOption(uint64_t& seed) {
           }};
 }
 
+Option PythonOption(std::string& python) {
+  if (const char* usual = std::getenv("HEDDLE_PYTHON"); usual != nullptr && *usual != 0)
+    python = usual;
+  return {"--python", "PATH", "The interpreter (default: $HEDDLE_PYTHON, or python3)",
+          Store(python)};
+}
+
 Option SecondsOption(const std::string& name, const std::string& help,
                      std::optional<double>& seconds) {
   return {name, "SECONDS", help, [name, &seconds](const std::string& text) {

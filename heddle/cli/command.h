@@ -41,6 +41,8 @@ inline auto Enable(bool& target) {
   return [&target](const std::string& /*value*/) { target = true; };
 }
 Option SeedOption(uint64_t& seed);
+// Also sets `python` to its default.
+Option PythonOption(std::string& python);
 // Positive seconds.
 Option SecondsOption(const std::string& name, const std::string& help,
                      std::optional<double>& seconds);
@@ -59,6 +61,7 @@ class Console {
 
   // The same as --json -, on top of any file.
   void PrintJsonAlone() { prints_json_ = true; }
+  bool prints_json() const { return prints_json_; }
   bool writes_json_file() const { return json_file_.has_value(); }
   bool wants_json() const { return prints_json_ || writes_json_file(); }
 
@@ -87,6 +90,8 @@ struct Subcommand {
   // Takes each word after `--`. Without it they are ordinary positional arguments.
   std::function<void(const std::string&)> pass_on;
   std::vector<Subcommand> children;
+  // `pass_on` takes the words after the first positional one too, and flags may have underscores.
+  bool passes_on_after_script = false;
   bool takes_abbreviations = false;  // Of long flags, where they are unambiguous.
 };
 
@@ -96,6 +101,7 @@ Subcommand DiffCommand();
 Subcommand FabricCommand(bool as_nvloom);
 Subcommand FixCommand();
 Subcommand InfoCommand();
+Subcommand LaunchCommand();
 Subcommand MeshCommand();
 Subcommand ReduceCommand();
 

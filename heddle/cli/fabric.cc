@@ -177,60 +177,54 @@ auto StoreCount(Target& target, const char* flag) {
 }
 
 // The position of `text` among `choices`.
-int Choice(const std::string& text, const std::vector<std::string>& choices, const char* flag) {
-  const auto found = std::find(choices.begin(), choices.end(), Lower(text));
-  if (found == choices.end())
-    throw UsageError(fmt::format("{} is one of {}, and not '{}'", flag, Join(choices, ", "), text));
-  return static_cast<int>(found - choices.begin());
-}
-
 std::vector<Option> NvloomOptions(Arguments& arguments) {
   using Text = const std::string&;
   constexpr auto kList = Option::Count::kList;
   fabric::Options& options = arguments.options;
-  return {{"-s,--suite", "NAME", "Suites to run (default: every testcase)", Append(options.suites),
-           kList},
-          {"-t,--testcase", "NAME", "Testcases to run", Append(options.testcases), kList},
-          {"-l,--listTestcases", "", "List the testcases", Enable(arguments.list)},
-          {"-b,--bufferSize", "SIZE", "Bytes of a copy (default: 512M; on the host back end 8M)",
-           [&](Text text) { options.buffer_bytes = ParseBufferSize(text, arguments.notices); }},
-          {"-i,--iterations", "N", "Timed passes of each copy (default: 16)",
-           StoreCount(options.iterations, "-i")},
-          {"-c,--repeat", "N", "Run each testcase this often", StoreCount(options.repeat, "-c")},
-          SecondsOption("-d,--duration", "Repeat each testcase for this long", options.duration),
-          {"-r,--richOutput", "", "Show single copies, not medians or sums", Enable(options.rich)},
-          {"-a,--allocatorStrategy", "NAME", "unique, reuse (default) or cudapool",
-           [&](Text text) {
-             options.allocator = static_cast<fabric::Allocator>(
-                 Choice(text, {"unique", "reuse", "cudapool"}, "-a"));
-           }},
-          {"--gpuToRackSamples", "N", "Peers drawn for each GPU and rack (default: 3)",
-           StoreCount(options.gpu_to_rack_samples, "--gpuToRackSamples")},
-          {"--latencyIterations", "N", "Hops of a latency walk (default: 40000)",
-           StoreCount(options.latency_iterations, "--latencyIterations")},
-          {"--csvInputFile", "FILE", "The copies of the testcase csv_pattern",
-           Store(options.csv_input)},
-          {"--csvOutputFile", "FILE", "The same with their results", Store(arguments.csv_output)},
-          {"--enableProfiling", "", "Use no start gate, so that a profiler can run",
-           Enable(options.profiling)},
-          {"--bandwidthUnit", "K|M|G|T", "The unit of the printed matrices (default: G)",
-           [&](Text text) {
-             arguments.unit_power = 1 + Choice(text, {"k", "m", "g", "t"}, "--bandwidthUnit");
-           }},
-          {"--seed", "N", "Seed of the random patterns (default: random; 0 in a simulation)",
-           [&](Text text) { SeedOption(options.seed.emplace()).set(text); }},
-          {"--blockCount", "N", "Blocks of a copy kernel (default: up to 128)",
-           StoreCount(options.block_count, "--blockCount")},
-          {"--tmaChunkSize", "SIZE", "Shared memory of a TMA block (default: 196K)",
-           [&](Text text) { options.tma_chunk_bytes = ParseBytes(text, "--tmaChunkSize"); }},
-          {"--fillPattern", "NAME", "Accepted and ignored",
-           [&](Text) {
-             arguments.notices.emplace_back(
-                 "--fillPattern is ignored: the data is pseudo-random, and new in each pass");
-           }},
-          {"--output-format", "text|json", "json is the same as --json -", [&](Text text) {
-             arguments.json_only = Choice(text, {"text", "json"}, "--output-format") == 1;
-           }}};
+  return {
+      {"-s,--suite", "NAME", "Suites to run (default: every testcase)", Append(options.suites),
+       kList},
+      {"-t,--testcase", "NAME", "Testcases to run", Append(options.testcases), kList},
+      {"-l,--listTestcases", "", "List the testcases", Enable(arguments.list)},
+      {"-b,--bufferSize", "SIZE", "Bytes of a copy (default: 512M; on the host back end 8M)",
+       [&](Text text) { options.buffer_bytes = ParseBufferSize(text, arguments.notices); }},
+      {"-i,--iterations", "N", "Timed passes of each copy (default: 16)",
+       StoreCount(options.iterations, "-i")},
+      {"-c,--repeat", "N", "Run each testcase this often", StoreCount(options.repeat, "-c")},
+      SecondsOption("-d,--duration", "Repeat each testcase for this long", options.duration),
+      {"-r,--richOutput", "", "Show single copies, not medians or sums", Enable(options.rich)},
+      {"-a,--allocatorStrategy", "NAME", "unique, reuse (default) or cudapool",
+       [&](Text text) {
+         options.allocator =
+             static_cast<fabric::Allocator>(Choose(Lower(text), fabric::AllocatorNames(), "-a"));
+       }},
+      {"--gpuToRackSamples", "N", "Peers drawn for each GPU and rack (default: 3)",
+       StoreCount(options.gpu_to_rack_samples, "--gpuToRackSamples")},
+      {"--latencyIterations", "N", "Hops of a latency walk (default: 40000)",
+       StoreCount(options.latency_iterations, "--latencyIterations")},
+      {"--csvInputFile", "FILE", "The copies of the testcase csv_pattern",
+       Store(options.csv_input)},
+      {"--csvOutputFile", "FILE", "The same with their results", Store(arguments.csv_output)},
+      {"--enableProfiling", "", "Use no start gate, so that a profiler can run",
+       Enable(options.profiling)},
+      {"--bandwidthUnit", "K|M|G|T", "The unit of the printed matrices (default: G)",
+       [&](Text text) {
+         arguments.unit_power = 1 + Choose(Lower(text), {"k", "m", "g", "t"}, "--bandwidthUnit");
+       }},
+      {"--seed", "N", "Seed of the random patterns (default: random; 0 in a simulation)",
+       [&](Text text) { SeedOption(options.seed.emplace()).set(text); }},
+      {"--blockCount", "N", "Blocks of a copy kernel (default: up to 128)",
+       StoreCount(options.block_count, "--blockCount")},
+      {"--tmaChunkSize", "SIZE", "Shared memory of a TMA block (default: 196K)",
+       [&](Text text) { options.tma_chunk_bytes = ParseBytes(text, "--tmaChunkSize"); }},
+      {"--fillPattern", "NAME", "Accepted and ignored",
+       [&](Text) {
+         arguments.notices.emplace_back(
+             "--fillPattern is ignored: the data is pseudo-random, and new in each pass");
+       }},
+      {"--output-format", "text|json", "json is the same as --json -", [&](Text text) {
+         arguments.json_only = Choose(Lower(text), {"text", "json"}, "--output-format") == 1;
+       }}};
 }
 
 std::vector<Option> OwnOptions(Arguments& arguments) {

@@ -57,6 +57,25 @@ void Unabbreviate(const Subcommand& subcommand, Words::iterator begin, Words::it
   }
 }
 
+// Finds the first word that is neither a flag nor a flag's value, and respells the flags before it.
+Words::iterator FindScript(const Subcommand& subcommand, Words::iterator word,
+                           Words::iterator end) {
+  const auto takes_value = [&](const std::string& flag) {
+    for (const Option& option : subcommand.options) {
+      for (const std::string_view name : Split(option.names, ",")) {
+        if (name == flag) return !option.value.empty();
+      }
+    }
+    return flag == "--json";
+  };
+  for (; word != end && word->starts_with('-'); ++word) {
+    if (*word == "--") return word + 1;
+    std::replace(word->begin(), std::find(word->begin(), word->end(), '='), '_', '-');
+    if (takes_value(*word) && word + 1 != end) ++word;
+  }
+  return word;
+}
+
 // What CLI11 cannot do: it hands the words after `--` back to the top level, and has no
 // abbreviations.
 void Prepare(const std::vector<Subcommand>& subcommands, Words& words, Words::iterator from) {
@@ -69,6 +88,13 @@ void Prepare(const std::vector<Subcommand>& subcommands, Words& words, Words::it
       };
       if (std::any_of(subcommand.children.begin(), subcommand.children.end(), is_next))
         return Prepare(subcommand.children, words, word + 1);
+      if (subcommand.passes_on_after_script) {
+        const auto script = FindScript(subcommand, word + 1, words.end());
+        if (script == words.end()) return;
+        std::for_each(script + 1, words.end(), subcommand.pass_on);
+        words.erase(script + 1, words.end());
+        return;
+      }
       if (subcommand.takes_abbreviations) Unabbreviate(subcommand, word, dashes);
       if (!subcommand.pass_on || dashes == words.end()) return;
       std::for_each(dashes + 1, words.end(), subcommand.pass_on);
@@ -89,7 +115,8 @@ const Subcommand* Chosen(const CLI::App& app, const std::vector<Subcommand>& sub
 
 int Run(Words words, bool as_nvloom) {
   const std::vector<Subcommand> subcommands{
-      CheckCommand(),           DiffCommand(), FixCommand(), ReduceCommand(), MeshCommand(),
+      CheckCommand(),           DiffCommand(),   FixCommand(),
+      LaunchCommand(),          ReduceCommand(), MeshCommand(),
       FabricCommand(as_nvloom), InfoCommand()};
   std::optional<std::string> json_file;
   Verbosity verbosity = Verbosity::kNormal;

@@ -42,7 +42,7 @@ std::vector<Option> Options(Arguments& arguments) {
        Store(options.cmd)},
       {"--test", "SCRIPT", "A script as for C-Reduce: exit status 0 means interesting",
        Store(options.test)},
-      {"--python", "PATH", "The interpreter (default: python3)", Store(options.python)},
+      PythonOption(options.python),
       {"--backend", "runner|subproc",
        "Fork from a warm interpreter (default), or start one for each test",
        [&](Text text) {

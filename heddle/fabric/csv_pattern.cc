@@ -29,10 +29,9 @@ enum Column : uint8_t {
 template <typename Value>
 Value OneOf(const std::string& word, std::string_view what,
             const std::map<std::string, Value>& choices) {
-  if (choices.contains(word)) return choices.at(word);
   std::vector<std::string> names;
   for (const auto& [name, value] : choices) names.push_back(name);
-  throw UsageError(fmt::format("the {} is '{}', and not one of {}", what, word, Join(names, ", ")));
+  return choices.at(names[Choose(word, names, fmt::format("the {}", what))]);
 }
 
 int Within(const std::string& word, std::string_view what, int64_t least, int64_t most) {

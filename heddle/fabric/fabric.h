@@ -12,6 +12,7 @@
 namespace heddle::fabric {
 
 enum class Allocator : uint8_t { kUnique, kReuse, kCudaPool };
+inline std::vector<std::string> AllocatorNames() { return {"unique", "reuse", "cudapool"}; }
 
 // The flags of `heddle fabric`.
 struct Options {

@@ -37,14 +37,6 @@ std::optional<Value> IfPresent(const Json& json, const char* key) {
                                                     : std::nullopt;
 }
 
-template <typename Enum>
-Enum Named(const std::vector<std::string>& names, std::string_view name) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end())
-    throw UsageError(fmt::format("'{}' is not one of {}", name, Join(names, ", ")));
-  return static_cast<Enum>(found - names.begin());
-}
-
 // Six digits are more than any clock gives.
 Json Figure(double value) {
   if (value <= 0) return nullptr;
@@ -90,7 +82,8 @@ int RankIn(const Report& report, int rank) {
 Place PlaceFrom(const Json& json, const Report& report) {
   if (json.is_number()) return GpuAt(RankIn(report, json.get<int>()));
   const Words parts = Split(json.get_ref<const std::string&>(), ":");
-  return {Named<Place::Kind>(kPlaces, parts[0]), RankIn(report, AsRank(parts.back()).value_or(-1))};
+  return {static_cast<Place::Kind>(Choose(parts[0], kPlaces, "a place")),
+          RankIn(report, AsRank(parts.back()).value_or(-1))};
 }
 
 Json Of(const Finding& finding) {
@@ -168,21 +161,22 @@ void ReadCells(const Json& matrix, Result& result) {
 
 Result ResultFrom(const Json& json, const Report& report) {
   using Texts = std::vector<std::string>;
-  Result result{.name = json.at("name"),
-                .repeat = IfPresent<int>(json, "repeat"),
-                .waiver = json.at("waiver"),
-                .is_latency = json.at("unit") == "ns",
-                .rows = json.at("rows"),
-                .columns = json.at("columns"),
-                .remarks = json.value("remarks", Texts()),
-                .csv = json.value("csv", ""),
-                .link = Named<Link>(kLinks, json.at("link").get<std::string>()),
-                .is_pairs = json.at("pairs"),
-                .both_ways = json.at("both_ways"),
-                .is_crowded = json.at("crowded"),
-                .seconds = json.at("seconds"),
-                .rounds = json.at("rounds"),
-                .remeasured = json.at("remeasured")};
+  Result result{
+      .name = json.at("name"),
+      .repeat = IfPresent<int>(json, "repeat"),
+      .waiver = json.at("waiver"),
+      .is_latency = json.at("unit") == "ns",
+      .rows = json.at("rows"),
+      .columns = json.at("columns"),
+      .remarks = json.value("remarks", Texts()),
+      .csv = json.value("csv", ""),
+      .link = static_cast<Link>(Choose(json.at("link").get<std::string>(), kLinks, "a link")),
+      .is_pairs = json.at("pairs"),
+      .both_ways = json.at("both_ways"),
+      .is_crowded = json.at("crowded"),
+      .seconds = json.at("seconds"),
+      .rounds = json.at("rounds"),
+      .remeasured = json.at("remeasured")};
   ReadCells(json.at("matrix"), result);
   if (result.is_pairs && !result.cells.empty())
     RankIn(report, static_cast<int>(std::max(result.rows.size(), result.columns.size())) - 1);

@@ -243,12 +243,13 @@ Report Run(const Options& options, Observer* observer) {
   backend->Introduce(report);
   report.buffer_bytes =
       options.buffer_bytes.value_or(report.backend == "host" ? 8 << 20 : 512 << 20);
-  constexpr const char* kAllocators[] = {"unique", "reuse", "cudapool"};
-  report.settings.insert(report.settings.end(),
-                         {{"Allocation strategy", kAllocators[static_cast<int>(options.allocator)]},
-                          {"Buffer size", fmt::format("{} bytes", *report.buffer_bytes)},
-                          {"Iteration count", std::to_string(options.iterations)},
-                          {"Seed", std::to_string(seed)}});
+
+  report.settings.insert(
+      report.settings.end(),
+      {{"Allocation strategy", AllocatorNames()[static_cast<int>(options.allocator)]},
+       {"Buffer size", fmt::format("{} bytes", *report.buffer_bytes)},
+       {"Iteration count", std::to_string(options.iterations)},
+       {"Seed", std::to_string(seed)}});
   if (!options.faults.empty())
     report.settings.emplace_back("Injected faults", Join(options.faults, ","));
   if (!options.simulate && !options.verify_each_pass && options.iterations > 1)

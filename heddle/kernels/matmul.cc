@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "heddle/core/error.h"
+#include "heddle/core/text.h"
 #include "heddle/kernels/backend.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/operands.h"
@@ -78,6 +79,11 @@ Tensor Matmul(const Tensor& a, const Tensor& b) {
   Tensor c(a.gpu(), shape, a.dtype());
   if (c.numel() > 0) MultiplyEach(batched(a), batched(b), c);
   return c;
+}
+
+UnaryOp ParseActivation(std::string_view name) {
+  constexpr UnaryOp kAll[] = {UnaryOp::kSilu, UnaryOp::kGelu, UnaryOp::kGeluTanh, UnaryOp::kRelu};
+  return kAll[Choose(name, {"silu", "gelu", "gelu_tanh", "relu"}, "the activation")];
 }
 
 Tensor GatedProduct(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, UnaryOp activation) {

@@ -11,6 +11,9 @@ namespace heddle {
 // never drops to tf32; f64 uses no BLAS, because it is the reference. Only enqueues.
 [[nodiscard]] Tensor Matmul(const Tensor& a, const Tensor& b);
 
+// "silu", "gelu", "gelu_tanh" or "relu". Throws UsageError.
+UnaryOp ParseActivation(std::string_view name);
+
 // activation(x w_gate) * (x w_up), with one rounding to the type of `x`.
 [[nodiscard]] Tensor GatedProduct(const Tensor& x, const Tensor& w_gate, const Tensor& w_up,
                                   UnaryOp activation = UnaryOp::kSilu);

@@ -51,8 +51,9 @@ Channel Host::OpenLane() {
 }
 
 Script::Script(const Channel& lane, const Path& folder, const std::vector<std::string>& argv,
-               const std::string& prelude)
+               const std::string& prelude, const std::vector<int>& attached)
     : lane_(lane) {
+  for (const int descriptor : attached) lane.Send({"attach"}, descriptor);
   std::vector<std::string> request{"run", folder, prelude};
   request.insert(request.end(), argv.begin(), argv.end());
   lane.Send(request, output_.write_end().get());
@@ -87,10 +88,25 @@ void Script::Stop() noexcept {
   ReceiveStatus();
 }
 
-std::string TracerPrelude(std::string_view mode, const Path& file) {
+std::string Literal(std::string_view text) {
   std::string hex;
-  for (const unsigned char byte : file.string()) hex += fmt::format("{:02x}", byte);
-  return fmt::format("{}\nSETTINGS = '{}', bytes.fromhex('{}')\n", kTracer, mode, hex);
+  for (const unsigned char byte : text) hex += fmt::format("{:02x}", byte);
+  return fmt::format("__import__('os').fsdecode(bytes.fromhex('{}'))", hex);
+}
+
+Path PackageFolder() {
+  const Path prefix = ThisProgram().parent_path().parent_path();
+  // In a build folder, under an installation's prefix, and in a wheel.
+  for (const Path& folder : {prefix / "python/heddle", prefix / "libexec/heddle", prefix}) {
+    if (std::filesystem::exists(folder / "_boot.py")) return folder;
+  }
+  throw UsageError(
+      fmt::format("heddle's Python package is not in {}; was the program copied alone?",
+                  (prefix / "python").string()));
+}
+
+std::string TracerPrelude(std::string_view mode, const Path& file) {
+  return fmt::format("{}\nSETTINGS = '{}', {}\n", kTracer, mode, Literal(file.string()));
 }
 
 }  // namespace heddle::pyhost

@@ -32,10 +32,10 @@ class Host {
 // A script running on a lane, in a process group of its own that ends with this object.
 class Script final : public Child {
  public:
-  // argv[0] is a file in `folder`. `prelude` is as server.py describes it, or empty.
-  // Throws Error if the lane has died.
+  // argv[0] is a file in `folder`. `prelude` is as server.py describes it, or empty; it gets copies
+  // of the `attached` descriptors. Throws Error if the lane has died.
   Script(const Channel& lane, const Path& folder, const std::vector<std::string>& argv,
-         const std::string& prelude);
+         const std::string& prelude, const std::vector<int>& attached = {});
   ~Script() override { Stop(); }
 
   Wake Await(Deadline deadline, int descriptor = -1) override;
@@ -46,6 +46,12 @@ class Script final : public Child {
 
   const Channel& lane_;
 };
+
+// A Python expression for any bytes, as the str that a file name would be.
+std::string Literal(std::string_view text);
+
+// The Python package that was built or installed with this program. Throws UsageError.
+Path PackageFolder();
 
 // A prelude that writes facts about the run to `file`; tracer.py gives the modes and the format.
 std::string TracerPrelude(std::string_view mode, const Path& file);

@@ -4,10 +4,12 @@ heddle starts it with `python -c`, and talks to it on descriptor 3 in the format
 
   to the server  ["preload", name...]  ->  ["ready"], or ["unsafe", name] if that one opened a GPU
                  ["lane"] + socket     forks a copy that serves the socket
-  to a lane      ["run", folder, prelude, script, argument...] + output pipe
+  to a lane      ["attach"] + descriptor, for the next prelude's list ATTACHED
+                 ["run", folder, prelude, script, argument...] + output pipe
                                        ->  [pid], and when it has ended, [code, signal]
 
-A prelude is Python source that defines `prepare(path, source)`, which returns the code to run.
+A name to preload is a module's, or the path of a file to run. A prelude is Python source. It may
+define `prepare(path, source)`, which returns the code to run, or `run(main)`, which does the rest.
 """
 
 from __future__ import annotations
@@ -19,6 +21,7 @@ import gc
 import importlib
 import importlib.machinery
 import os
+import runpy
 import select
 import signal
 import socket
@@ -57,27 +60,28 @@ def holds_a_gpu() -> bool:
 def preload(names: list[str]) -> str | None:
     for name in names:
         with contextlib.suppress(BaseException):  # The script will meet the same error.
-            importlib.import_module(name)
+            (runpy.run_path if name.startswith("/") else importlib.import_module)(name)
         if holds_a_gpu():
             return name
     gc.freeze()  # Or each child's first collection would copy every page.
     return None
 
 
-def execute(path: str, prelude: str) -> int:
+def execute(path: str, prelude: str, attached: list[int]) -> int:
     """Runs a script as the interpreter would, and returns its exit status."""
     main = types.ModuleType("__main__")
     loader = importlib.machinery.SourceFileLoader("__main__", path)
     vars(main).update(__file__=path, __builtins__=builtins, __cached__=None, __loader__=loader)
     sys.modules["__main__"] = main
     try:
-        source = loader.get_data(path)
-        hooks: dict[str, Any] = {"__name__": "heddle_prelude"}
+        hooks: dict[str, Any] = {"__name__": "heddle_prelude", "ATTACHED": attached}
         exec(prelude, hooks)
-        if "prepare" in hooks:
-            exec(hooks["prepare"](path, source), vars(main))
+        if "run" in hooks:
+            hooks["run"](main)
+        elif "prepare" in hooks:
+            exec(hooks["prepare"](path, loader.get_data(path)), vars(main))
         else:
-            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+            exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
             return (leaving.code or 0) & 0xFF
@@ -90,7 +94,7 @@ def execute(path: str, prelude: str) -> int:
     return 0
 
 
-def become_script(request: list[str], output: int) -> NoReturn:
+def become_script(request: list[str], output: int, attached: list[int]) -> NoReturn:
     status = 1
     try:
         _, folder, prelude, script, *arguments = request
@@ -107,7 +111,7 @@ def become_script(request: list[str], output: int) -> NoReturn:
             sys.modules["numpy.random"].seed()
         if "torch" in sys.modules:
             sys.modules["torch"].default_generator.seed()
-        status = execute(os.path.join(folder, script), prelude)
+        status = execute(os.path.join(folder, script), prelude, attached)
         if "threading" in sys.modules:
             sys.modules["threading"]._shutdown()
         atexit._run_exitfuncs()
@@ -139,14 +143,19 @@ def await_end(pid: int, channel: socket.socket) -> os.waitid_result | None:
 def serve_lane(channel: socket.socket) -> NoReturn:
     pid = 0
     while True:
+        attached = []
         request, output = receive(channel)
+        while request[0] == "attach":
+            attached.append(output)
+            request, output = receive(channel)
         if pid:
             os.waitpid(pid, 0)
         pid = os.fork()
         if pid == 0:
             channel.close()
-            become_script(request, output)
-        os.close(output)
+            become_script(request, output, attached)
+        for descriptor in (output, *attached):
+            os.close(descriptor)
         with contextlib.suppress(OSError):  # Whichever of the two comes first makes the group.
             os.setpgid(pid, pid)
         try:

@@ -1,0 +1,33 @@
+# The Python package, laid out in python/heddle of the build folder with links to its sources.
+set(package_dir ${PROJECT_BINARY_DIR}/python/heddle)
+file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/heddle
+  python/heddle/*.py python/heddle/*.pyi python/heddle/py.typed)
+foreach(file ${package_files})
+  get_filename_component(folder ${package_dir}/${file} DIRECTORY)
+  file(MAKE_DIRECTORY ${folder})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/heddle/${file} ${package_dir}/${file} SYMBOLIC)
+endforeach()
+
+# Both libraries keep their copies of heddle and of the CUDA runtime to themselves.
+function(heddle_package_library target)
+  target_link_libraries(${target} PRIVATE heddle heddle_options)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+endfunction()
+
+add_library(heddle_rank MODULE python/native/rank.cc)
+heddle_package_library(heddle_rank)
+add_dependencies(heddle_cli heddle_rank)
+
+if(SKBUILD OR HEDDLE_PYTHON)
+  if(HEDDLE_PYTHON)
+    set(Python_EXECUTABLE ${HEDDLE_PYTHON})
+  endif()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir COMMAND_ERROR_IS_FATAL ANY
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+  find_package(nanobind CONFIG REQUIRED)
+  file(GLOB module_sources CONFIGURE_DEPENDS python/native/module*.cc)
+  nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${module_sources})
+  heddle_package_library(_native)
+endif()

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "heddle/comm/board/fault.h"
+#include "heddle/core/process.h"
+#include "heddle/device/device.h"
+#include "heddle/report/progress.h"
+
+namespace heddle::launch {
+
+// The flags of `heddle launch`; docs/launch.md explains them.
+struct Options {
+  int ranks = 1;
+  std::string script;
+  bool is_module = false;
+  std::vector<std::string> arguments;
+  std::string python = "python3";
+  std::optional<DeviceKind> device;
+  std::map<std::string, std::string> environment;  // Replaces the launcher's defaults.
+
+  std::optional<double> timeout;
+  bool strict = false;
+  std::set<std::string> checks;      // Of "nan", "drift" and "dtensor".
+  std::vector<std::string> sharded;  // Patterns of parameters that "drift" leaves alone.
+  bool summary = false;
+  Path trace;
+
+  int output = 1;  // The descriptor that gets the ranks' standard output.
+  bool label = false;
+  std::set<int> shown_ranks;  // Empty: all.
+  // Called once ranks can take signals. Every byte of the descriptor that it returns is one.
+  std::function<int()> take_signals = [] { return -1; };
+};
+
+struct Report {
+  struct Collective {
+    std::string operation;
+    std::string site;
+    std::vector<int> ranks;
+    int64_t calls = 0;   // Of the rank that made most.
+    int64_t bytes = 0;   // Of all ranks' inputs.
+    double seconds = 0;  // From call to result, of the rank that waited longest.
+  };
+
+  int ranks = 0;
+  std::string device;
+  std::optional<JobFault> fault;
+  std::vector<JobFault> warnings;
+  ExitStatus status;  // Of the first rank to fail.
+  std::vector<Collective> collectives;
+};
+
+// Runs a Python script as the ranks of a torch.distributed job, and returns when none is left.
+// Throws UsageError if it cannot start.
+Report Run(const Options& options, Progress& progress = Progress::Silent());
+
+// Empty if there is nothing to tell.
+std::string ToText(const Report& report);
+std::string ToJson(const Report& report);
+
+}  // namespace heddle::launch

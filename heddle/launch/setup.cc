@@ -1,0 +1,80 @@
+#include "heddle/launch/setup.h"
+
+#include <fmt/core.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "heddle/core/error.h"
+#include "heddle/core/text.h"
+#include "heddle/pyhost/host.h"
+
+namespace heddle::launch {
+namespace {
+
+// For scripts that open a store of their own; the job needs none.
+int FreePort() {
+  const Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof(address);
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  const bool found =
+      bind(probe.get(), generic, size) == 0 && getsockname(probe.get(), generic, &size) == 0;
+  return found ? ntohs(address.sin_port) : 29500;
+}
+
+}  // namespace
+
+Command InterpreterFor(const Options& options) {
+  if (!options.is_module && !std::filesystem::is_directory(options.script))
+    ReadFile(options.script);
+  if (!options.shown_ranks.empty() && *options.shown_ranks.rbegin() >= options.ranks) {
+    throw UsageError(fmt::format("a job of {} has no rank {}", Count(options.ranks, "rank"),
+                                 *options.shown_ranks.rbegin()));
+  }
+  const std::string ranks = std::to_string(options.ranks);
+  Command python{.argv = {options.python}, .environment = options.environment};
+  python.environment.insert({{"WORLD_SIZE", ranks},
+                             {"LOCAL_WORLD_SIZE", ranks},
+                             {"ROLE_WORLD_SIZE", ranks},
+                             {"GROUP_WORLD_SIZE", "1"},
+                             {"GROUP_RANK", "0"},
+                             {"ROLE_NAME", "default"},
+                             {"MASTER_ADDR", "127.0.0.1"},
+                             {"MASTER_PORT", std::to_string(FreePort())},
+                             {"TORCHELASTIC_RUN_ID", "none"},
+                             {"TORCHELASTIC_RESTART_COUNT", "0"},
+                             {"TORCHELASTIC_MAX_RESTARTS", "0"},
+                             {"TORCHELASTIC_USE_AGENT_STORE", "False"},
+                             // The usual check starts CUDA, which does not survive a fork.
+                             {"PYTORCH_NVML_BASED_CUDA_CHECK", "1"}});
+  if (options.ranks > 1 && std::getenv("OMP_NUM_THREADS") == nullptr)
+    python.environment["OMP_NUM_THREADS"] = "1";
+  if (options.device == DeviceKind::kCpu) python.environment["CUDA_VISIBLE_DEVICES"] = "";
+  python.environment["HEDDLE_SCRIPT"] = options.is_module ? "" : options.script;
+  return python;
+}
+
+std::vector<std::string> Preloads() {
+  const Path package = pyhost::PackageFolder();
+  return {package / "_boot.py", "torch", "heddle._launch.patches", "heddle._launch.warm_up"};
+}
+
+std::string PreludeFor(const Options& options, int rank, const std::string& board,
+                       const Path& scratch) {
+  using pyhost::Literal;
+  const auto list = [](const auto& words) {
+    std::string text;
+    for (const std::string& word : words) text += Literal(word) + ",";
+    return "[" + text + "]";
+  };
+  return fmt::format(
+      "import runpy\nrunpy.run_path({})\nfrom heddle._launch.rank import Rank\n"
+      "run = Rank(ATTACHED, rank={}, board={}, scratch={}, is_module={:d}, needs_gpu={:d}, "
+      "timeout={}, strict={:d}, checks={}, sharded={}, tells_calls={:d}).run\n",
+      Literal((pyhost::PackageFolder() / "_boot.py").string()), rank, Literal(board),
+      Literal(scratch.string()), options.is_module, options.device == DeviceKind::kCuda,
+      options.timeout.value_or(0), options.strict, list(options.checks), list(options.sharded),
+      options.summary || !options.trace.empty());
+}
+
+}  // namespace heddle::launch

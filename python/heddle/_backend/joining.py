@@ -1,0 +1,66 @@
+"""How a process enters its job and leaves it."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+from typing import Any
+
+import torch.distributed as dist
+
+from heddle._backend.core import Job
+from heddle._backend.work import Flight
+
+flight: Flight | None = None
+
+
+def _meet(store: Any, ranks: int, rank: int) -> Job:
+    stack_file = f"/proc/{os.getpid()}/fd/{os.memfd_create('heddle-stack')}"
+    board = store.get("board").decode() if rank else ""
+    job = Job(board, ranks, rank, stack_file, strict=False)
+    if rank == 0:
+        store.set("board", job.board)
+        # The address works only while this process lives.
+        store.wait([f"joined {other}" for other in range(1, ranks)])
+    else:
+        store.set(f"joined {rank}", "")
+    atexit.register(lambda: leave(job, getattr(sys, "last_value", None)))
+    return job
+
+
+def join(store: Any, ranks: list[int], position: int) -> Flight:
+    global flight
+    world = dist.get_world_size() if dist.is_initialized() else len(ranks)
+    if Job.current is None and ranks != list(range(world)):
+        raise RuntimeError('the first group with the backend "heddle" must hold every rank')
+    job = Job.current or _meet(store, world, position)
+    if (world, ranks[position], os.getpid()) != (job.ranks, job.rank, job.pid):
+        raise RuntimeError(
+            f"heddle: process {job.pid} is rank {job.rank} of {job.ranks}, but process "
+            f"{os.getpid()} asks to be rank {ranks[position]} of {world}"
+        )
+    flight = flight or Flight(job)
+    return flight
+
+
+def leave(job: Job, error: BaseException | None) -> None:
+    if os.getpid() != job.pid:
+        return
+    if flight and (error is None or isinstance(error, SystemExit) and not error.code):
+        flight.drain(lambda work: not work.is_receive)
+    job.leave(error)
+
+
+@functools.cache
+def shares_gpus(job: Job) -> bool:
+    if job.native.heddle_shares_gpus() > 0:
+        return True
+    if job.is_first_to_tell("through the host"):
+        print(
+            "heddle: GPU tensors travel through the host, since this build lacks CUDA or not all "
+            "GPUs are peers; see `heddle info`",
+            file=sys.stderr,
+        )
+    return False

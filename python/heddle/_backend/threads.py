@@ -1,0 +1,44 @@
+"""Whether another thread could still make the call that a peer is waiting for."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Collection
+from types import FrameType
+
+from heddle._backend import sites
+
+
+def _only_waits_for_threads(frame: FrameType) -> bool:
+    file, function = os.path.basename(frame.f_code.co_filename), frame.f_code.co_name
+    if sites.kind_of(frame.f_code.co_filename) != sites.PLUMBING:
+        return False
+    if file == "threading.py" and function in (
+        "wait",
+        "join",
+        "_wait_for_tstate_lock",
+        "_shutdown",
+    ):
+        return frame.f_locals.get("timeout") in (None, -1)
+    return (file, function) == ("thread.py", "_worker")
+
+
+def are_all_idle(waiting: Collection[int], callers: Collection[int]) -> bool:
+    """`waiting` are in a wait of heddle's, and `callers` have made a call at some time.
+
+    The daemons of libraries, such as progress bars, are taken to make none.
+    """
+    known = {thread.ident: thread for thread in threading.enumerate()}
+    # On a GPU, backward() hands its work to threads that Python did not start.
+    autograd_waits = any(ident not in known or known[ident].daemon for ident in waiting)
+    for ident, frame in sys._current_frames().items():
+        if ident in waiting or _only_waits_for_threads(frame):
+            continue
+        if frame.f_code.co_name == "_engine_run_backward" and autograd_waits:
+            continue
+        is_daemon = ident not in known or known[ident].daemon
+        if not is_daemon or ident in callers or any(map(sites.is_users, sites.outwards(frame))):
+            return False
+    return True

@@ -1,0 +1,142 @@
+"""The commands as functions. Those that run a user's files do so in the heddle program."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from heddle import _arrays, _program
+from heddle._errors import Error, UsageError
+
+File = str | os.PathLike[str]
+
+
+class Report(Mapping[str, Any]):
+    """A command's JSON report, as in `report["findings"]`. `str(report)` is its text.
+
+    `report.ok` says whether the command would exit with 0: no fault was found, or for `fix` and
+    `reduce`, the work was done. It is also the report's truth, so `assert report, report` works.
+    """
+
+    def __init__(self, ok: bool, text: str, fields: Mapping[str, Any]) -> None:
+        self.ok = ok
+        self._text, self._fields = text, fields
+
+    def __getitem__(self, field: str) -> Any:
+        return self._fields[field]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def flags(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, given in options.items():
+        flag = ("-" if len(name) == 1 else "--") + name.replace("_", "-")
+        for value in given if isinstance(given, list) else [given]:
+            if isinstance(value, Mapping):
+                value = ",".join(f"{key}={size:d}" for key, size in value.items())
+            if value is True:
+                yield flag
+            elif value is not None and value is not False and value != "":
+                yield f"{flag}{'=' if len(name) > 1 else ''}{value}"
+
+
+def run(
+    command: str, files: Sequence[File], options: Mapping[str, Any], rest: Sequence[str] = ()
+) -> Report:
+    names = [os.path.join(".", f) if os.fspath(f).startswith("-") else os.fspath(f) for f in files]
+    with tempfile.NamedTemporaryFile(suffix=".json") as result:
+        words = [_program.path(), command, *names, *flags(options), "--json", result.name]
+        with subprocess.Popen(
+            [*words, *(["--", *rest] if rest else [])],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=_program.environment(),
+            errors="replace",
+        ) as process:
+            try:
+                text, errors = process.communicate()
+            except BaseException:
+                process.terminate()  # It ends its own children.
+                raise
+        with open(result.name, encoding="utf-8") as written:
+            fields = written.read()
+    if not fields:
+        reason = errors[max(errors.find("heddle: "), 0) :].removeprefix("heddle: ").strip()
+        if process.returncode == 2:
+            raise UsageError(reason)
+        raise Error(f"heddle {command} ended with status {process.returncode}: {reason}")
+    return Report(process.returncode == 0, text, json.loads(fields))
+
+
+def check(kernel: File | None = None, **options: Any) -> Report:
+    """Runs `heddle check` on a kernel's file, or on heddle's own kernel.
+
+    Here and in the other commands, a keyword is a flag: `check("a.cu", op="mha", mesh="2x4",
+    shape={"seq": 100}, thorough=True)`. A list repeats its flag. Being unable to check raises
+    UsageError.
+    """
+    return run("check", [] if kernel is None else [kernel], options)
+
+
+def fix(kernel: File, **options: Any) -> Report:
+    """Runs `heddle fix`. The report has `fixed` and `patch`; `output=` names the mended file."""
+    return run("fix", [kernel], options)
+
+
+def reduce(source: File, *, output: File, arguments: Sequence[str] = (), **options: Any) -> Report:
+    """Runs `heddle reduce`, which executes mutated copies of `source` with these `arguments`."""
+    return run("reduce", [source], {"output": output, **options}, arguments)
+
+
+def fabric(**options: Any) -> Report:
+    """Runs `heddle fabric`, as in `fabric(simulate=72, fault="gpu=17:0.94")`."""
+    return run("fabric", [], options)
+
+
+def diff(
+    actual: Any,
+    expected: Any,
+    *,
+    axes: str | None = None,
+    dtype: str | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> Report:
+    """Finds where and how two arrays differ, or two files or folders as for `heddle diff`.
+
+    `axes` names the dims, as in "batch,head,token,dim". `dtype` is the arithmetic behind the
+    values, if coarser than their type. Without `atol` and `rtol` the tolerance follows the data.
+    """
+    if isinstance(actual, str | os.PathLike) and isinstance(expected, str | os.PathLike):
+        options = {"axes": axes, "dtype": dtype, "atol": atol, "rtol": rtol}
+        return run("diff", [actual, expected], options)
+    if not all(limit is None or limit >= 0 for limit in (atol, rtol)):
+        raise UsageError("atol and rtol must not be negative")
+    text, written = _arrays.native().diff(
+        _arrays.borrow(actual), _arrays.borrow(expected), axes or "", dtype or "", atol, rtol
+    )
+    fields = json.loads(written)
+    return Report(fields["verdict"] == "pass", text, fields)
+
+
+def assert_close(actual: Any, expected: Any, **options: Any) -> None:
+    """Raises AssertionError, with the located report as its message, unless `diff` passes."""
+    __tracebackhide__ = True
+    report = diff(actual, expected, **options)
+    if not report:
+        raise AssertionError(str(report))

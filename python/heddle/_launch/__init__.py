@@ -1,0 +1,1 @@
+"""What `heddle launch` does inside each rank."""

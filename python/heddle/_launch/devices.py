@@ -1,0 +1,165 @@
+"""Maps the script's GPUs onto the ones that are here, or onto the CPU."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.overrides import TorchFunctionMode
+
+from heddle._launch import stand_ins
+from heddle._launch.patches import wrap
+
+_Device = torch.device
+_TAKE_A_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to)
+
+
+class Redirection(TorchFunctionMode):  # type: ignore[misc]
+    """Changes every device that a torch function is given. torch.compile traces through this."""
+
+    def __init__(self, gpus: int) -> None:
+        super().__init__()
+        self.gpus = gpus
+
+    def real(self, device: Any) -> Any:
+        if isinstance(device, str) and (device == "cuda" or device.startswith("cuda:")):
+            index = int(device[5:]) if device[5:] else None
+        elif isinstance(device, _Device) and device.type == "cuda":
+            index = device.index
+        elif isinstance(device, int) and not isinstance(device, bool) and device >= 0:
+            index = device
+        else:
+            return device
+        if self.gpus == 0:
+            return "cpu"
+        return "cuda" if index is None else f"cuda:{index % self.gpus}"
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if "device" in kwargs:
+            kwargs = {**kwargs, "device": self.real(kwargs["device"])}
+        if func is _Device:
+            whole = self._whole_device(*args, **kwargs)
+            return func(self.real(whole))
+        if func is _TAKE_A_DEVICE[0] and len(args) > 1:
+            args = (args[0], self.real(args[1]), *args[2:])
+        elif func is _TAKE_A_DEVICE[1] and args:
+            args = (self.real(args[0]), *args[1:])
+        elif func is torch.Tensor.cuda:
+            given = args[1] if len(args) > 1 else kwargs.get("device")
+            return args[0].to(self.real("cuda" if given is None else given))
+        elif self.gpus == 0:
+            if func is torch.Tensor.pin_memory:
+                return args[0].clone()
+            if kwargs.get("pin_memory"):
+                kwargs = {**kwargs, "pin_memory": False}
+        return func(*args, **kwargs)
+
+    def _whole_device(self, type: Any = None, index: int | None = None, device: Any = None) -> Any:
+        given = device if type is None else type
+        return given if index is None else f"{given}:{index}"
+
+
+def _keep_everywhere(mode: Redirection) -> None:
+    """A mode holds in one thread, and not within the functions that it has seen, like backward."""
+
+    def under_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            if mode in torch.overrides._get_current_function_mode_stack():
+                return function(*arguments, **keywords)
+            with mode:
+                return function(*arguments, **keywords)
+
+        return run
+
+    mode.__enter__()
+    for owner, name in (
+        (threading.Thread, "_bootstrap_inner"),
+        (torch.autograd, "_engine_run_backward"),
+    ):
+        setattr(owner, name, under_mode(getattr(owner, name)))
+
+    def restore(storage: Any, location: str) -> Any:
+        real = mode.real(location)
+        return (
+            None
+            if real == location
+            else torch.serialization.default_restore_location(storage, real)
+        )
+
+    torch.serialization.register_package(15, lambda storage: None, restore)
+
+
+def _fold_visible_devices(gpus: int) -> None:
+    """For scripts that pick their GPU by setting CUDA_VISIBLE_DEVICES to their rank."""
+    variable = "CUDA_VISIBLE_DEVICES"
+    here = os.environ.get(variable, ",".join(map(str, range(gpus)))).split(",")[:gpus]
+
+    class Environment(type(os.environ)):  # type: ignore[misc]
+        def __setitem__(self, name: str, value: str) -> None:
+            if name == variable and all(word.strip().isdigit() for word in value.split(",")):
+                chosen = (here[int(word) % gpus] for word in value.split(",") if gpus)
+                value = ",".join(dict.fromkeys(chosen))
+            super().__setitem__(name, value)
+
+    os.environ.__class__ = Environment
+
+
+def _fold_indices(gpus: int) -> None:
+    """torch.cuda and DDP turn a device into its index through a few private functions."""
+
+    def folded(find: Callable[..., int]) -> Callable[..., int]:
+        @functools.wraps(find)
+        def run(*arguments: Any, **keywords: Any) -> int:
+            index = find(*arguments, **keywords)
+            return index % gpus if index and index > 0 else index
+
+        return run
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torch.") and "_get_device_index" in getattr(module, "__dict__", ()):
+            vars(module)["_get_device_index"] = folded(module._get_device_index)
+
+
+def _rename_cuda(mode: Redirection) -> None:
+    """For what takes the name of a kind of device, and is no torch function."""
+
+    def rename(owner: Any, argument: str) -> None:
+        @wrap(owner, "__init__")
+        def _(original: Callable[[], None], given: dict[str, Any]) -> None:
+            given[argument] = mode.real(given.get(argument, "cuda"))
+            original()
+
+    rename(DeviceMesh, "device_type")
+    rename(torch.autocast, "device_type")
+    rename(torch.amp.GradScaler, "device")
+
+    @wrap(torch.nn.parallel.DistributedDataParallel, "__init__")
+    def _(original: Callable[[], None], given: dict[str, Any]) -> None:
+        given.update(device_ids=None, output_device=None)
+        original()
+
+
+def count_gpus() -> int:
+    return int(torch.cuda.device_count())
+
+
+def redirect(ranks: int, gpus: int) -> None:
+    if gpus >= ranks:
+        stand_ins.install(ranks, gpus, lambda device: device)
+        return
+    mode = Redirection(gpus)
+    _fold_visible_devices(gpus)
+    if gpus:
+        _fold_indices(gpus)
+    else:
+        _rename_cuda(mode)
+    stand_ins.install(ranks, gpus, mode.real)
+    _keep_everywhere(mode)

@@ -1,0 +1,68 @@
+"""`--check dtensor`: placements that the data contradicts, and reads of a Partial."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor, _api
+
+from heddle._backend import sites
+from heddle._launch import fingerprints
+from heddle._launch.rank import Rank
+
+_READS = ("item", "tolist", "__bool__", "__float__", "__int__")
+
+
+def _examine(rank: Rank, made: DTensor) -> None:
+    local, mesh, site = made._local_tensor, made.device_mesh, sites.here()
+    local = local.trigger_wait() if hasattr(local, "trigger_wait") else local
+    if not fingerprints.holds_values(local) or mesh.get_coordinate() is None:
+        return
+    for axis, placement in enumerate(made.placements):
+        peers = dist.get_process_group_ranks(mesh.get_group(axis))
+        # With the site in the topic, a line that only some ranks run meets no other.
+        topic = f"{site} {axis} {peers}"
+        if placement.is_replicate():
+            headline = f"from_local is told Replicate along mesh dim {axis}, but the pieces differ"
+            rank.vote(topic, len(peers), "false_replicate", headline, fingerprints.of(local))
+        else:
+            headline = "from_local gives the ranks different global shapes; pass shape and stride"
+            rank.vote(
+                topic, len(peers), "uneven_shards", headline, f"global shape {list(made.shape)}"
+            )
+
+
+def watch(rank: Rank) -> None:
+    forward = _api._FromTorchTensor.forward
+
+    @functools.wraps(forward)
+    def from_local(*arguments: Any) -> DTensor:
+        made = forward(*arguments)
+        _examine(rank, made)
+        return made
+
+    _api._FromTorchTensor.forward = staticmethod(from_local)
+
+    def guard(name: str) -> None:
+        read = getattr(DTensor, name)
+
+        def guarded(self: DTensor) -> Any:
+            if any(placement.is_partial() for placement in self.placements):
+                headline = "a Partial is read, which may give one rank's term; use full_tensor()"
+                value = f"{name} of {self.placements}"
+                rank.vote(
+                    f"read {sites.here()}",
+                    rank.ranks,
+                    "partial_read",
+                    headline,
+                    value,
+                    confess=True,
+                )
+            return read(self)
+
+        setattr(DTensor, name, guarded)
+
+    for name in _READS:
+        guard(name)

@@ -1,0 +1,157 @@
+"""What the script sees in torch.cuda. PyTorch itself keeps seeing the machine as it is."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from heddle._backend import joining, sites
+
+
+def _nothing(*_arguments: Any, **_keywords: Any) -> None:
+    pass
+
+
+def _always(value: Any) -> Callable[..., Any]:
+    return lambda *_arguments, **_keywords: value
+
+
+class Event:
+    """The CPU has done its work by the time that an event is recorded."""
+
+    def __init__(self, *_arguments: Any, **_keywords: Any) -> None:
+        self._time = 0.0
+
+    def record(self, stream: Any = None) -> None:
+        self._time = time.perf_counter()
+
+    def elapsed_time(self, end: Event) -> float:
+        return 1e3 * (end._time - self._time)
+
+    wait = synchronize = _nothing
+    query = _always(True)
+
+
+class Stream(contextlib.nullcontext[None]):
+    def __init__(self, *_arguments: Any, **_keywords: Any) -> None:
+        super().__init__()
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
+    wait_event = wait_stream = synchronize = _nothing
+    query = _always(True)
+
+
+def _show(module: types.ModuleType, to_users: dict[str, Any], to_libraries: dict[str, Any]) -> None:
+    """Libraries get only what would otherwise raise: told of a GPU, they would use its kernels."""
+    to_users = to_libraries | to_users
+
+    class TwoFaced(type(module)):  # type: ignore[misc]
+        def __getattribute__(self, name: str) -> Any:
+            if name in to_users:
+                asker = sites.kind_of(sys._getframe(1).f_code.co_filename)
+                if asker == sites.USERS:
+                    return to_users[name]
+                if asker == sites.LIBRARY and name in to_libraries:
+                    return to_libraries[name]
+            return super().__getattribute__(name)
+
+    module.__class__ = TwoFaced
+
+
+def _without_a_gpu() -> dict[str, Any]:
+    properties = types.SimpleNamespace(
+        name="CPU", major=8, minor=0, total_memory=80 << 30, multi_processor_count=1
+    )
+    counters = "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
+    idle = "init empty_cache reset_peak_memory_stats set_per_process_memory_fraction set_stream"
+    return {
+        **dict.fromkeys(counters.split(), _always(0)),
+        **dict.fromkeys(idle.split(), _nothing),
+        **dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device"), Stream),
+        "Event": Event,
+        "get_device_name": _always(properties.name),
+        "get_device_capability": _always((properties.major, properties.minor)),
+        "get_device_properties": _always(properties),
+        "mem_get_info": _always((properties.total_memory,) * 2),
+        "memory_summary": _always(""),
+        "is_available": _always(True),
+        "is_bf16_supported": _always(True),
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+        "nvtx": types.SimpleNamespace(
+            range_push=_nothing, range_pop=_nothing, mark=_nothing, range=Stream
+        ),
+    }
+
+
+def _generator_class(real: Callable[[Any], Any]) -> type:
+    original = torch.Generator
+
+    class Kind(type):
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, original)
+
+        def __call__(cls, device: Any = "cpu") -> Any:
+            return original(real(device))
+
+    return Kind("Generator", (), {})
+
+
+def install(ranks: int, gpus: int, real: Callable[[Any], Any]) -> None:
+    current = 0
+
+    def set_device(device: Any) -> None:
+        nonlocal current
+        if gpus:
+            torch.cuda.set_device(device)
+        with torch._C.DisableTorchFunction():
+            current = device if isinstance(device, int) else torch.device(device).index or 0
+
+    def synchronize(device: Any = None) -> None:
+        # With NCCL this waits for asynchronous collectives too.
+        if joining.flight:
+            joining.flight.drain(lambda work: work.is_collective)
+        if gpus:
+            torch.cuda.synchronize(device)
+
+    for_all: dict[str, Any] = {"synchronize": synchronize}
+    cuda: dict[str, Any] = {}
+    if gpus < ranks:
+        for_all["set_device"] = set_device
+        cuda = {"device_count": _always(ranks), "current_device": lambda: current}
+        _show(torch, {"Generator": _generator_class(real)}, {})
+    if gpus == 0:
+        cuda |= _without_a_gpu()
+        _show(dist, {"is_nccl_available": _always(True)}, {})
+        torch.Tensor.record_stream = _nothing
+        # A failing call of a group that is named nccl logs this.
+        if not dist.distributed_c10d.is_nccl_available():
+            torch.cuda.nccl.version = _always((0, 0, 0))
+    _show(torch.cuda, cuda, for_all)
+
+    shared = (
+        "device_count",
+        "is_available",
+        "empty_cache",
+        "current_stream",
+        "memory_allocated",
+        "max_memory_allocated",
+    )
+    accelerator = {name: cuda[name] for name in shared if name in cuda} | {
+        "synchronize": synchronize
+    }
+    if gpus < ranks:
+        accelerator |= {"set_device_index": set_device, "current_device_index": lambda: current}
+        accelerator["current_accelerator"] = _always(torch.device(real("cuda")))
+    _show(torch.accelerator, accelerator, {})

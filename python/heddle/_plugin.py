@@ -1,0 +1,21 @@
+"""What PyTorch calls as it is imported. Every user of it pays for this, so the rest is lazy."""
+
+import importlib
+from typing import Any
+
+
+def new_group(options: Any, _backend_options: Any) -> Any:
+    from heddle._backend import group
+
+    return group.create(options)
+
+
+def register() -> None:
+    import torch.distributed as dist
+
+    importlib.import_module("heddle._operators")
+    if dist.is_available() and not hasattr(dist.Backend, "HEDDLE"):
+        # PyTorch would make a new backend the default of any device that has none.
+        defaults = dict(dist.Backend.default_device_backend_map)
+        dist.Backend.register_backend("heddle", new_group, True, ["cpu", "cuda"])
+        dist.Backend.default_device_backend_map.update(defaults)

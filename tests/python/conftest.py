@@ -1,0 +1,123 @@
+import dataclasses
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import textwrap
+import warnings
+
+import pytest
+import torch
+
+from heddle import _program
+
+JOBS = pathlib.Path(__file__).parent / "jobs"
+ROOT = JOBS.parents[2]
+
+PREAMBLE = """\
+import os, sys, time
+import torch, torch.distributed as dist
+dist.init_process_group("nccl")
+rank, ranks = dist.get_rank(), dist.get_world_size()
+torch.cuda.set_device(rank)
+x = torch.ones(4, 6, device="cuda")
+"""
+
+
+@dataclasses.dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+    report: dict | None
+
+    @property
+    def fault(self):
+        assert self.report, self.err
+        return self.report["fault"]
+
+    def assert_clean(self):
+        assert (self.status, self.fault) == (0, None), self.out + self.err
+
+
+class Workplace:
+    """Runs the heddle program in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "tmp").mkdir()
+        self.environment = {
+            **os.environ,
+            "HEDDLE_PYTHON": sys.executable,
+            "TMPDIR": str(folder / "tmp"),
+            "PATH": os.path.dirname(_program.path()) + os.pathsep + os.environ["PATH"],
+        }
+
+    def write(self, body, name="job.py", preamble=PREAMBLE):
+        (self.folder / name).write_text(preamble + textwrap.dedent(body))
+        return name
+
+    def site(self, marker, name="job.py"):
+        lines = (self.folder / name).read_text().splitlines()
+        (number,) = [n for n, line in enumerate(lines, 1) if line.endswith(f"# {marker}")]
+        return f"{name}:{number}"
+
+    def start(self, *words, **keywords):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        return subprocess.Popen(
+            [_program.path(), *map(str, words)],
+            cwd=self.folder,
+            env=self.environment,
+            text=True,
+            **pipes | keywords,
+        )
+
+    def heddle(self, command, *words):
+        file = self.folder / "report.json"
+        file.unlink(missing_ok=True)
+        with self.start(command, "--json", file, *words) as process:
+            try:
+                out, err = process.communicate(timeout=900)
+            finally:
+                process.kill()
+        report = json.loads(file.read_text()) if file.exists() else None
+        return Run(process.returncode, out, err, report)
+
+    def launch(self, body, *flags, ranks=4):
+        return self.heddle("launch", "-n", ranks, *flags, self.write(body))
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Workplace(tmp_path)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        assert not os.environ.get("HEDDLE_REQUIRE_GPU")
+        pytest.skip("no GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """SmolLM2 where it can be had, and otherwise a seeded model with its 9 and 3 heads."""
+    import huggingface_hub
+    import transformers
+
+    try:
+        return huggingface_hub.snapshot_download(
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            allow_patterns=["config.json", "model.safetensors"],
+        )
+    except Exception as error:
+        warnings.warn(f"a seeded Llama stands in for SmolLM2: {error!r:.200}", stacklevel=1)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 3072}
+    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
+    config = transformers.LlamaConfig(num_hidden_layers=8, **sizes, **heads)
+    folder = tmp_path_factory.mktemp("llama")
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    return str(folder)

@@ -1,0 +1,81 @@
+import subprocess
+import sys
+
+import torch
+from conftest import JOBS
+
+
+def test_every_call_is_served(work, device):
+    run = work.heddle("launch", "-n", 3, "--device", device, JOBS / "collectives.py", "nccl")
+    run.assert_clean()
+    assert run.out == "all served\n" * 3
+    assert run.report["device"] == device
+    assert ("mapped onto the CPU" in run.err) == (device == "cpu")
+
+
+def test_stock_parallelism_equals_one_process_and_raises_no_alarm(work, device):
+    kinds = [
+        "tensor_parallel",
+        "ddp",
+        "fsdp2",
+        "fsdp2_with_tensor_parallel",
+        "pipeline",
+        "compiled",
+        "distributed_checkpoint",
+        "mixed_precision_with_timing",
+    ]
+    flags = ["--device", device, "--check", "all", "--strict"]
+    run = work.heddle("launch", "-n", 4, *flags, JOBS / "parallel.py", *kinds)
+    run.assert_clean()
+    assert run.out.splitlines() == [f"{kind} agrees" for kind in kinds]
+
+
+def test_llama_under_the_plan_of_transformers(work, llama):
+    script = [JOBS / "llama.py", llama, "float32"]
+    subprocess.run([sys.executable, *script, work.folder / "one.pt"], check=True)
+    work.heddle("launch", "-n", 3, *script, "three.pt").assert_clean()
+    one, three = (torch.load(work.folder / name) for name in ("one.pt", "three.pt"))
+    assert three["inner"] * 3 == one["inner"]
+    torch.testing.assert_close(three["logits"], one["logits"], atol=1e-3, rtol=1e-3)
+
+
+def without_launcher(work, script, ranks):
+    """As torchrun does, but meeting in a file: its store would listen on every interface."""
+    starter = f"""
+        import functools, os, runpy, sys
+        import torch.distributed as dist
+        import heddle
+        dist.init_process_group = functools.partial(
+            dist.init_process_group, init_method="file://{work.folder}/store",
+            rank=int(os.environ["RANK"]), world_size={ranks})
+        runpy.run_path({str(script)!r}, run_name="__main__")
+    """
+    command = [sys.executable, work.write(starter, "start.py", ""), "heddle"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    processes = [
+        subprocess.Popen(command, cwd=work.folder, env=work.environment | {"RANK": str(r)}, **pipes)
+        for r in range(ranks)
+    ]
+    try:
+        return [process.communicate(timeout=300)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_the_backend_works_without_the_launcher(work):
+    for output in without_launcher(work, JOBS / "collectives.py", 2):
+        assert "all served" in output, output
+
+
+def test_a_death_is_an_error_without_the_launcher(work):
+    body = """
+        import os, torch.distributed as dist
+        dist.init_process_group("heddle")
+        if dist.get_rank() == 1:
+            os._exit(9)
+        dist.barrier()  # waits
+    """
+    outputs = without_launcher(work, work.write(body, preamble=""), 2)
+    assert "rank 1: died" in outputs[0]
+    assert work.site("waits") in outputs[0]
