@@ -30,6 +30,10 @@ struct TrialResult {
   bool passed() const { return unwritten.count == 0 && wrong.count == 0 && !aborted && !trespass; }
 };
 
+inline bool IsRefused(const TrialResult& result) {
+  return result.aborted && result.aborted->outcome.end == Outcome::End::kRefused;
+}
+
 // Runs trials: shards the inputs, calls the kernel on each rank, and judges each piece against its
 // own reference and then the assembled result against the whole one.
 class Bench {

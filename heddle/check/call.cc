@@ -302,11 +302,12 @@ Problem Call::At(Sizes sizes) const {
   return problem;
 }
 
-Call ParseCall(const CheckOptions& options) {
-  if (options.op.empty() && options.call.empty())
+Call ParseCall(const CheckOptions& options, const Operation* own) {
+  if (!options.op.empty()) own = &FindOperation(options.op);
+  if (own == nullptr && options.call.empty())
     throw UsageError("say what the kernel computes, with --op or --call");
   const std::string_view text =
-      Trim(options.call.empty() ? FindOperation(options.op).spec().default_call : options.call);
+      Trim(options.call.empty() ? own->spec().default_call : options.call);
   const size_t open = text.find('(');
   Call call{.symbol = std::string(Trim(text.substr(0, open)))};
   if (open == std::string_view::npos || !text.ends_with(')') || !IsName(call.symbol)) {
@@ -316,7 +317,7 @@ Call ParseCall(const CheckOptions& options) {
       ReadWords(text.substr(open + 1, text.size() - open - 2), "--call");
   std::set<std::string> named;
   for (const Word& word : words) named.insert(word.name);
-  call.operation = options.op.empty() ? &InferOperation(named) : &FindOperation(options.op);
+  call.operation = own != nullptr ? own : &InferOperation(named);
 
   call.base = {
       .roles = call.operation->RolesFor(named),

@@ -61,6 +61,6 @@ struct Call {
 };
 
 // Throws UsageError, which names the word at fault.
-Call ParseCall(const CheckOptions& options);
+Call ParseCall(const CheckOptions& options, const Operation* own = nullptr);
 
 }  // namespace heddle::check

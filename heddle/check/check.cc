@@ -2,10 +2,13 @@
 
 #include "heddle/check/saved.h"
 #include "heddle/check/subject.h"
+#include "heddle/check/vary.h"
 
 namespace heddle {
 
-CheckReport Check(const CheckOptions& options, Progress& progress) {
+namespace {
+
+CheckReport CheckOnce(const CheckOptions& options, Progress& progress) {
   check::Subject subject(options, progress);
   if (!options.save.empty()) check::RequireFreshFolder(options.save);
   check::Verdict verdict = subject.Judge();
@@ -17,6 +20,14 @@ CheckReport Check(const CheckOptions& options, Progress& progress) {
     progress.Notice("The first finding's tensors are saved in " + options.save.string());
   }
   return std::move(verdict.report);
+}
+
+}  // namespace
+
+CheckReport Check(const CheckOptions& options, Progress& progress) {
+  if (options.vary.empty()) return CheckOnce(options, progress);
+  return check::CheckEachSetting(options,
+                                 [&](const CheckOptions& one) { return CheckOnce(one, progress); });
 }
 
 }  // namespace heddle

@@ -185,7 +185,7 @@ DeviceKind KindOfKernel(const Path& kernel) {
   if (extension == ".cu") return DeviceKind::kCuda;
   if (extension == ".c" || extension == ".cc" || extension == ".cpp" || extension == ".cxx")
     return DeviceKind::kCpu;
-  throw UsageError(fmt::format("{} is not a .c, .cc, .cpp, .cu or .so file", kernel.string()));
+  throw UsageError(fmt::format("{} is not a .c, .cc, .cpp, .cu, .so or .py file", kernel.string()));
 }
 
 Path BuildKernel(const Call& call, const CheckOptions& options, const Device& device,

@@ -8,6 +8,8 @@
 
 #include "heddle/check/diff_tensors.h"
 #include "heddle/check/patterns.h"
+#include "heddle/check/recordings/compare.h"
+#include "heddle/check/recordings/recording.h"
 #include "heddle/check/wording.h"
 #include "heddle/core/error.h"
 #include "heddle/core/interrupt.h"
@@ -31,26 +33,6 @@ double SlackOf(const check::Precision& precision) {
   return precision.dtype == DType::kF16 || precision.tf32 ? 0x1p-8
          : precision.dtype == DType::kF32                 ? 0x1p-15
                                                           : 0x1p-40;
-}
-
-Names AxesFor(const DiffOptions& options, const Shape& shape, bool only_tensor) {
-  Names axes;
-  for (const std::string_view name : Split(options.axes, ",")) axes.emplace_back(Trim(name));
-  const std::set<std::string> distinct(axes.begin(), axes.end());
-  if (!options.axes.empty()) {
-    if (distinct.size() != axes.size() || distinct.contains("") || distinct.contains("rank"))
-      throw UsageError("--axes needs different names, and 'rank' is taken");
-    if (axes.size() == shape.size()) return axes;
-    if (only_tensor)
-      throw UsageError(fmt::format("--axes names {}, but the shape is {}",
-                                   Count(std::ssize(axes), "dim"), FormatShape(shape)));
-  }
-  const std::vector<Names> usual{
-      {}, {"dim"}, {"token", "dim"}, {"batch", "token", "dim"}, {"batch", "token", "head", "dim"}};
-  if (shape.size() < usual.size()) return usual[shape.size()];
-  axes.clear();
-  while (axes.size() < shape.size()) axes.push_back(fmt::format("axis{}", axes.size()));
-  return axes;
 }
 
 class TensorDiff {
@@ -130,28 +112,11 @@ class TensorDiff {
 
   check::Comparison Load(const Shape& offset, const Shape& box, const Tensor& actual) const {
     const Tensor expected = Cast(expected_.Load(offset, box), DType::kF64);
-    const Tensor tolerance(LogicalGpu::Host(), box, DType::kF64);
-    // Short rows say little about the typical size, so several are taken together.
-    const int64_t row = box.empty() ? 1 : std::max<int64_t>(box.back(), 1);
-    const int64_t run = row * ((31 + row) / row);
-    const bool own = options_.atol || options_.rtol;
-    const double underflow =
-        actual_.dtype == DType::kF16 || expected_.dtype == DType::kF16 ? 0x1p-23 : 0;
-    const auto size_at = [&](int64_t i) {
-      return std::isfinite(expected.data<double>()[i]) ? std::abs(expected.data<double>()[i]) : 0;
-    };
-    for (int64_t begin = 0; begin < expected.numel(); begin += run) {
-      const int64_t end = std::min(begin + run, expected.numel());
-      // A mask's huge sentinel is no measure of its row.
-      double sum = 0;
-      for (int64_t i = begin; i < end; ++i) sum += size_at(i) < 1e8 ? size_at(i) : 0;
-      const double typical = 1.25 * sum / static_cast<double>(end - begin);
-      for (int64_t i = begin; i < end; ++i) {
-        tolerance.data<double>()[i] =
-            own ? options_.atol.value_or(0) + options_.rtol.value_or(0) * size_at(i)
-                : slack_ * (size_at(i) + typical) + underflow;
-      }
-    }
+    if (options_.atol || options_.rtol)
+      return {actual, expected,
+              Map(UnaryOp::kAbs, expected) * options_.rtol.value_or(0) + options_.atol.value_or(0)};
+    const bool underflows = actual_.dtype == DType::kF16 || expected_.dtype == DType::kF16;
+    const Tensor tolerance = check::ToleranceAround(expected, slack_, underflows ? 0x1p-23 : 0);
     return {actual, expected, tolerance};
   }
 
@@ -164,7 +129,54 @@ class TensorDiff {
 
 }  // namespace
 
+Names check::AxesFor(const std::string& given, const Shape& shape, bool only_tensor) {
+  Names axes;
+  for (const std::string_view name : Split(given, ",")) axes.emplace_back(Trim(name));
+  const std::set<std::string> distinct(axes.begin(), axes.end());
+  if (!given.empty()) {
+    if (distinct.size() != axes.size() || distinct.contains("") || distinct.contains("rank"))
+      throw UsageError("--axes needs different names, and 'rank' is taken");
+    if (axes.size() == shape.size()) return axes;
+    if (only_tensor)
+      throw UsageError(fmt::format("--axes names {}, but the shape is {}",
+                                   Count(std::ssize(axes), "dim"), FormatShape(shape)));
+  }
+  const std::vector<Names> usual{
+      {}, {"dim"}, {"token", "dim"}, {"batch", "token", "dim"}, {"batch", "token", "head", "dim"}};
+  if (shape.size() < usual.size()) return usual[shape.size()];
+  axes.clear();
+  while (axes.size() < shape.size()) axes.push_back(fmt::format("axis{}", axes.size()));
+  return axes;
+}
+
+Tensor check::ToleranceAround(const Tensor& expected, double slack, double least) {
+  const Tensor tolerance(LogicalGpu::Host(), expected.shape(), DType::kF64);
+  // Short rows say little about the typical size, so several are taken together.
+  const int64_t row = expected.ndim() == 0 ? 1 : std::max<int64_t>(expected.size(-1), 1);
+  const int64_t run = row * ((31 + row) / row);
+  const auto size_at = [&](int64_t i) {
+    return std::isfinite(expected.data<double>()[i]) ? std::abs(expected.data<double>()[i]) : 0;
+  };
+  for (int64_t begin = 0; begin < expected.numel(); begin += run) {
+    const int64_t end = std::min(begin + run, expected.numel());
+    // A mask's huge sentinel is no measure of its row.
+    double sum = 0;
+    for (int64_t i = begin; i < end; ++i) sum += size_at(i) < 1e8 ? size_at(i) : 0;
+    const double typical = 1.25 * sum / static_cast<double>(end - begin);
+    for (int64_t i = begin; i < end; ++i)
+      tolerance.data<double>()[i] = slack * (size_at(i) + typical) + least;
+  }
+  return tolerance;
+}
+
 CheckReport Diff(const DiffOptions& options, Progress& progress) {
+  const bool are_recordings = check::Recording::IsAt(options.actual);
+  if (are_recordings != check::Recording::IsAt(options.expected)) {
+    throw UsageError(fmt::format("{} is a recording, and {} is not",
+                                 (are_recordings ? options.actual : options.expected).string(),
+                                 (are_recordings ? options.expected : options.actual).string()));
+  }
+  if (are_recordings) return check::DiffRecordings(options, progress);
   return check::DiffTensors(ReadTensors(options.actual), ReadTensors(options.expected), options,
                             progress);
 }
@@ -194,7 +206,7 @@ CheckReport check::DiffTensors(const std::vector<StoredTensor>& actual,
     progress.Status("comparing " + wanted.name);
     ++report.trials;
     std::optional<Finding> finding =
-        TensorDiff(options, *partner.mapped(), wanted, AxesFor(options, wanted.shape, single))
+        TensorDiff(options, *partner.mapped(), wanted, AxesFor(options.axes, wanted.shape, single))
             .Run(report.closest_call);
     if (!finding) continue;
     if (!single)

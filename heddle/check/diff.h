@@ -19,8 +19,9 @@ struct DiffOptions {
   std::optional<double> rtol;
 };
 
-// Compares two files or folders of tensors, a part at a time. The first finding is the first tensor
-// that diverges. Throws UsageError if either cannot be read.
+// Compares two files or folders of tensors, a part at a time, or two recordings of a model. The
+// first finding is the first tensor or module that diverges. Throws UsageError if either cannot be
+// read.
 CheckReport Diff(const DiffOptions& options, Progress& progress = Progress::Silent());
 
 }  // namespace heddle

@@ -3,10 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "heddle/check/diagnosis/rules.h"
+#include "heddle/check/python/python_kernel.h"
+#include "heddle/check/sharding.h"
 #include "heddle/check/wording.h"
+#include "heddle/core/error.h"
+#include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 
 namespace heddle::check {
@@ -48,6 +53,9 @@ class Investigation {
     }
     if (stopped_)
       report().not_tried.emplace_back("the rest of the sweep, after the kernel failed to return");
+    if (tried_.empty() && !refusals_.empty())
+      throw UsageError("the kernel refuses every trial, the first because " + refusals_[0].second);
+    NoteRefusals();
     if (report().passed()) Sanitize();
     DropConsequences();
     report().trials = std::ssize(tried_);
@@ -59,6 +67,31 @@ class Investigation {
  private:
   CheckReport& report() { return verdict_.report; }
 
+  // Triton's kernels tend to take only powers of two for a dim, and some only whole tiles.
+  bool MakeRounder(Trial& trial, std::string_view axis) const {
+    Sizes sizes = trial.problem.sizes;
+    for (auto& [name, size] : sizes) {
+      const SizeRule& rule = narrowed_.rule(name);
+      if (!rule.is_free() || trial.given || call_.operation->FindSize(name)->axis != axis) continue;
+      const int64_t parts = Sharding::PartsOf(*call_.operation, name, mesh_);
+      const int64_t local = CeilDiv(size, parts);
+      size =
+          parts * rule.Nearest(axis == "dim" ? std::bit_ceil<uint64_t>(std::max<int64_t>(local, 16))
+                                             : RoundUp(local, 128));
+    }
+    const Problem rounder = call_.At(sizes);
+    return std::exchange(trial.problem, rounder).sizes != rounder.sizes;
+  }
+
+  void NoteRefusals() {
+    std::set<std::string> reasons;
+    for (const auto& [trial, reason] : refusals_) {
+      if (reasons.size() < 3 && reasons.insert(reason).second)
+        report().not_tried.push_back(
+            fmt::format("what the kernel refuses, such as {}: {}", trial, reason));
+    }
+  }
+
   // Returns whether the trial should be run again, now that more is allowed for.
   bool Examine(Trial trial, size_t position, size_t count) {
     if (avoided_inputs_.contains(trial.inputs)) return false;
@@ -66,9 +99,14 @@ class Investigation {
     trial.surroundings.prefill = surroundings_.prefill;
     trial.surroundings.zero_fences = surroundings_.zero_fences;
     const std::string name = fmt::format(
-        "{}, {} inputs", FormatSizes(*call_.operation, trial.problem.sizes), trial.inputs);
+        "{}, {} inputs", FormatSizes(*call_.operation, trial.problem.sizes), trial.Describe());
     progress_.Status(fmt::format("trial {} of {}: {}", position + 1, count, name));
-    const TrialResult result = bench_.Run(trial);
+    TrialResult result = bench_.Run(trial);
+    if (IsRefused(result)) refusals_.emplace_back(name, result.aborted->outcome.message);
+    for (int step = 0; IsRefused(result) && step < 2; ++step) {
+      if (MakeRounder(trial, step == 0 ? "dim" : "token")) result = bench_.Run(trial);
+    }
+    if (IsRefused(result)) return false;
     progress_.Detail(fmt::format(
         "{}: {}", name,
         result.passed() ? fmt::format("{:.2g} of the tolerance", result.closest_call) : "fails"));
@@ -91,6 +129,15 @@ class Investigation {
   }
 
   Explanation Explain(Lab& lab, const TrialResult& result, Symptom symptom) const {
+    if (lab.base().surroundings.view != Surroundings::View::kContiguous) {
+      Trial plain = lab.base();
+      plain.surroundings.view = Surroundings::View::kContiguous;
+      if (lab.IsRight(plain)) {
+        return {"wrong_stride", fmt::format("It is right on contiguous inputs, and wrong on the "
+                                            "same values {}: it ignores a stride.",
+                                            lab.base().Describe())};
+      }
+    }
     if (symptom == Symptom::kWrong) return Diagnose(lab);
     if (symptom == Symptom::kUnwritten) {
       const auto local = lab.Run(lab.base());
@@ -175,7 +222,7 @@ class Investigation {
     Finding finding{.cause = explanation.cause,
                     .detail = explanation.detail,
                     .shape = Listed(trial.problem),
-                    .inputs = trial.inputs};
+                    .inputs = trial.Describe()};
     if (symptom == Symptom::kUnwritten || symptom == Symptom::kWrong) {
       finding.bad = symptom == Symptom::kWrong ? result.wrong : result.unwritten;
       finding.summary =
@@ -221,6 +268,10 @@ class Investigation {
   // Some races and stray reads never change a value.
   void Sanitize() {
     if (device_.kind() != DeviceKind::kCuda || options_.kernel.empty()) return;
+    if (IsPythonFunction(options_.kernel)) {
+      report().not_tried.emplace_back("compute-sanitizer, which is not run on Python functions");
+      return;
+    }
     const Trial trial{.problem = first_local_problem_};
     Lab lab(call_, kernel_, device_, trial);
     for (const std::string tool : {"memcheck", "racecheck"}) {
@@ -274,6 +325,7 @@ class Investigation {
   Bench bench_;
   Verdict verdict_;
   std::vector<Trial> tried_;
+  std::vector<std::pair<std::string, std::string>> refusals_;  // Trials and reasons.
   Problem first_local_problem_;
   std::set<std::string> names_tried_;
 

@@ -17,6 +17,9 @@ struct Surroundings {
   // On the CPU, each tensor ends at a page that cannot be read, which catches even reads whose
   // value is thrown away.
   bool tight = false;
+  // For a kernel that is told its inputs' strides: they may be a transposed or a sliced view.
+  enum class View : uint8_t { kContiguous, kTransposed, kSliced };
+  View view = View::kContiguous;
 
   bool operator==(const Surroundings&) const = default;
 };
@@ -35,7 +38,8 @@ struct Trespass {
 };
 
 struct Outcome {
-  enum class End : uint8_t { kReturned, kCrashed, kHung };
+  // A kernel that refuses says that it does not take such inputs, which is no fault.
+  enum class End : uint8_t { kReturned, kCrashed, kHung, kRefused };
   End end = End::kReturned;
   std::string message;  // How it ended, or a launch that CUDA refused.
   Tensor out;           // In the operation's own layout, on the rank's GPU.

@@ -12,7 +12,7 @@ namespace heddle {
 
 // The flags of `heddle check`; docs/check.md explains them. Empty text means the default.
 struct CheckOptions {
-  Path kernel;  // A source or a shared library. Empty: heddle's own kernel.
+  Path kernel;  // A source, a shared library or file.py:function. Empty: heddle's own kernel.
   std::string op;
   std::string call;
   std::string shape;
@@ -41,6 +41,16 @@ struct CheckOptions {
   // The heddle program, which hosts the kernel in a child process. By default the one beside the
   // running program, or else on PATH.
   Path program;
+
+  std::string python = "python3";
+  std::string reference;               // As file.py:function, in place of `op`.
+  std::vector<std::string> arguments;  // The reference's, such as "x[tokens,dim]".
+  std::vector<std::string> vary;       // Such as "num_warps=1,4".
+
+  // Internal. One value of each of `vary`; and sockets to a process that runs the functions itself.
+  std::vector<std::string> settings;
+  int kernel_socket = -1;
+  int reference_socket = -1;
 };
 
 }  // namespace heddle

@@ -58,6 +58,7 @@ struct Finding {
   std::vector<std::pair<std::string, int64_t>> smallest_shape;  // Of one rank; empty if not sought.
   bool only_when_sharded = false;
   std::string tensor;  // For `diff`, its name.
+  std::string module;  // For `diff` of recordings, the one to blame.
 };
 
 struct CheckReport {
@@ -70,6 +71,22 @@ struct CheckReport {
   double closest_call = 0;
   std::vector<std::string> tried;
   std::vector<std::string> not_tried;
+
+  // For `diff` of recordings: the relative error of each call's output, in order of time.
+  struct Depth {
+    std::string module;
+    double error = 0;
+    double limit = 0;
+  };
+  std::vector<Depth> depths;
+
+  // For --vary: each run, and the names whose value alone decides between passing and failing.
+  struct Setting {
+    std::vector<std::string> values;  // Such as "num_warps=4".
+    bool passed = false;
+  };
+  std::vector<Setting> settings;
+  std::vector<std::string> flipped_by;
 
   bool passed() const { return findings.empty(); }
 };

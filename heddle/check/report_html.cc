@@ -1,5 +1,8 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "heddle/check/report.h"
 #include "heddle/check/wording.h"
 #include "heddle/report/html.h"
@@ -52,6 +55,40 @@ std::string Section(const Finding& finding) {
   return html;
 }
 
+// On a logarithmic scale, which shows rounding and faults together.
+std::string DepthChart(const std::vector<CheckReport::Depth>& depths) {
+  constexpr double kLeft = 50, kWidth = 840, kTop = 10, kHeight = 260;
+  double lowest = -1;
+  for (const CheckReport::Depth& depth : depths) {
+    if (depth.error > 0) lowest = std::clamp(std::floor(std::log10(depth.error)), -17.0, lowest);
+  }
+  const auto y = [&](double error) {
+    return kTop + kHeight * (1 - std::clamp(std::log10(error), lowest, 1.0)) / (1 - lowest);
+  };
+  std::string svg;
+  for (int power = static_cast<int>(lowest); power <= 1; ++power) {
+    svg += fmt::format(
+        R"(<path d="M{0} {1:.1f}h{2}" stroke="#fff"/><text x="4" y="{1:.1f}" dy="4" font-size="12">1e{3}</text>)",
+        kLeft, y(std::pow(10.0, power)), kWidth, power);
+  }
+  std::string limits;
+  for (size_t i = 0; i < depths.size(); ++i) {
+    const CheckReport::Depth& depth = depths[i];
+    const double x =
+        kLeft + kWidth * (static_cast<double>(i) + 0.5) / static_cast<double>(depths.size());
+    limits += fmt::format("{:.1f},{:.1f} ", x, y(depth.limit));
+    svg += fmt::format(
+        R"(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}"><title>{}: {:.2g}</title></circle>)", x,
+        y(depth.error), depth.error > depth.limit ? "#b30000" : "#2b6cb0", EscapeHtml(depth.module),
+        depth.error);
+  }
+  return fmt::format(
+      R"(<div class="chart"><svg viewBox="0 0 900 280" role="img">{}<polyline points="{}" fill="none" stroke="#5a6575"/></svg></div>)"
+      "<p>The relative error of each module's output, in order of execution. The line is what "
+      "rounding may explain.</p>",
+      svg, limits);
+}
+
 }  // namespace
 
 std::string ToHtml(const CheckReport& report) {
@@ -62,6 +99,7 @@ std::string ToHtml(const CheckReport& report) {
   std::string body =
       fmt::format(R"(<h1>heddle {0}: <span class="{1}">{1}</span></h1>{2})", report.command,
                   report.passed() ? "pass" : "fail", HtmlTable(rows));
+  if (!report.depths.empty()) body += DepthChart(report.depths);
   for (const Finding& finding : report.findings) body += Section(finding);
   return HtmlPage("heddle " + report.command, body);
 }

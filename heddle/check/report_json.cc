@@ -28,6 +28,7 @@ Json ToJson(const Finding& finding) {
   for (const auto& [name, size] : finding.smallest_shape) json["smallest_shape"][name] = size;
   json["only_when_sharded"] = finding.only_when_sharded;
   if (!finding.tensor.empty()) json["tensor"] = finding.tensor;
+  if (!finding.module.empty()) json["module"] = finding.module;
   return json;
 }
 
@@ -43,6 +44,14 @@ std::string ToJson(const CheckReport& report) {
   json["closest_call"] = report.closest_call;
   json["tried"] = report.tried;
   json["not_tried"] = report.not_tried;
+  for (const CheckReport::Depth& depth : report.depths) {
+    json["modules"].push_back(
+        {{"module", depth.module}, {"error", JsonNumber(depth.error)}, {"limit", depth.limit}});
+  }
+  for (const CheckReport::Setting& setting : report.settings)
+    json["settings"].push_back(
+        {{"values", setting.values}, {"verdict", setting.passed ? "pass" : "fail"}});
+  if (!report.settings.empty()) json["flipped_by"] = report.flipped_by;
   return DumpJson(json);
 }
 

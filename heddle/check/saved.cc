@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "heddle/check/compile.h"
+#include "heddle/check/python/python_kernel.h"
 #include "heddle/check/sharding.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
@@ -223,7 +224,7 @@ void SaveTrial(const Call& call, const CheckOptions& options, Kernel& kernel, De
     save("actual.safetensors", {{"out", stored(result.first_piece.actual, out)}});
   save("expected.safetensors", {{"out", stored(result.first_piece.expected, out)}}, "expected");
   save("tolerance.safetensors", {{"out", stored(result.first_piece.tolerance, out)}}, "tolerance");
-  if (options.kernel.empty()) return;
+  if (options.kernel.empty() || IsPythonFunction(options.kernel)) return;
   loads += fmt::format("  char* out = Load(nullptr, 0, {});\n",
                        NumElements(problem.output_shape()) * SizeOf(problem.output().dtype));
   WriteFileAtomically(

@@ -5,6 +5,8 @@
 #include "heddle/check/child_kernel.h"
 #include "heddle/check/compile.h"
 #include "heddle/check/huge.h"
+#include "heddle/check/python/python_kernel.h"
+#include "heddle/check/python/reference.h"
 #include "heddle/check/saved.h"
 #include "heddle/check/signature.h"
 #include "heddle/kernels/copy.h"
@@ -49,19 +51,40 @@ class RecordedKernel final : public Kernel {
 }  // namespace
 
 Subject::Subject(const CheckOptions& asked, Progress& progress)
-    : device_(ChooseDevice(asked)),
-      options_(WithCallFromSource(asked, progress)),
+    : options_(asked),
       progress_(progress),
       kernel_name_(asked.kernel.empty() ? "built-in" : asked.kernel.string()) {
+  if (options_.reference.empty() && !options_.arguments.empty())
+    throw UsageError("--arg goes with --reference");
+  if (IsPythonFunction(options_.kernel)) {
+    LoadPython();
+  } else {
+    if (!options_.reference.empty() || (options_.kernel.empty() && !options_.vary.empty()))
+      throw UsageError("--reference needs a Python kernel, and --vary a kernel of yours");
+    if (IsSharedLibrary(options_.kernel) && !options_.vary.empty())
+      throw UsageError("--vary needs the kernel's source");
+    device_ = &ChooseDevice(options_);
+    options_ = WithCallFromSource(options_, progress);
+    for (const std::string& setting : std::exchange(options_.settings, {}))
+      options_.compiler_flags.push_back("-D" + setting);
+  }
   if (options_.dtype.empty() && !options_.inputs.empty()) options_.dtype = DTypeOfInputs(options_);
-  call_ = ParseCall(options_);
+  call_ = ParseCall(options_, reference_.get());
   const std::optional<Tensor> recorded =
       options_.inputs.empty() ? std::nullopt : AdoptInputs(options_, call_);
   // Bad sizes are refused before a long compilation.
-  PlanSweep(call_, options_, MeshOf(options_), device_);
-  if (!options_.kernel.empty()) {
+  PlanSweep(call_, options_, MeshOf(options_), *device_);
+  if (kernel_) {
+    auto& python = static_cast<PythonKernel&>(*kernel_);
+    for (auto& [name, rule] : call_.rules) {
+      // A function that has no such parameter is built for the default.
+      const SizeSpec& size = *call_.operation->FindSize(name);
+      if (size.is_flag && rule.is_free() && !python.Takes(name)) rule.built_in = size.otherwise;
+    }
+    python.Bind(call_, *device_);
+  } else if (!options_.kernel.empty()) {
     kernel_ = std::make_unique<ChildKernel>(
-        call_, options_, BuildKernel(call_, options_, device_, progress), device_, progress);
+        call_, options_, BuildKernel(call_, options_, *device_, progress), *device_, progress);
   } else if (recorded) {
     if (!options_.mesh.empty())
       throw UsageError("an output from --inputs cannot be sharded; drop --mesh");
@@ -78,13 +101,29 @@ Subject::Subject(const CheckOptions& asked, Progress& progress)
   }
 }
 
+void Subject::LoadPython() {
+  if (!options_.grid.empty() || !options_.compiler_flags.empty() ||
+      !options_.extra_sources.empty() || options_.pointers)
+    throw UsageError("--grid, --flag, --source and --pointers are for C, C++ and CUDA kernels");
+  if (options_.op.empty() && options_.call.empty() && options_.reference.empty())
+    throw UsageError("say what the kernel computes, with --op or --reference");
+  auto python =
+      std::make_unique<PythonKernel>(options_, options_.kernel, options_.kernel_socket, progress_);
+  device_ = &GetDevice(options_.device.value_or(python->preferred_device()));
+  if (!options_.reference.empty())
+    reference_ = NewReferenceOperation(options_, *device_, progress_);
+  if (options_.op == "gatemlp" && options_.call.empty() && python->required_arguments() == 3)
+    options_.call = "gatemlp(x, w_gate, w_up, out, tokens, hidden, inter)";
+  kernel_ = std::move(python);
+}
+
 Verdict Subject::Judge() {
-  Verdict verdict = Investigate(call_, *kernel_, device_, options_, progress_);
-  if (options_.huge && verdict.report.passed()) TryHugeShape(call_, *kernel_, device_, verdict);
+  Verdict verdict = Investigate(call_, *kernel_, *device_, options_, progress_);
+  if (options_.huge && verdict.report.passed()) TryHugeShape(call_, *kernel_, *device_, verdict);
   verdict.report.subject = {{"kernel", kernel_name_},
                             {"op", call_.operation->spec().name},
                             {"dtype", call_.base.precision.ToString()},
-                            {"device", std::string(Name(device_.kind()))},
+                            {"device", std::string(Name(device_->kind()))},
                             {"mesh", MeshOf(options_).ToString()}};
   return verdict;
 }

@@ -15,12 +15,14 @@ class Subject {
 
   const CheckOptions& options() const { return options_; }
   const Call& call() const { return call_; }
-  Device& device() const { return device_; }
+  Device& device() const { return *device_; }
   Kernel& kernel() const { return *kernel_; }
 
  private:
-  Device& device_;
+  void LoadPython();
   CheckOptions options_;
+  Device* device_ = nullptr;
+  std::unique_ptr<Operation> reference_;
   Call call_;
   Progress& progress_;
   std::string kernel_name_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "heddle/check/python/python_kernel.h"
 #include "heddle/check/sharding.h"
 #include "heddle/core/error.h"
 #include "heddle/core/random.h"
@@ -71,6 +72,10 @@ class Planner {
       add_rows([](Use use) { return use == Use::kEveryInput; },
                {.repeats = 3, .surroundings = {.tight = true}});
     }
+    for (const auto view : {Surroundings::View::kTransposed, Surroundings::View::kSliced}) {
+      if (IsPythonFunction(options_.kernel))
+        add_rows([](Use use) { return use == Use::kEveryInput; }, {.surroundings = {.view = view}});
+    }
     add_rows([](Use use) { return use == Use::kFillsGpu; }, {.repeats = kRaceRepeats});
     if (sweep_.trials.empty()) throw UsageError(objection_);
     NoteGaps();
@@ -129,7 +134,8 @@ class Planner {
       const std::string name =
           Fingerprint(FormatSizes(operation_, trial.problem.sizes) + trial.inputs);
       trial.seed = RandomWord(options_.seed, std::stoull(name.substr(0, 16), nullptr, 16));
-      if (seen_.insert(fmt::format("{} {}", name, trial.repeats)).second) Admit(trial, essential);
+      if (seen_.insert(fmt::format("{} {} {}", name, trial.repeats, trial.Describe())).second)
+        Admit(trial, essential);
     }
   }
 
@@ -236,6 +242,13 @@ class Planner {
 
 }  // namespace
 
+std::string Trial::Describe() const {
+  using View = Surroundings::View;
+  return surroundings.view == View::kContiguous ? inputs
+         : surroundings.view == View::kSliced   ? "sliced"
+                                                : "transposed";
+}
+
 Inputs MakeInputs(const Operation& operation, const Trial& trial, const LogicalGpu& gpu) {
   const Problem& problem = trial.problem;
   Inputs inputs;
@@ -271,7 +284,8 @@ std::vector<std::string> DescribeCoverage(const Call& call, std::span<const Tria
   }
   std::vector<std::string> kinds;
   for (const Trial& trial : trials) {
-    if (std::count(kinds.begin(), kinds.end(), trial.inputs) == 0) kinds.push_back(trial.inputs);
+    if (std::count(kinds.begin(), kinds.end(), trial.Describe()) == 0)
+      kinds.push_back(trial.Describe());
   }
   return {fmt::format("{}: {}", Count(std::ssize(trials), "trial"), Join(spans, ", ")),
           "inputs: " + Join(kinds, ", ")};

@@ -18,6 +18,9 @@ struct Trial {
   std::vector<Variant> assumed;         // Faults that the reference is given too.
   std::shared_ptr<const Inputs> given;  // In place of random inputs.
   std::optional<Rounding> rounding;     // In place of the problem's own.
+
+  // Its kind of input, or of view.
+  std::string Describe() const;
 };
 
 // The trial's inputs, in the types that the kernel takes.

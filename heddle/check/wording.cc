@@ -97,6 +97,9 @@ std::string CommandFor(const CheckOptions& options) {
     if (!value.empty()) words.insert(words.end(), {flag, std::string(value)});
   };
   add("--op", options.op);
+  add("--reference", options.reference);
+  for (const std::string& argument : options.arguments) add("--arg", argument);
+  for (const std::string& setting : options.settings) add("--vary", setting);
   add("--call", options.call);
   add("--shape", options.shape);
   add("--dtype", options.dtype);

@@ -3,7 +3,7 @@
 // The child process that hosts a user's kernel, so that nothing the kernel does can reach the
 // judge.
 //
-// Requests, with replies of ["ok", remark] or ["error", reason]:
+// Requests, with replies of ["ok", remark], ["refused", reason] or ["error", reason]:
 //   ["device", kind]                       start CUDA if the kernel needs it
 //   ["load", library, symbol]
 //   ["map", kind, bytes, token]            the arena, with its descriptor on the CPU

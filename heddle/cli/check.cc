@@ -1,27 +1,48 @@
 #include "heddle/check/check.h"
 
+#include <sstream>
+
+#include "heddle/check/python/python_kernel.h"
 #include "heddle/cli/check_options.h"
 
 namespace heddle::cli {
 
 Subcommand CheckCommand() {
   const auto options = std::make_shared<CheckOptions>();
-  Subcommand command{.name = "check",
-                     .summary = "Find a kernel's bad ranks, tokens, heads and dims",
-                     .examples = {"heddle check attention.cu --op mha --mesh 2x4",
-                                  "heddle check --op gatemlp --dtype bf16"},
-                     .options = KernelOptions(*options)};
-  command.options.push_back({"kernel", "FILE",
-                             "A .c, .cc, .cpp, .cu or .so file (default: heddle's own)",
-                             Store(options->kernel)});
+  Subcommand command{
+      .name = "check",
+      .summary = "Find a kernel's bad ranks, tokens, heads and dims",
+      .examples = {"heddle check attention.cu --op mha --mesh 2x4",
+                   "heddle check --op gatemlp --dtype bf16",
+                   "heddle check flash.py:attention --op mha --dtype f16 --vary num_warps=1,4",
+                   "heddle check rope.py:fast --reference rope.py:plain --arg 'x[tokens,64]'"},
+      .options = KernelOptions(*options)};
+  command.options.push_back(
+      {"kernel", "FILE",
+       "A .c, .cc, .cpp, .cu or .so file, or file.py:function (default: heddle's own)",
+       Store(options->kernel)});
   command.options.push_back({"--save", "DIR",
                              "Write the first finding's tensors and a stand-alone reproducer",
                              Store(options->save)});
+  using Count = Option::Count;
+  command.options.insert(
+      command.options.end(),
+      {{"--reference", "FILE.py:FUNCTION", "What a Python kernel should give, in place of --op",
+        Store(options->reference)},
+       {"--arg", "ARGUMENT", "One of the reference's, as in 'x[tokens,64]:f16' or eps=1e-5",
+        Append(options->arguments), Count::kRepeated},
+       {"--vary", "NAME=VALUES", "Check each value of a parameter, global, Triton option or macro",
+        Append(options->vary), Count::kRepeated},
+       PythonOption(options->python)});
+  // heddle.check(function) in Python runs the functions itself, at the other end of these.
+  if (const char* sockets = std::getenv("HEDDLE_INTERNAL_SOCKETS"))
+    std::istringstream(sockets) >> options->kernel_socket >> options->reference_socket;
   const auto html = std::make_shared<Path>();
   command.options.push_back(HtmlOption(*html));
   command.run = [options, html](Console& console) {
     std::vector<Path> inputs = options->extra_sources;
-    inputs.insert(inputs.end(), {options->kernel, options->inputs});
+    inputs.insert(inputs.end(), {check::FileOf(options->kernel), check::FileOf(options->reference),
+                                 options->inputs});
     for (const Path& input : inputs) {
       console.Protect(input);
       if (!html->empty()) RequireWritable(*html, input);

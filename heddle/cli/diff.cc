@@ -10,10 +10,12 @@ Subcommand DiffCommand() {
   const auto html = std::make_shared<Path>();
   return {
       .name = "diff",
-      .summary = "Find where two dumps of tensors differ, and how",
+      .summary = "Find where two dumps of tensors differ, or the module where two runs part",
       .examples = {"heddle diff ours.npy reference.npy --axes batch,head,token,dim",
-                   "heddle diff run_a/ run_b/ --dtype bf16"},
-      .options = {{"actual", "PATH", "A .npy or .safetensors file, or a folder of them",
+                   "heddle diff run_a/ run_b/ --dtype bf16",
+                   "heddle diff four one    # recordings of heddle launch --record"},
+      .options = {{"actual", "PATH",
+                   "A .npy or .safetensors file, a folder of them, or a recording",
                    Store(options->actual), kRequired},
                   {"expected", "PATH", "What it should be", Store(options->expected), kRequired},
                   {"--axes", "NAMES", "The dims' names (default: batch,token,head,dim or fewer)",

@@ -84,6 +84,17 @@ std::vector<Option> Options(launch::Options& options) {
        Enable(options.strict)},
       SecondsOption("--timeout", "How long a rank may keep others waiting (default: the script's)",
                     options.timeout),
+      {"--record", "DIR", "Save what each module takes and gives, for heddle diff",
+       Store(options.record)},
+      {"--record-steps", "N", "Calls of the model to record (default: 4)",
+       [&](Text text) {
+         options.record_steps = ParseInteger(text, "--record-steps");
+         if (options.record_steps < 1) throw UsageError("--record-steps must be positive");
+       }},
+      {"--record-only", "PATTERN", "Modules to record, as in 'layers.7*' (default: all)",
+       Append(options.record_only), Count::kRepeated},
+      {"--record-size", "SIZE", "Stop recording there (default: 8G)",
+       [&](Text text) { options.record_bytes = ParseBytes(text, "--record-size"); }},
       {"--label", "", "Begin each line of output with its rank", Enable(options.label)},
       {"--summary", "", "End with a table of the collectives", Enable(options.summary)},
       {"--trace", "FILE", "Write the collectives as a Perfetto trace", Store(options.trace)}};

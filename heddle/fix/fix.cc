@@ -6,6 +6,7 @@
 
 #include "heddle/check/child_kernel.h"
 #include "heddle/check/compile.h"
+#include "heddle/check/python/python_kernel.h"
 #include "heddle/core/random.h"
 #include "heddle/core/text.h"
 #include "heddle/core/thread_pool.h"
@@ -208,6 +209,8 @@ class Search {
 FixReport Fix(const FixOptions& options, Progress& progress) {
   const double start = Now();
   const Path& kernel = options.check.kernel;
+  if (check::IsPythonFunction(kernel))
+    throw UsageError("fix mends C, C++ and CUDA sources, and not Python");
   if (kernel.empty() || check::IsSharedLibrary(kernel))
     throw UsageError("fix needs the kernel's source");
   if (!options.output.empty()) RequireWritable(options.output, options.in_place ? Path() : kernel);

@@ -1,6 +1,6 @@
 // The launcher's loop. Each rank has a channel, on which it sends:
 //   ["device", kind, notice]        ["refuse", reason]        ["warning", packed fault]
-//   ["failure", how, site]          an exception that ends it
+//   ["failure", how, site]          an exception that ends it    ["notice", text]
 //   ["call", operation, description, site, bytes, start, end]
 //   ["vote", topic, voters, kind, headline, value, site, is a confession]
 
@@ -58,6 +58,7 @@ class Job {
         report_{.ranks = options.ranks} {
     for (const std::string& module : host_.left_out_for_cuda())
       Notice(fmt::format("importing {} starts CUDA, so each rank imports it anew", module));
+    if (!options.record.empty()) BeginRecording(options);
     for (int number = 0; number < options.ranks; ++number)
       ranks_.emplace_back(number, host_.OpenLane());
     for (Rank& rank : ranks_) Start(rank);
@@ -173,6 +174,8 @@ class Job {
       Notice("warning: " + warning.message);
     } else if (what == "failure") {
       rank.exception = {rank.number, fields.at(1), fields.at(2)};
+    } else if (what == "notice") {
+      Notice(fields.at(1));
     } else if (what == "refuse") {
       throw UsageError(fields.at(1));
     } else if (what == "device" && report_.device.empty()) {

@@ -31,6 +31,11 @@ struct Options {
   bool summary = false;
   Path trace;
 
+  Path record;
+  int64_t record_steps = 4;
+  std::vector<std::string> record_only;
+  int64_t record_bytes = int64_t{8} << 30;  // Of all ranks.
+
   int output = 1;  // The descriptor that gets the ranks' standard output.
   bool label = false;
   std::set<int> shown_ranks;  // Empty: all.

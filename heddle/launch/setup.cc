@@ -1,6 +1,7 @@
 #include "heddle/launch/setup.h"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -50,8 +51,34 @@ Command InterpreterFor(const Options& options) {
   if (options.ranks > 1 && std::getenv("OMP_NUM_THREADS") == nullptr)
     python.environment["OMP_NUM_THREADS"] = "1";
   if (options.device == DeviceKind::kCpu) python.environment["CUDA_VISIBLE_DEVICES"] = "";
+  // A compiled region has no modules left to watch.
+  if (!options.record.empty()) python.environment["TORCHDYNAMO_DISABLE"] = "1";
   python.environment["HEDDLE_SCRIPT"] = options.is_module ? "" : options.script;
   return python;
+}
+
+void BeginRecording(const Options& options) {
+  namespace fs = std::filesystem;
+  const Path& folder = options.record;
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw UsageError(fmt::format("cannot make {}: {}", folder.string(), error.message()));
+  const bool is_earlier_one = fs::exists(folder / "recording.json");
+  std::vector<Path> stale;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (!is_earlier_one)
+      throw UsageError(
+          fmt::format("--record: {} is neither empty nor an earlier recording", folder.string()));
+    const std::string name = entry.path().filename();
+    for (const char* pattern : {"rank[0-9]*.jsonl", "rank[0-9]*-[0-9]*.safetensors"}) {
+      if (fnmatch(pattern, name.c_str(), 0) == 0) stale.push_back(entry.path());
+    }
+  }
+  for (const Path& file : stale) fs::remove(file);
+  WriteFileAtomically(folder / "recording.json",
+                      fmt::format("{{\"schema\": 1, \"ranks\": {}}}\n", options.ranks));
+  for (int rank = 0; rank < options.ranks; ++rank)
+    WriteFile(folder / fmt::format("rank{}.jsonl", rank), "");
 }
 
 std::vector<std::string> Preloads() {
@@ -67,14 +94,21 @@ std::string PreludeFor(const Options& options, int rank, const std::string& boar
     for (const std::string& word : words) text += Literal(word) + ",";
     return "[" + text + "]";
   };
+  const std::string record =
+      options.record.empty()
+          ? "None"
+          : fmt::format("({}, {}, {}, {})",
+                        Literal(std::filesystem::absolute(options.record).string()),
+                        options.record_steps, list(options.record_only),
+                        options.record_bytes / options.ranks);
   return fmt::format(
-      "import runpy\nrunpy.run_path({})\nfrom heddle._launch.rank import Rank\n"
+      "{}from heddle._launch.rank import Rank\n"
       "run = Rank(ATTACHED, rank={}, board={}, scratch={}, is_module={:d}, needs_gpu={:d}, "
-      "timeout={}, strict={:d}, checks={}, sharded={}, tells_calls={:d}).run\n",
-      Literal((pyhost::PackageFolder() / "_boot.py").string()), rank, Literal(board),
-      Literal(scratch.string()), options.is_module, options.device == DeviceKind::kCuda,
-      options.timeout.value_or(0), options.strict, list(options.checks), list(options.sharded),
-      options.summary || !options.trace.empty());
+      "timeout={}, strict={:d}, checks={}, sharded={}, tells_calls={:d}, record={}).run\n",
+      pyhost::PackagePrelude(), rank, Literal(board), Literal(scratch.string()), options.is_module,
+      options.device == DeviceKind::kCuda, options.timeout.value_or(0), options.strict,
+      list(options.checks), list(options.sharded), options.summary || !options.trace.empty(),
+      record);
 }
 
 }  // namespace heddle::launch

@@ -8,6 +8,9 @@ namespace heddle::launch {
 // rank's own. Throws UsageError for options that cannot work.
 Command InterpreterFor(const Options& options);
 
+// Readies `options.record`, which must be new, empty or an earlier recording. Throws UsageError.
+void BeginRecording(const Options& options);
+
 // What the fork server imports before the ranks part.
 std::vector<std::string> Preloads();
 

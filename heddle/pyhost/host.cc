@@ -105,6 +105,11 @@ Path PackageFolder() {
                   (prefix / "python").string()));
 }
 
+std::string PackagePrelude() {
+  return fmt::format("import runpy\nrunpy.run_path({})\n",
+                     Literal((PackageFolder() / "_boot.py").string()));
+}
+
 std::string TracerPrelude(std::string_view mode, const Path& file) {
   return fmt::format("{}\nSETTINGS = '{}', {}\n", kTracer, mode, Literal(file.string()));
 }

@@ -52,6 +52,8 @@ std::string Literal(std::string_view text);
 
 // The Python package that was built or installed with this program. Throws UsageError.
 Path PackageFolder();
+// The start of a prelude that imports from it.
+std::string PackagePrelude();
 
 // A prelude that writes facts about the run to `file`; tracer.py gives the modes and the format.
 std::string TracerPrelude(std::string_view mode, const Path& file);

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import pathlib
+import socket
 import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from heddle import _arrays, _program
@@ -55,42 +59,80 @@ def flags(options: Mapping[str, Any]) -> Iterator[str]:
 
 
 def run(
-    command: str, files: Sequence[File], options: Mapping[str, Any], rest: Sequence[str] = ()
+    command: str,
+    files: Sequence[File],
+    options: Mapping[str, Any],
+    rest: Sequence[str] = (),
+    functions: Sequence[Any] = (),
 ) -> Report:
+    """`functions` are a kernel and a reference, or None, for this process to run when asked."""
     names = [os.path.join(".", f) if os.fspath(f).startswith("-") else os.fspath(f) for f in files]
-    with tempfile.NamedTemporaryFile(suffix=".json") as result:
-        words = [_program.path(), command, *names, *flags(options), "--json", result.name]
-        with subprocess.Popen(
-            [*words, *(["--", *rest] if rest else [])],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=_program.environment(),
-            errors="replace",
-        ) as process:
-            try:
-                text, errors = process.communicate()
-            except BaseException:
-                process.terminate()  # It ends its own children.
-                raise
-        with open(result.name, encoding="utf-8") as written:
-            fields = written.read()
-    if not fields:
-        reason = errors[max(errors.find("heddle: "), 0) :].removeprefix("heddle: ").strip()
-        if process.returncode == 2:
-            raise UsageError(reason)
-        raise Error(f"heddle {command} ended with status {process.returncode}: {reason}")
-    return Report(process.returncode == 0, text, json.loads(fields))
+    with contextlib.ExitStack() as stack:
+        folder = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        ends = [
+            [stack.enter_context(end) for end in socket.socketpair()] if f is not None else []
+            for f in functions
+        ]
+        theirs = [pair[1].fileno() if pair else -1 for pair in ends]
+        words = [_program.path(), command, *names, *flags(options), "--json", str(folder / "json")]
+        process = stack.enter_context(
+            subprocess.Popen(
+                [*words, *(["--", *rest] if rest else [])],
+                stdin=subprocess.DEVNULL,
+                stdout=stack.enter_context(open(folder / "text", "wb")),
+                stderr=stack.enter_context(open(folder / "errors", "wb")),
+                env=_program.environment()
+                | ({"HEDDLE_INTERNAL_SOCKETS": " ".join(map(str, theirs))} if ends else {}),
+                pass_fds=[end for end in theirs if end >= 0],
+            )
+        )
+        stack.callback(process.terminate)  # It ends its own children.
+        if ends:
+            from heddle._check.worker import serve_functions
+
+            for pair in filter(None, ends):
+                pair[1].close()
+            serve_functions({pair[0]: f for pair, f in zip(ends, functions, strict=True) if pair})
+        status = process.wait()
+        text, errors = ((folder / name).read_text(errors="replace") for name in ("text", "errors"))
+        if (folder / "json").exists():
+            return Report(status == 0, text, json.loads((folder / "json").read_bytes()))
+    reason = errors[max(errors.find("heddle: "), 0) :].removeprefix("heddle: ").strip()
+    if status == 2:
+        raise UsageError(reason)
+    raise Error(f"heddle {command} ended with status {status}: {reason}")
 
 
-def check(kernel: File | None = None, **options: Any) -> Report:
-    """Runs `heddle check` on a kernel's file, or on heddle's own kernel.
+def label(function: Any) -> str:
+    file = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None) or ""
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"{os.path.relpath(file) if file.endswith('.py') else 'caller.py'}:{name}"
+
+
+def check(
+    kernel: File | Callable[..., Any] | None = None,
+    *,
+    reference: str | Callable[..., Any] | None = None,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    **options: Any,
+) -> Report:
+    """Runs `heddle check` on a function, on a kernel's file, or on heddle's own kernel.
 
     Here and in the other commands, a keyword is a flag: `check("a.cu", op="mha", mesh="2x4",
     shape={"seq": 100}, thorough=True)`. A list repeats its flag. Being unable to check raises
     UsageError.
+
+    A function is run in this process, so its crash or hang is the caller's; "file.py:function" is
+    run in a child. In place of `op` it may have a `reference`, with `arg=["x[tokens,dim]", ...]`.
+    `vary={"num_warps": [1, 4]}` names the setting that flips the verdict.
     """
-    return run("check", [] if kernel is None else [kernel], options)
+    functions = [one if callable(one) else None for one in (kernel, reference)]
+    options["reference"] = label(reference) if callable(reference) else reference
+    options["vary"] = [
+        f"{name}={','.join(map(str, values))}" for name, values in (vary or {}).items()
+    ]
+    files = [label(kernel)] if callable(kernel) else [] if kernel is None else [kernel]
+    return run("check", files, options, functions=functions if functions != [None, None] else ())
 
 
 def fix(kernel: File, **options: Any) -> Report:

@@ -58,6 +58,16 @@ int64_t heddle_stack_signal() { return comm::StackSignal(); }
 
 int64_t heddle_shares_gpus() { return Guarded(heddle::GpusCanShareMemory); }
 
+// For a kernel's worker. Returns the address, and closes what it opened before.
+int64_t heddle_open_gpu_memory(const char* token, int64_t bytes) {
+  return Guarded([&] {
+    static auto& opened = *new heddle::SharedMemory;
+    opened = {};
+    opened = heddle::CudaDevice().OpenSharedMemory({.token = {token, static_cast<size_t>(bytes)}});
+    return reinterpret_cast<int64_t>(opened.data.get());
+  });
+}
+
 // With an empty `address` it makes the board, and leaves the address for heddle_text.
 int64_t heddle_start(const char* address, int64_t ranks, int64_t rank, int64_t is_strict,
                      int64_t has_launcher, const char* stack_file,

@@ -158,7 +158,7 @@ def test_the_first_nan(work):
 
 
 MESH = """
-        from torch.distributed.tensor import *
+        from torch.distributed.tensor import DTensor, Replicate, Shard, init_device_mesh
         mesh = init_device_mesh("cuda", (ranks,))
 """
 

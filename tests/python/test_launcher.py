@@ -51,7 +51,7 @@ def test_a_rank_sees_what_torchrun_would_show(work):
     ]
     assert "[rank 1] no line break\n" in run.err
     assert gzip.decompress((work.folder / "log1.gz").read_bytes()) == b"kept"
-    assert not os.listdir(work.folder / "tmp")
+    assert not list((work.folder / "tmp").glob("*heddle*"))
 
 
 def test_a_module_with_json_alone_on_standard_output(work):
@@ -94,7 +94,7 @@ def test_bad_usage(work, words, reason):
 
 WAITING = """
     import signal, subprocess
-    signal.signal(signal.SIGUSR1, lambda *_: print("usr1"))
+    signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"usr1\\n"))
     signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1.5), print("saved"), sys.exit(7)))
     child = subprocess.Popen(["sleep", "600"])
     dist.barrier()

@@ -125,9 +125,7 @@ def test_bad_usage(call, reason):
 
 
 def test_fabric():
-    report = heddle.fabric(
-        simulate=8, fault=["gpu=5:0.8"], testcase="pairwise_device_to_device_write_ce"
-    )
+    report = heddle.fabric(simulate=8, fault=["gpu=5:0.8"], suite="pairwise")
     assert not report.ok and report["diagnosis"]["gpus"] == [5]
 
 

@@ -57,6 +57,7 @@ std::optional<Trial> Lab::At(const Sizes& changes) const {
 std::optional<TrialResult> Lab::Run(const std::optional<Trial>& trial) {
   if (!trial || aborts_left_ <= 0) return std::nullopt;
   TrialResult result = bench_.Run(*trial);
+  if (IsRefused(result)) return std::nullopt;
   if (result.aborted)
     aborts_left_ -= result.aborted->outcome.end == Outcome::End::kHung ? aborts_left_ : 1;
   return result;

@@ -130,7 +130,7 @@ def _is_usable(tensor: torch.Tensor, via_host: bool) -> bool:
     return not via_host and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
-def _span(tensor: torch.Tensor) -> tuple[int, int]:
+def span(tensor: torch.Tensor) -> tuple[int, int]:
     start = tensor.data_ptr()
     if tensor.is_contiguous():
         return start, start + tensor.nbytes
@@ -174,10 +174,10 @@ def post(
     is_collective = call.kind < SEND
     if flight.works:
         # NCCL runs a group's calls in order, so one may use what an unawaited one writes.
-        spans = [*map(_span, tensors)]
+        spans = [*map(span, tensors)]
         flight.drain(lambda earlier: earlier.group is group and earlier.overlaps(spans))
     if is_async:
-        work.writes = [*map(_span, outputs)]
+        work.writes = [*map(span, outputs)]
 
     is_finite = not job.checks_finite or all(_is_finite(x, call.takes_infinity) for x in inputs)
     via_host = gpu >= 0 and (call.needs_host or not group.shares_gpus())
@@ -195,6 +195,8 @@ def post(
     if gpu >= 0:
         torch.cuda.current_stream(gpu).synchronize()
 
+    if job.on_reduction and call.kind in (ALL_REDUCE, REDUCE, REDUCE_SCATTER):
+        job.on_reduction()
     site = sites.here()
     sender = 0
     if call.kind == RECEIVE:

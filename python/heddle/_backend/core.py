@@ -24,6 +24,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "join": [c_char_p, c_char_p, c_void_p, c_int64],
     "leave": [c_int64, c_char_p, c_char_p],
     "next_ready": [c_double],
+    "open_gpu_memory": [c_char_p, c_int64],
     "post": [c_char_p, c_char_p, c_char_p, c_char_p],
     "report_stall": [c_double, c_int64],
     "review": [c_void_p, c_int64, c_int64, c_int64],
@@ -57,6 +58,7 @@ class Job:
     timeout = 0.0  # Unless 0, it replaces the groups' own.
     checks_finite = False
     on_call: Callable[..., None] | None = None
+    on_reduction: Callable[[], None] | None = None
 
     def __init__(self, board: str, ranks: int, rank: int, stack_file: str, strict: bool) -> None:
         self.ranks, self.rank = ranks, rank

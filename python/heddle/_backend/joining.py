@@ -6,6 +6,7 @@ import atexit
 import functools
 import os
 import sys
+import tempfile
 from typing import Any
 
 import torch.distributed as dist
@@ -17,7 +18,8 @@ flight: Flight | None = None
 
 
 def _meet(store: Any, ranks: int, rank: int) -> Job:
-    stack_file = f"/proc/{os.getpid()}/fd/{os.memfd_create('heddle-stack')}"
+    with tempfile.TemporaryFile() as nameless:
+        stack_file = f"/proc/{os.getpid()}/fd/{os.dup(nameless.fileno())}"
     board = store.get("board").decode() if rank else ""
     job = Job(board, ranks, rank, stack_file, strict=False)
     if rank == 0:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-import gc
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +17,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.optim import optimizer as optimizers
 
-from heddle._launch import fingerprints
+from heddle._launch import fingerprints, models
 from heddle._launch.rank import Rank
 
 
@@ -40,22 +39,17 @@ def _is_constant(parameter: torch.Tensor) -> bool:
 
 def _owners() -> Iterator[tuple[str, nn.Module, Any]]:
     """Every live module with its name, and the group of the DDP around it."""
-    modules = [
-        one
-        for one in gc.get_objects()
-        if issubclass(type(one), nn.Module) and "_modules" in vars(one)
-    ]
-    inner = {id(child) for module in modules for child in module.children()}
+    roots = models.roots()
+    modules = [module for root in roots for module in root.modules()]
     groups = {
         id(child): module.process_group
         for module in modules
         if isinstance(module, nn.parallel.DistributedDataParallel)
         for child in module.modules()
     }
-    for root in modules:
-        if id(root) not in inner:
-            for name, module in root.named_modules():
-                yield name, module, groups.get(id(module))
+    for root in roots:
+        for name, module in root.named_modules():
+            yield name, module, groups.get(id(module))
 
 
 def _ballots(

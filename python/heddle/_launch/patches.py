@@ -5,6 +5,7 @@ It happens before any other library has taken its own references to PyTorch's fu
 
 from __future__ import annotations
 
+import datetime
 import functools
 import inspect
 import itertools
@@ -72,6 +73,12 @@ def _new_group(original: Callable[[], Any], given: dict[str, Any]) -> Any:
         made.backend_name = "nccl" if asked == "undefined" else str(asked)
         c10d._world.pg_map[made] = (asked, store)
     return made, store
+
+
+@wrap(c10d, "_get_default_timeout")
+def _default_timeout(original: Callable[[], Any], given: dict[str, Any]) -> Any:
+    # A PyTorch without NCCL would warn that it does not know.
+    return datetime.timedelta(minutes=10) if given["backend"] == "nccl" else original()
 
 
 @wrap(c10d, "split_group", dist)

@@ -13,7 +13,6 @@ import pkgutil
 import runpy
 import signal
 import socket
-import struct
 import sys
 import termios
 import threading
@@ -21,6 +20,7 @@ import traceback
 import types
 from typing import Any, NoReturn
 
+from heddle import _wire
 from heddle._backend import core, sites
 
 
@@ -75,13 +75,15 @@ class Rank(core.Job):
         checks: list[str],
         sharded: list[str],
         tells_calls: bool,
+        record: tuple[str, int, list[str], int] | None,
     ) -> None:
         _take_streams(attached[:3])
         self._channel = socket.socket(fileno=attached[3])
         self._channel.set_inheritable(False)
         self._telling = threading.Lock()
         self._is_module, self._needs_gpu, self._scratch = is_module, needs_gpu, scratch
-        self._checks, self._sharded = checks, sharded
+        self._checks, self._sharded, self._record = checks, sharded, record
+        self.failure = ""
         self._error: BaseException | None = None
         self.timeout, self.checks_finite = timeout, "nan" in checks
         if tells_calls:
@@ -92,10 +94,8 @@ class Rank(core.Job):
 
     def tell(self, *fields: object) -> None:
         """The messages are listed in heddle/launch/launch.cc."""
-        parts = (x if isinstance(x, bytes) else str(x).encode(errors="replace") for x in fields)
-        body = b"".join(struct.pack("I", len(part)) + part for part in parts)
         with self._telling, contextlib.suppress(OSError):
-            self._channel.sendall(struct.pack("I", len(body)) + body)
+            _wire.send(self._channel, *fields)
 
     def vote(
         self,
@@ -151,6 +151,10 @@ class Rank(core.Job):
             from heddle._launch import placements
 
             placements.watch(self)
+        if self._record:
+            from heddle._launch import record
+
+            record.watch(self, *self._record)
         devices.redirect(self.ranks, gpus)
 
     def _refuse(self, reason: str) -> NoReturn:
@@ -199,7 +203,9 @@ class Rank(core.Job):
         error.__traceback__ = trace
         if self.is_first_to_tell("".join(traceback.format_exception(error))):
             sys.excepthook(type(error), error, trace)
-        self.tell("failure", *core.describe_ending(error)[1:])
+        _, how, site = core.describe_ending(error)
+        self.failure = f"rank {self.rank} {how}"
+        self.tell("failure", how, site)
 
     def _end(self) -> None:
         if os.getpid() != self.pid:

@@ -54,19 +54,25 @@ class Stream(contextlib.nullcontext[None]):
 
 def _show(module: types.ModuleType, to_users: dict[str, Any], to_libraries: dict[str, Any]) -> None:
     """Libraries get only what would otherwise raise: told of a GPU, they would use its kernels."""
-    to_users = to_libraries | to_users
 
-    class TwoFaced(type(module)):  # type: ignore[misc]
-        def __getattribute__(self, name: str) -> Any:
-            if name in to_users:
-                asker = sites.kind_of(sys._getframe(1).f_code.co_filename)
-                if asker == sites.USERS:
-                    return to_users[name]
-                if asker == sites.LIBRARY and name in to_libraries:
-                    return to_libraries[name]
-            return super().__getattribute__(name)
+    def two_faced(name: str) -> property:
+        def get(_: Any) -> Any:
+            asker = sites.kind_of(sys._getframe(1).f_code.co_filename)
+            if asker == sites.USERS and name in to_users:
+                return to_users[name]
+            if asker != sites.PLUMBING and name in to_libraries:
+                return to_libraries[name]
+            if name not in vars(module):
+                raise AttributeError(name)
+            return vars(module)[name]
 
-    module.__class__ = TwoFaced
+        def replace(_: Any, value: Any) -> None:
+            vars(module)[name] = value
+
+        return property(get, replace)
+
+    faces = {name: two_faced(name) for name in (*to_users, *to_libraries)}
+    module.__class__ = type("module", (type(module),), faces)
 
 
 def _without_a_gpu() -> dict[str, Any]:

@@ -1,0 +1,112 @@
+"""False alarms of `heddle diff` on recordings, and what recording costs.
+
+Usage: python3 benchmarks/recordings.py [--seeds 20] [--jobs 1] [--device cpu|cuda] [--llama NAME]
+
+The interpreter needs PyTorch, and for --llama transformers.
+"""
+
+import argparse
+import concurrent.futures
+import json
+import os
+import pathlib
+import statistics
+import subprocess
+import sys
+import tempfile
+
+FORWARD = """
+import os, sys, time, torch, transformers
+plan = {"tp_plan": "auto"} if os.environ["WORLD_SIZE"] != "1" else {}
+load = transformers.AutoModelForCausalLM.from_pretrained
+model = load(sys.argv[1], dtype=getattr(torch, sys.argv[2]), **plan)
+model = model if plan else model.cuda()
+torch.manual_seed(int(sys.argv[3]))
+for _ in range(int(sys.argv[4])):
+    tokens = torch.randint(model.config.vocab_size, (1, 128)).to(model.device)
+    start = time.perf_counter()
+    with torch.no_grad():
+        model(tokens).logits[0, 0, 0].item()
+    if os.environ["RANK"] == "0":
+        print(time.perf_counter() - start)
+"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--heddle", default="build/bin/heddle")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--llama", help="a checkpoint whose heads divide by 3")
+    arguments = parser.parse_args()
+    launch = [
+        arguments.heddle,
+        "launch",
+        "-q",
+        "--python",
+        sys.executable,
+        "--device",
+        arguments.device,
+    ]
+
+    def run(ranks: int, *words: object) -> list[str]:
+        command = [*launch, f"-n{ranks}", *map(str, words)]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
+
+    def compare(counts: tuple[int, ...], *job: object) -> list[tuple[bool, float, int]]:
+        """For each count: whether it agrees with one rank, the closest call, and diff's KiB."""
+        results = []
+        with tempfile.TemporaryDirectory() as folder:
+            for ranks in (1, *counts):
+                run(ranks, "--record", f"{folder}/{ranks}", *job)
+            for ranks in counts:
+                words = [
+                    arguments.heddle,
+                    "diff",
+                    f"{folder}/{ranks}",
+                    f"{folder}/1",
+                    "-q",
+                    "--json",
+                    "-",
+                ]
+                with subprocess.Popen(words, stdout=subprocess.PIPE) as diff:
+                    assert diff.stdout
+                    report = json.load(diff.stdout)
+                    peak = os.wait4(diff.pid, 0)[2].ru_maxrss
+                results.append((report["verdict"] == "pass", report["closest_call"], peak))
+                for finding in report["findings"]:
+                    print(job, finding["summary"], finding["detail"])
+        return results
+
+    def summarise(name: str, results: list[tuple[bool, float, int]]) -> None:
+        passes, calls, peaks = zip(*results, strict=True)
+        print(
+            f"{name}: {passes.count(False)} alarms in {len(passes)}, "
+            f"closest call {max(calls):.2f}, diff's peak {max(peaks) >> 10} MiB",
+            flush=True,
+        )
+
+    model = pathlib.Path(__file__).parents[1] / "examples/tensor_parallel.py"
+    with concurrent.futures.ThreadPoolExecutor(arguments.jobs) as pool:
+        deep = (model, "--layers=24", "--dtype=bfloat16")
+        runs = pool.map(
+            lambda seed: compare((2, 4), *deep, f"--seed={seed}"), range(arguments.seeds)
+        )
+        if results := [result for some in runs for result in some]:
+            summarise("24 layers in bf16", results)
+    if not arguments.llama:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        script = pathlib.Path(folder, "forward.py")
+        script.write_text(FORWARD)
+        for dtype in ("float32", "bfloat16"):
+            summarise(f"Llama in {dtype}", compare((3,), script, arguments.llama, dtype, 0, 2))
+            for flags in ((), ("--record", f"{folder}/recording", "--record-steps=8")):
+                first, *later = map(float, run(1, *flags, script, arguments.llama, dtype, 0, 8))
+                kind, usual = "recorded" if flags else "plain", statistics.median(later)
+                print(f"  {kind}: first pass {first:.3f} s, then {usual:.3f} s")
+
+
+if __name__ == "__main__":
+    main()

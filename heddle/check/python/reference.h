@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "heddle/check/operation.h"
+#include "heddle/check/options.h"
+#include "heddle/report/progress.h"
+
+namespace heddle::check {
+
+// The operation that --reference and --arg describe. Throws UsageError.
+std::unique_ptr<Operation> NewReferenceOperation(const CheckOptions& options, Device& device,
+                                                 Progress& progress);
+
+}  // namespace heddle::check

@@ -1,0 +1,1 @@
+"""Runs a Python kernel for `heddle check`, which judges it from another process."""

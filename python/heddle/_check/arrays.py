@@ -1,0 +1,126 @@
+"""Views of the arena, as PyTorch's tensors or as NumPy's arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import mmap
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from heddle._backend import core
+from heddle._check.binding import Unfit
+
+TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
+CONTIGUOUS, TRANSPOSED, SLICED = range(3)
+
+
+class Arrays:
+    def __init__(self, library: Any) -> None:
+        self.library = library
+        self.is_torch = library.__name__ == "torch"
+        self.device = "cpu"
+        self._memory: Any = None
+
+    def open(self, device: str, size: int, token: bytes, descriptors: list[int]) -> None:
+        self.device = device
+        if device == "cpu":
+            self._memory = mmap.mmap(descriptors[0], size)
+            return
+        if not self.is_torch:
+            raise Unfit("a kernel that takes NumPy's arrays needs --device cpu")
+        self._memory = core.library().heddle_open_gpu_memory(token, len(token))
+        if self._memory < 0:
+            raise Unfit(core.library().heddle_text().decode())
+
+    def dtype(self, name: str) -> Any:
+        if not hasattr(self.library, TYPES[name]):
+            raise Unfit(f"NumPy has no {name}")
+        return getattr(self.library, TYPES[name])
+
+    def view(self, dtype: str, offset: int, shape: list[int]) -> Any:
+        kind, count = self.dtype(dtype), math.prod(shape)
+        if self.device == "cpu":
+            return self.library.frombuffer(
+                self._memory, dtype=kind, count=count, offset=offset
+            ).reshape(shape)
+        interface = {
+            "shape": (count * kind.itemsize,),
+            "typestr": "|u1",
+            "data": (self._memory + offset, False),
+            "version": 2,
+        }
+        window = types.SimpleNamespace(__cuda_array_interface__=interface)
+        return self.library.as_tensor(window, device="cuda").view(kind).reshape(shape)
+
+    def full(self, shape: Any, value: float, dtype: Any) -> Any:
+        place = {"device": self.device} if self.is_torch else {}
+        return self.library.full(tuple(shape), value, dtype=dtype, **place)
+
+    def restrided(self, array: Any, how: int) -> Any:
+        """The same values, with other strides."""
+        filler = math.nan if "float" in str(array.dtype) else 99
+        if how == TRANSPOSED and array.ndim > 1:
+            # Attention's heads and tokens are what callers swap; of a matrix, its two dims.
+            a, b = (1, 2) if array.ndim == 4 else (-2, -1)
+            moved = self.full(array.swapaxes(a, b).shape, filler, array.dtype).swapaxes(a, b)
+        elif how == SLICED:
+            # By 32 elements, which keeps rows aligned.
+            wider = self.full([*array.shape[:-1], array.shape[-1] + 64], filler, array.dtype)
+            moved = wider[..., 32:-32]
+        else:
+            return array
+        moved[...] = array
+        return moved
+
+    def finish(self) -> None:
+        if self.device != "cpu":
+            self.library.cuda.synchronize()
+
+    @contextlib.contextmanager
+    def marking(self, out: Any) -> Iterator[None]:
+        """Makes a result that the kernel allocates start as `out` does, so that holes show."""
+        lent = False
+        start = out.clone() if self.is_torch else out.copy()
+
+        def marked(make: Any) -> Any:
+            @functools.wraps(make)
+            def run(*arguments: Any, **keywords: Any) -> Any:
+                nonlocal lent
+                made = make(*arguments, **keywords)
+                size = made.numel() if self.is_torch else made.size
+                if (size, made.dtype) != (math.prod(out.shape), out.dtype) or (
+                    self.is_torch and made.device != out.device
+                ):
+                    return made
+                # The first is `out` itself, which has fences around it.
+                if not lent and (
+                    made.is_contiguous() if self.is_torch else made.flags.c_contiguous
+                ):
+                    lent = True
+                    return out.reshape(made.shape)
+                made[...] = start.reshape(made.shape)
+                return made
+
+            return run
+
+        with contextlib.ExitStack() as stack:
+            makers = [(self.library, "empty"), (self.library, "empty_like")]
+            for owner, name in (
+                makers + [(getattr(self.library, "Tensor", None), "new_empty")] * self.is_torch
+            ):
+                # A compiler that traces the kernel must see the real ones.
+                if "torch._inductor.compile_fx" not in sys.modules:
+                    stack.enter_context(
+                        mock.patch.object(owner, name, marked(getattr(owner, name)))
+                    )
+            # C++ is out of reach of that, but its allocator tends to hand back what was just freed.
+            if self.is_torch:
+                self.finish()
+                start.clone()
+            yield

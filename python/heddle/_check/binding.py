@@ -1,0 +1,154 @@
+"""Fits heddle's tensors and sizes to a function's own parameters."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+# What people call the things that heddle has a name for.
+SPELLINGS = {
+    "out": "o output y result dst",
+    "causal": "is_causal",
+    "scale": "sm_scale softmax_scale",
+    "eps": "epsilon",
+}
+NAMES = {other: own for own, others in SPELLINGS.items() for other in (own, *others.split())}
+TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+Parameter = inspect.Parameter
+
+
+class Unfit(Exception):
+    """The function cannot be called as asked. That is no fault of its kernel."""
+
+
+def _documented(function: Any) -> list[Parameter]:
+    """An extension's parameters, from a line such as `f(arg0: torch.Tensor, arg1: bool)`."""
+    found = re.match(r"\w+\((.*)\)", function.__doc__ or "")
+    listed = re.findall(r"(\w+): ([^,=]+)(=?)", found[1]) if found else []
+    parameters = []
+    for name, kind, default in listed:
+        # Unnamed ones are known by their type alone.
+        name = "causal" if name.startswith("arg") and kind.strip() == "bool" else name
+        parameters.append(
+            Parameter(
+                name,
+                Parameter.POSITIONAL_ONLY,
+                default=None if default else Parameter.empty,
+                annotation=kind,
+            )
+        )
+    return parameters
+
+
+def _parameters_of(function: Any) -> list[Parameter]:
+    try:
+        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+    except (TypeError, ValueError):
+        return _documented(function)
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return text
+
+
+class Binding:
+    def __init__(self, function: Callable[..., Any], settings: list[str]) -> None:
+        if hasattr(function, "arg_names") and hasattr(function, "run"):
+            raise Unfit("it is a bare Triton kernel; name a function that launches it")
+        self._function = function
+        parameters = _parameters_of(function)
+        self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._keywords: dict[str, Any] = {}
+        self._globals: dict[str, Any] = {}
+        self._launch_options: dict[str, Any] = {}
+        self.scope: dict[str, Any] = getattr(inspect.unwrap(function), "__globals__", {})
+        for name, _, value in (setting.partition("=") for setting in settings):
+            if any(p.name == name for p in self._named):
+                self._keywords[name] = _literal(value)
+            elif name in self.scope:
+                self._globals[name] = _literal(value)
+            elif name in TRITON_OPTIONS and "triton" in sys.modules:
+                self._launch_options[name] = _literal(value)
+            elif any(p.kind == p.VAR_KEYWORD for p in parameters):
+                self._keywords[name] = _literal(value)
+            else:
+                raise Unfit(f"--vary {name}: it is no parameter, global or launch option of Triton")
+
+    def describe(self) -> list[str]:
+        """How many arguments it must be given that are not known by name, and those that are."""
+        unknown = [
+            p
+            for p in self._named
+            if p.default is p.empty and p.name not in {*NAMES, *self._keywords}
+        ]
+        return [str(len(unknown)), *(NAMES.get(p.name, p.name) for p in self._named)]
+
+    @contextlib.contextmanager
+    def _settings(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._globals:
+                stack.callback(
+                    self.scope.update, {name: self.scope[name] for name in self._globals}
+                )
+                self.scope.update(self._globals)
+            if self._launch_options:
+                kind = sys.modules["triton"].runtime.JITFunction
+                run, options = kind.run, self._launch_options
+                forced = functools.wraps(run)(
+                    lambda *given, **named: run(*given, **named | options)
+                )
+                stack.enter_context(mock.patch.object(kind, "run", forced))
+            yield
+
+    def bind(self, inputs: dict[str, Any], out: Any, scalars: dict[str, Any]) -> Callable[[], Any]:
+        """Inputs go by position, to the parameters that stand for nothing else."""
+        known = {**scalars, **self._keywords}
+        by_name = all(any(p.name == name for p in self._named) for name in inputs)
+        known |= inputs if by_name else {}
+        waiting = [] if by_name else list(inputs.values())
+        positional, keywords, has_skipped = [], dict(self._keywords), False
+        for parameter in self._named:
+            name = (
+                parameter.name
+                if parameter.name in known
+                else NAMES.get(parameter.name, parameter.name)
+            )
+            is_required = parameter.default is parameter.empty
+            if waiting and name not in self._keywords and parameter.name not in ("out", "output"):
+                value = waiting.pop(0)
+            elif name in known:
+                value = known[name]
+            elif (
+                is_required
+                and out is not None
+                and (name == "out" or "Tensor" in str(parameter.annotation))
+            ):
+                value, out = out, None
+            elif is_required:
+                raise Unfit(
+                    f"heddle has no value for its parameter {parameter.name}; give it a default"
+                )
+            else:
+                has_skipped = True
+                continue
+            keywords.pop(parameter.name, None)
+            if parameter.kind == parameter.KEYWORD_ONLY or has_skipped:
+                keywords[parameter.name] = value
+            else:
+                positional.append(value)
+
+        def call() -> Any:
+            with self._settings():
+                return self._function(*positional, *waiting, **keywords)
+
+        return call

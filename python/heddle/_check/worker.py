@@ -1,0 +1,219 @@
+"""Serves the requests of heddle/check/python/python_kernel.cc.
+
+["load", file, function, op, setting...]  ->  words that describe the function
+["map", device, bytes, token]             the arena, with its descriptor on the CPU
+["call", line...], ["measure", line...]   lines such as "tensor q f32 OFFSET 2 100 3 40"
+
+A reply is ["ok", text], ["refused", why] for inputs that the function says it does not take, or
+["error", why].
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import select
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from heddle import _wire
+from heddle._backend import sites
+from heddle._check.arrays import CONTIGUOUS, Arrays
+from heddle._check.binding import Binding, Unfit
+
+DEVICE_FAULT = re.compile(r"CUDA error|illegal|misaligned|device-side|launch fail", re.IGNORECASE)
+OBJECTION = re.compile(r"must|support|expected .* to be|only|require|contiguous", re.IGNORECASE)
+
+
+class ShapeError(Exception):
+    """The result has another shape than the operation's."""
+
+
+def load(path: str, name: str, op: str) -> Any:
+    path = os.path.abspath(path)
+    sys.path[0] = os.path.dirname(path)
+    stem = os.path.basename(path).removesuffix(".py")
+    spec = importlib.util.spec_from_file_location(
+        stem if stem not in sys.modules else "_kernel", path
+    )
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    own = [
+        key
+        for key, value in vars(module).items()
+        if inspect.isfunction(value) and value.__module__ == spec.name
+    ]
+    name = name or (op if op in own else own[0] if len(own) == 1 else "")
+    try:
+        function = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        function = None
+    if not callable(function):
+        raise Unfit(f"name one of its functions after a colon; it has {', '.join(own) or 'none'}")
+    return function
+
+
+def library_for(scope: dict[str, Any]) -> Any:
+    used = {
+        value.__name__.partition(".")[0]
+        for value in list(scope.values())
+        if inspect.ismodule(value)
+    }
+    if "torch" in sys.modules and ("numpy" not in used or used & {"torch", "triton", "tilelang"}):
+        return sys.modules["torch"]
+    return importlib.import_module(
+        "numpy" if "numpy" in used or not importlib.util.find_spec("torch") else "torch"
+    )
+
+
+def is_refusal(error: BaseException, is_strided: bool) -> bool:
+    """A function that says no is not wrong. One that trips over its own indices is."""
+    if DEVICE_FAULT.search(str(error)) or isinstance(error, ShapeError):
+        return False
+    if is_strided or isinstance(error, AssertionError | NotImplementedError):
+        return True
+    if type(error).__name__ in ("CompilationError", "OutOfResources") or "power of 2" in str(error):
+        return True
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    says_so = (
+        isinstance(error, RuntimeError)
+        and OBJECTION.search(str(error))
+        and "must match" not in str(error)
+    )
+    is_own = sites.kind_of(last.filename) == sites.USERS
+    return bool(says_so) or (is_own and (last.line or "").startswith("raise "))
+
+
+def describe(error: BaseException) -> str:
+    lines = str(error).strip().splitlines() or [""]
+    # Triton's begin with the source, and end with the reason.
+    reason = lines[-1] if type(error).__name__ == "CompilationError" else lines[0]
+    site = sites.of_exception(error)
+    headline = f"it raised {type(error).__name__}: {reason[:300]}".removesuffix(": ")
+    return f"{headline} at {site}" if site else headline
+
+
+class Worker:
+    def __init__(self, channel: socket.socket, find: Callable[[str, str, str], Any] = load) -> None:
+        self.channel, self._find = channel, find
+        self._is_strided = False
+
+    def serve_one(self) -> bool:
+        fields, descriptors = _wire.receive(self.channel)
+        if not fields:
+            return False
+        request = fields[0].decode()
+        try:
+            if request == "map":
+                self._arrays.open(fields[1].decode(), int(fields[2]), fields[3], descriptors)
+                reply = "ok", ""
+            else:
+                reply = "ok", getattr(self, f"_{request}")(*map(os.fsdecode, fields[1:]))
+        except Unfit as error:
+            reply = "refused", str(error)
+        except (Exception, SystemExit) as error:
+            refuses = request == "call" and is_refusal(error, self._is_strided)
+            reply = "refused" if refuses else "error", describe(error)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        sys.stdout.flush()
+        with contextlib.suppress(OSError):  # It has given up on a call that took too long.
+            _wire.send(self.channel, *reply)
+        return True
+
+    def _load(self, path: str, name: str, op: str, *settings: str) -> str:
+        self._binding = Binding(self._find(path, name, op), list(settings))
+        self._arrays = Arrays(library_for(self._binding.scope))
+        facts = self._binding.describe()
+        if self._arrays.is_torch and self._arrays.library.cuda.is_available():
+            facts.append("+gpu")
+        if {"triton", "tilelang", "torch._dynamo", "numba", "cupy"} & set(sys.modules):
+            facts.append("+compiles")
+        return " ".join(facts)
+
+    def _read(self, lines: tuple[str, ...], make: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        tensors: dict[str, Any] = {}
+        scalars: dict[str, Any] = {}
+        view = CONTIGUOUS
+        for kind, *words in map(str.split, lines):
+            if kind == "tensor":
+                tensors[words[0]] = make(words[1], int(words[2]), [*map(int, words[3:])])
+            elif kind == "size":
+                scalars[words[0]] = bool(int(words[1])) if words[0] == "causal" else int(words[1])
+            elif kind == "real":
+                scalars[words[0]] = (
+                    int(words[1]) if words[1].lstrip("-").isdigit() else float(words[1])
+                )
+            elif kind == "view":
+                view = int(words[0])
+            elif kind == "device":
+                self._arrays.device = words[0]
+        self._is_strided = view != CONTIGUOUS
+        return {
+            n: x if n == "out" else self._arrays.restrided(x, view) for n, x in tensors.items()
+        }, scalars
+
+    def _run(self, call: Callable[[], Any]) -> Any:
+        arrays = self._arrays
+        with arrays.library.no_grad() if arrays.is_torch else arrays.library.errstate(all="ignore"):
+            result = call()
+        arrays.finish()
+        result = result[0] if isinstance(result, tuple | list) and result else result
+        if result is not None and not hasattr(result, "shape"):
+            raise Unfit(f"it returns a {type(result).__name__}, and not an array")
+        return result
+
+    def _measure(self, *lines: str) -> str:
+        arrays = self._arrays
+        inputs, scalars = self._read(
+            lines, lambda dtype, _, shape: arrays.full(shape, 1, arrays.dtype(dtype))
+        )
+        result = self._run(self._binding.bind(inputs, None, scalars))
+        if result is None:
+            raise Unfit("a reference must return its result")
+        return ",".join(map(str, result.shape))
+
+    def _call(self, *lines: str) -> str:
+        inputs, scalars = self._read(lines, self._arrays.view)
+        out = inputs.pop("out")
+        call = self._binding.bind(inputs, out, scalars)
+        with self._arrays.marking(out):
+            result = self._run(call)
+        if result is not None:
+            squeezed = ([size for size in x.shape if size != 1] for x in (result, out))
+            if next(squeezed) != next(squeezed):
+                raise ShapeError(
+                    f"it returned {list(result.shape)}, not {list(out.shape)}; see --layout"
+                )
+            if self._arrays.is_torch:
+                result = self._arrays.library.as_tensor(result)
+            out[...] = result.reshape(out.shape)
+            self._arrays.finish()
+        return ""
+
+
+def serve_file(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    worker = Worker(socket.socket(fileno=descriptor))
+    while worker.serve_one():
+        pass
+
+
+def serve_functions(functions: dict[socket.socket, Any]) -> None:
+    """Returns when the program has closed its ends."""
+    workers = {
+        end: Worker(end, functools.partial(lambda own, *_: own, f)) for end, f in functions.items()
+    }
+    while workers:
+        for end in select.select(list(workers), [], [])[0]:
+            if not workers[end].serve_one():
+                del workers[end]

@@ -1,0 +1,177 @@
+import json
+import shutil
+
+import pytest
+import safetensors
+from conftest import JOBS, ROOT, Workplace
+
+MODEL = ROOT / "examples/tensor_parallel.py"
+
+
+def record(work, name, ranks, *words):
+    work.heddle("launch", "-n", ranks, "--record", name, *words).assert_clean()
+    return work.folder / name
+
+
+@pytest.fixture(scope="module")
+def one(tmp_path_factory):
+    return record(Workplace(tmp_path_factory.mktemp("one")), "one", 1, MODEL, "--steps", 2)
+
+
+def first_finding(work, actual, expected):
+    run = work.heddle("diff", actual, expected)
+    assert (run.status, run.report and run.report["verdict"]) == (1, "fail"), run.out + run.err
+    return run.report["findings"][0]
+
+
+def assert_agree(work, actual, expected):
+    run = work.heddle("diff", actual, expected)
+    assert run.status == 0, run.out + run.err
+    return run.report
+
+
+BOTH_STYLES = [
+    ("doubled", "layers.1.mlp", "wrong_scale", "4.00 x expected, on every rank"),
+    ("missing", "layers.1.mlp.down", None, ""),
+    ("bias", "layers.1.mlp.down", "bias_repeated", "added 4 times"),
+    ("qkv", "layers.1.attn", "unknown", "layers.1.attn.qkv is right"),
+    ("gradient", "layers.1.mlp.up", "missing_reduction", "backward pass"),
+]
+
+
+@pytest.mark.parametrize(
+    ("style", "fault", "module", "cause", "words"),
+    [(style, *row) for style in ("--steps=1", "--dtensor") for row in BOTH_STYLES]
+    + [
+        ("--steps=1", "parameter", "layers.1.norm1", "missing_reduction", "norm1.weight"),
+        ("--steps=1", "dropped", "layers.1.mlp.down", "partial_reduction", "lacks one"),
+        ("--steps=1", "weights", "layers.1.mlp.down", "weights_differ", "already differ: weight"),
+    ],
+)
+def test_a_fault_is_pinned_to_its_module(work, one, style, fault, module, cause, words):
+    finding = first_finding(work, record(work, "four", 4, MODEL, style, "--fault", fault), one)
+    assert (finding["module"], finding["cause"]) == (module, cause or "missing_reduction"), finding
+    assert words in finding["summary"] + finding["detail"], finding
+
+
+def test_correct_runs_agree_whichever_side_is_sharded(work, one):
+    four = record(work, "four", 4, MODEL, "--steps", 2)
+    two = record(work, "two", 2, MODEL, "--steps", 2, "--dtensor")
+    for actual, expected in ((four, one), (two, one), (one, four), (four, two), (four, four)):
+        report = assert_agree(work, actual, expected)
+        assert "with gradients" in report["tried"][0]
+        assert len(report["not_tried"]) == 1, report["not_tried"]
+
+
+def test_rounding_that_grows_with_depth_is_no_fault_and_hides_none(work):
+    deep = [MODEL, "--layers", 24, "--dtype", "bfloat16", "--layer", 22]
+    record(work, "one", 1, *deep)
+    errors = [
+        m["error"] for m in assert_agree(work, record(work, "four", 4, *deep), "one")["modules"]
+    ]
+    assert errors[-1] > 3 * max(errors[:8]) > 0
+    record(work, "four", 4, *deep, "--fault", "bias")
+    assert first_finding(work, "four", "one")["module"] == "layers.22.mlp.down"
+    work.heddle("diff", "four", "one", "--html", "report.html")
+    assert (work.folder / "report.html").read_text().count("<circle") == len(errors)
+
+
+def test_llama_raises_no_alarm(work, llama):
+    for ranks in (1, 3):
+        record(work, f"n{ranks}", ranks, JOBS / "llama.py", llama, "bfloat16", "logits.pt")
+    assert len(assert_agree(work, "n3", "n1")["modules"]) > 100
+
+
+SMALL = """
+    from torch import nn
+    class Fused(nn.Module):  # Four query heads to each key head.
+        def __init__(self):
+            super().__init__()
+            self.qkv = nn.Linear(6, 96, bias=False)
+            parts = self.qkv.weight.data.split([64, 16, 16])
+            self.qkv.weight.data = torch.cat([part.chunk(split)[rank % split] for part in parts])
+        def forward(self, x):
+            return self.qkv(x)[..., : 64 // split].tanh()
+    split = min(ranks, 2)
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(6, 6), Fused()).cuda()
+    x = torch.randn(8, 5, 6).cuda().chunk(ranks // split)[rank // split] + float(sys.argv[1])
+    model(x)
+"""
+
+
+def test_a_grid_of_ranks_with_unequal_fused_parts(work):
+    script = work.write(SMALL)
+    record(work, "one", 1, script, 0)
+    report = assert_agree(work, record(work, "two", 2, script, 0), "one")
+    assert len(report["not_tried"]) == 1, report["not_tried"]
+    assert_agree(work, record(work, "four", 4, script, 0), "one")
+    assert (
+        first_finding(work, record(work, "other", 2, script, 1), "one")["cause"] == "inputs_differ"
+    )
+
+
+def test_data_parallelism_with_and_without_its_reduction(work):
+    script = work.write("""
+        torch.manual_seed(0)
+        from torch import nn
+        model = nn.Sequential(nn.Linear(6, 40), nn.Tanh(), nn.Linear(40, 40)).cuda()
+        x = torch.randn(8, 6).cuda().chunk(ranks)[rank]
+        if sys.argv[1] == "ddp":
+            model = torch.nn.parallel.DistributedDataParallel(model)
+        model(x).square().mean().backward()
+    """)
+    record(work, "one", 1, script, "plain")
+    assert_agree(work, record(work, "two", 2, script, "ddp"), "one")
+    finding = first_finding(work, record(work, "two", 2, script, "plain"), "one")
+    assert (finding["module"], finding["cause"]) == ("2", "missing_reduction")
+
+
+def test_limits_and_a_crash_leave_readable_recordings(work):
+    script = work.write("""
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(6, 9999), torch.nn.Linear(9999, 6)).cuda()
+        for step in range(9):
+            if step == int(sys.argv[1]):
+                model[1].forward = lambda x: os.kill(os.getpid(), 9)
+            model(x + step)
+    """)
+    record(work, "whole", 1, "--record-steps", 9, script, 9)
+    assert work.heddle("launch", "--record", "crashed", script, 2).status == 1
+    record(work, "small", 1, "--record-size", "600K", script, 9)
+    record(work, "few", 1, "--record-only", "1", script, 9)
+    for name, calls, reason in (
+        ("crashed", 7, "did not reach"),
+        ("small", 4, "size"),
+        ("few", 4, "4 steps"),
+    ):
+        report = assert_agree(work, name, "whole")
+        assert len(report["modules"]) == calls
+        assert reason in " ".join(report["not_tried"])
+        with safetensors.safe_open(work.folder / name / "rank0-0.safetensors", "pt") as file:
+            assert file.get_tensor("0").shape[0] == 4
+
+
+def test_damaged_recordings_are_refused(work, one):
+    def refusal(file, change):
+        shutil.copytree(one, work.folder / "copy", dirs_exist_ok=True)
+        path = work.folder / "copy" / file
+        path.write_bytes(change(path.read_bytes()))
+        run = work.heddle("diff", "copy", one)
+        return run.status, run.err
+
+    newer = json.dumps({"schema": 2, "ranks": 1}).encode()
+    for file, change, reason in (
+        ("recording.json", lambda _: newer, "has format 2"),
+        ("rank0.jsonl", lambda text: b"[" * 9999 + text, "line 1"),
+        ("rank0.jsonl", lambda text: text.replace(b"[2,32]", b"[-2,32]"), "line 1"),
+        ("rank0-0.safetensors", lambda data: data[:200_000], "cut short"),
+    ):
+        status, message = refusal(file, change)
+        assert status == 2 and reason in message, message
+    assert (
+        refusal("rank0.jsonl", lambda text: b"\xef\xbb\xbf" + text[:-30].replace(b"\n", b"\r\n"))[0]
+        == 0
+    )
+    assert "is not" in work.heddle("diff", one, work.folder / "tmp").err
+    assert "neither empty nor" in work.heddle("launch", "--record", ".", MODEL).err
