@@ -40,6 +40,10 @@ set(program_sources ${library_sources})
 list(FILTER program_sources INCLUDE REGEX "^heddle/cli/")
 list(REMOVE_ITEM library_sources ${unit_test_sources} ${program_sources})
 
+set(hopper_sources ${library_sources})
+list(FILTER hopper_sources INCLUDE REGEX "/hopper/.*\\.cu$")
+list(FILTER library_sources EXCLUDE REGEX "/hopper/.*\\.cu$")
+
 add_library(heddle STATIC ${library_sources})
 add_library(heddle::heddle ALIAS heddle)
 target_include_directories(heddle PUBLIC ${PROJECT_SOURCE_DIR})
@@ -49,12 +53,18 @@ target_link_libraries(heddle
 if(HEDDLE_HAS_CUDA)
   # The static runtime opens the driver on first use, so the program starts without one.
   target_link_libraries(heddle PRIVATE CUDA::cudart_static)
+  # Hopper's own instructions exist for one architecture alone.
+  add_library(heddle_hopper OBJECT ${hopper_sources})
+  set_target_properties(heddle_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(heddle_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+  target_include_directories(heddle_hopper PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(heddle_hopper PRIVATE heddle_options)
+  target_sources(heddle PRIVATE $<TARGET_OBJECTS:heddle_hopper>)
 endif()
 set_property(SOURCE heddle/core/build_info.cc PROPERTY COMPILE_DEFINITIONS
   HEDDLE_VERSION="${PROJECT_VERSION}"
   HEDDLE_CUDA_SUMMARY="${HEDDLE_CUDA_SUMMARY}"
-  HEDDLE_NVCC="${HEDDLE_NVCC}"
-  HEDDLE_OPENBLAS="${HEDDLE_OPENBLAS}")
+  HEDDLE_NVCC="${HEDDLE_NVCC}")
 
 # Python that runs in the user's interpreter is embedded, each file as one string literal.
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} heddle/pyhost/*.py)

@@ -1,69 +1,128 @@
-"""Times heddle's GPU kernels and PyTorch's in one run, by the same method, and prints a table.
+"""Times heddle's kernels beside PyTorch's, in turns and on the same random inputs.
 
-Usage: python3 benchmarks/kernels.py [path of heddle_benchmarks]
+Usage: python3 benchmarks/kernels.py [attention] [mlp] [cpu]
+
+The interpreter needs heddle and PyTorch. Figures are medians of 7 batches, by the host's clock.
 """
 
-import json
+import functools
+import itertools
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as functional
+from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-BATCH = 10
-REPETITIONS = 7
+import heddle
+
+MODELS = {"Llama 3 8B": (4096, 14336), "Qwen2.5 7B": (3584, 18944)}
 
 
-def microseconds(call: Callable[[], object]) -> float:
-    def once() -> float:
+def race(calls: list[Callable[[], torch.Tensor]], seconds_of_batch: float = 0.015) -> list[float]:
+    """Seconds for a call of each. All must agree with the last."""
+
+    def batch(call: Callable[[], torch.Tensor], count: int) -> float:
         start = time.perf_counter()
-        for _ in range(BATCH):
-            call()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / BATCH * 1e6
+        for _ in range(count):
+            result = call()
+        if result.is_cuda:
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
 
-    # Each timed batch follows an untimed one, as in timing.h.
-    return statistics.median([once() for _ in range(2 * REPETITIONS)][1::2])
+    results = [call().float() for call in calls]
+    for result in results[:-1]:
+        assert (result - results[-1]).norm() < 0.02 * results[-1].norm()
+    count = max(round(seconds_of_batch / min(batch(calls[-1], 1) for _ in range(2))), 1)
+    # On a GPU an untimed batch comes first, so that the clocks are those of its own load.
+    warm_ups = int(results[0].is_cuda)
+    rounds = [
+        [[batch(call, count) for _ in range(1 + warm_ups)][-1] for call in calls] for _ in range(7)
+    ]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def normal(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+def normal(device: str, *shape: int) -> torch.Tensor:
+    return torch.randn(shape, device=device, dtype=torch.bfloat16 if device == "cuda" else None)
 
 
-def attention(ours: float, batch: int, seq: int, heads: int, dim: int, causal: int) -> str:
-    q, k, v = (normal(batch, seq, heads, dim).transpose(1, 2) for _ in range(3))
-    times = {"heddle": ours}
-    peers = {"FlashAttention 2": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
-    for name, backend in peers.items():
+def attention(device: str, batch: int, seq: int, heads: int, dim: int, causal: bool) -> None:
+    q, k, v = (normal(device, batch, seq, heads, dim) for _ in range(3))
+
+    def peer(backend: SDPBackend) -> torch.Tensor:
         with sdpa_kernel(backend):
-            times[name] = microseconds(
-                lambda: functional.scaled_dot_product_attention(q, k, v, is_causal=bool(causal))
-            )
+            heads_first = (x.transpose(1, 2) for x in (q, k, v))
+            return functional.scaled_dot_product_attention(
+                *heads_first, is_causal=causal
+            ).transpose(1, 2)
+
+    backends = [SDPBackend.FLASH_ATTENTION] + [SDPBackend.CUDNN_ATTENTION] * (device == "cuda")
+    times = race(
+        [lambda: heddle.attention(q, k, v, causal), *(functools.partial(peer, b) for b in backends)]
+    )
     operations = 4 * batch * heads * seq**2 * dim / (2 if causal else 1)
-    rates = ", ".join(f"{name} {operations / us / 1e6:.0f}" for name, us in times.items())
-    return f"{rates} TFLOP/s; {times['FlashAttention 2'] / ours:.2f} x FlashAttention 2"
+    names = ["heddle", "flash", "cuDNN"]
+    rates = ", ".join(
+        f"{name} {operations / t / 1e12:.3g}" for name, t in zip(names, times, strict=False)
+    )
+    shape = f"batch {batch} seq {seq} heads {heads} dim {dim}{' causal' * causal}"
+    print(f"{shape}: {rates} TFLOP/s; {times[-1] / times[0]:.2f} x", flush=True)
 
 
-def mlp(ours: float, tokens: int, hidden: int, inter: int) -> str:
-    x = normal(tokens, hidden)
-    gate, up, down = (normal(*s) * 0.02 for s in [(hidden, inter)] * 2 + [(inter, hidden)])
-    eager = microseconds(lambda: (functional.silu(x @ gate) * (x @ up)) @ down)
-    return f"heddle {ours:.0f}, PyTorch eager {eager:.0f} us; {eager / ours:.2f} x"
+def mlp(device: str, model: str, counts: list[int], transposed: bool) -> None:
+    hidden, inter = MODELS[model]
+    sizes = [(hidden, inter), (hidden, inter), (inter, hidden)]
+    gate, up, down = (
+        (normal(device, b, a).t() if transposed else normal(device, a, b)) * 0.02 for a, b in sizes
+    )
+
+    def eager(x: torch.Tensor) -> torch.Tensor:
+        return (functional.silu(x @ gate) * (x @ up)) @ down
+
+    print(f"{model}, weights {'[out, in]' if transposed else '[in, out]'}:")
+    for tokens in counts:
+        x = normal(device, tokens, hidden)
+        ours, theirs = race(
+            [functools.partial(heddle.gated_mlp, x, gate, up, down), functools.partial(eager, x)]
+        )
+        line = f"  {tokens} tokens: heddle {1e6 * ours:.0f}, eager {1e6 * theirs:.0f} us"
+        line += f"; {theirs / ours:.2f} x"
+        if tokens == 16 and device == "cuda":
+            line += f"; {100 * 3 * gate.nbytes / copy_rate() / ours:.0f}% of the copy rate"
+        print(line, flush=True)
+
+
+@functools.cache
+def copy_rate() -> float:
+    """Bytes read plus written, in a second."""
+    source = normal("cuda", 1 << 29)
+    return (
+        2
+        * int(source.nbytes)
+        / race([functools.partial(torch.empty_like(source).copy_, source)])[0]
+    )
 
 
 def main() -> None:
-    program = sys.argv[1] if len(sys.argv) > 1 else "build/bin/heddle_benchmarks"
-    command = [program, "--benchmark_filter=^kernel/", "--benchmark_format=json"]
-    print(torch.cuda.get_device_name(), "with torch", torch.__version__)
-    for row in json.loads(subprocess.check_output(command))["benchmarks"]:
-        if row.get("aggregate_name") == "median":
-            _, kind, sizes = row["run_name"].split("/")[:3]
-            compare: Callable[..., str] = attention if kind == "attention" else mlp
-            print(f"{kind} {sizes}:", compare(row["real_time"], *map(int, sizes.split(","))))
+    parts = sys.argv[1:] or ["attention", "mlp", "cpu"][0 if torch.cuda.is_available() else 2 :]
+    flags = (False, True)
+    if "attention" in parts:
+        for dim, seq, causal in itertools.product(
+            (64, 128), (1024, 2000, 4096, 4001, 8192, 16384, 15001), flags
+        ):
+            attention("cuda", max(round(16384 / seq), 1), seq, 2048 // dim, dim, causal)
+        for causal in flags:
+            attention("cuda", 4, 4096, 8, 256, causal)
+    if "mlp" in parts:
+        for model, transposed in itertools.product(MODELS, flags):
+            mlp("cuda", model, [1, 16, 32, 64, 128, 256, 512, 1000, 2048, 4096], transposed)
+    if "cpu" in parts:
+        for (seq, dim), causal in itertools.product(((1024, 64), (2000, 128), (4096, 128)), flags):
+            attention("cpu", 1, seq, 16, dim, causal)
+        for transposed in flags:
+            mlp("cpu", "Llama 3 8B", [1, 16, 128, 512], transposed)
 
 
 if __name__ == "__main__":

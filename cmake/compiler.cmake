@@ -21,6 +21,8 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 file(GLOB numeric_sources CONFIGURE_DEPENDS heddle/kernels/cpu/*.cc heddle/kernels/reference/*.cc)
 set_property(SOURCE ${numeric_sources} APPEND PROPERTY COMPILE_OPTIONS
   "$<$<CONFIG:Release>:-O3;-fno-trapping-math>")
+set_property(SOURCE heddle/kernels/cpu/attention.cc heddle/kernels/cpu/matmul.cc APPEND
+  PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 # The commands spend their time in the layers below, and compile a third sooner at -O1.
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS heddle/check/*.cc heddle/cli/*.cc

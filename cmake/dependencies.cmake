@@ -20,7 +20,3 @@ find_package(Threads REQUIRED)
 heddle_require(fmt 9)
 heddle_require(nlohmann_json 3.10)
 heddle_require(CLI11 2.1)
-
-# OpenBLAS is opened on first use; the build only notes where it saw one.
-file(GLOB wheel_openblas ${deps_dir}/venv/lib/*/site-packages/scipy_openblas32/lib)
-find_library(HEDDLE_OPENBLAS NAMES libopenblas.so.0 openblas scipy_openblas PATHS ${wheel_openblas})

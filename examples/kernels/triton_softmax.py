@@ -11,8 +11,8 @@ import triton.language as tl
 PADDING = -float("inf")
 
 
-@triton.jit
-def kernel(x, out, row_stride, column_stride, columns, padding, BLOCK: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def kernel(x, out, row_stride, column_stride, columns, padding, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
     row, column = tl.program_id(0), tl.arange(0, BLOCK)
     inside = column < columns
     values = tl.load(x + row * row_stride + column * column_stride, inside).to(tl.float32)
@@ -21,14 +21,14 @@ def kernel(x, out, row_stride, column_stride, columns, padding, BLOCK: tl.conste
     tl.store(out + row * columns + column, weights / tl.sum(weights, 0), inside)
 
 
-def softmax(x):
+def softmax(x: torch.Tensor) -> torch.Tensor:
     out = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     rows, columns = x.shape
     kernel[(rows,)](x, out, *x.stride(), columns, PADDING, triton.next_power_of_2(columns))
     return out
 
 
-def drops_rows(x):
+def drops_rows(x: torch.Tensor) -> torch.Tensor:
     out = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     rows, columns = x.shape
     kernel[(max(rows // 64 * 64, 1),)](

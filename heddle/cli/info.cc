@@ -7,7 +7,7 @@
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
 #include "heddle/device/device.h"
-#include "heddle/kernels/cpu/blas.h"
+#include "heddle/kernels/cpu/simd.h"
 #include "heddle/report/json.h"
 #include "heddle/report/table.h"
 
@@ -53,7 +53,7 @@ int Run(Console& console) {
        {Feature{"cuda", build.has_cuda(), std::string(build.cuda)},
         Feature{"gpu", CudaDeviceCount() > 0,
                 CudaDeviceCount() > 0 ? CudaDevice().info().model : WhyNoCuda()},
-        Library("openblas", cpu::DescribeBlas),
+        Feature{"simd", true, std::string(Name(cpu::WidestInstructionSet()))},
         Library("mpi", [] { return comm::Mpi().Describe(); }), Library("nccl", comm::DescribeNccl),
         Program("c++", "check compiles .cc kernels with it, or with $CXX"),
         Program("nvcc", "check compiles .cu kernels with it, or with the one in $CUDA_HOME")}) {

@@ -3,8 +3,7 @@
 namespace heddle {
 
 const BuildInfo& GetBuildInfo() {
-  static constexpr BuildInfo kInfo{HEDDLE_VERSION, HEDDLE_CUDA_SUMMARY, HEDDLE_NVCC,
-                                   HEDDLE_OPENBLAS};
+  static constexpr BuildInfo kInfo{HEDDLE_VERSION, HEDDLE_CUDA_SUMMARY, HEDDLE_NVCC};
   return kInfo;
 }
 

@@ -7,9 +7,8 @@ namespace heddle {
 // What the build system found.
 struct BuildInfo {
   std::string_view version;
-  std::string_view cuda;      // The toolkit and architectures, or why there are none.
-  std::string_view nvcc;      // Empty in a build without CUDA.
-  std::string_view openblas;  // Where the build saw the library; it may have moved since.
+  std::string_view cuda;  // The toolkit and architectures, or why there are none.
+  std::string_view nvcc;  // Empty in a build without CUDA.
 
   bool has_cuda() const { return !nvcc.empty(); }
 };

@@ -83,8 +83,7 @@ struct Loop {
 }  // namespace
 
 int PoolThreads() {
-  // Common builds of OpenBLAS have work buffers for 128 callers, and abort beyond that.
-  static const int kThreads = std::min(UsableCores(), 96);
+  static const int kThreads = UsableCores();
   return kThreads;
 }
 

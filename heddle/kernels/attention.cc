@@ -38,10 +38,22 @@ Tensor Attend(const Tensor& q, const Tensor& k, const Tensor& v, const Attention
   const Tensor values = WithUsableRows(v, dtype);
   const Tensor out = NewWithUsableRows(q.gpu(), q.shape(), dtype);
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3))));
-  BackendOf(q.gpu()).attention(
-      q.gpu(), {dtype, AsOperand(queries), AsOperand(keys), AsOperand(values), AsOperand(out),
-                log_sum_exp, q.size(0), q.size(1), k.size(1), q.size(2), k.size(2), q.size(3),
-                scale, options.causal, options.causal_shift});
+  AttentionParams p{dtype,          AsOperand(queries), AsOperand(keys),     AsOperand(values),
+                    AsOperand(out), log_sum_exp,        q.size(0),           q.size(1),
+                    k.size(1),      q.size(2),          k.size(2),           q.size(3),
+                    scale,          options.causal,     options.causal_shift};
+  // With one query, the heads that share keys become a tile of queries, which reads those keys
+  // once.
+  if (p.seq == 1 && log_sum_exp == nullptr && p.KeysSeenBy(0) == p.kv_seq && p.heads > p.kv_heads) {
+    p.seq = p.heads / p.kv_heads;
+    p.heads = p.kv_heads;
+    p.causal = false;
+    for (AttentionParams::Operand* operand : {&p.q, &p.out}) {
+      operand->token_stride = operand->head_stride;
+      operand->head_stride *= p.seq;
+    }
+  }
+  BackendOf(q.gpu()).attention(q.gpu(), p);
   return Contiguous(out);
 }
 
@@ -58,7 +70,8 @@ std::string_view AttentionKernelName(const Tensor& q) {
   const DType dtype = WorkingType(q);
   if (dtype == DType::kF64) return "float64 reference";
   if (Is16BitFloat(dtype)) return "tensor cores";
-  return q.gpu().device().kind() == DeviceKind::kCpu ? "fp32 on OpenBLAS" : "fp32 on CUDA cores";
+  return q.gpu().device().kind() == DeviceKind::kCpu ? "fp32 on vector units"
+                                                     : "fp32 on CUDA cores";
 }
 
 AttentionReference ReferenceAttention(const Tensor& q, const Tensor& k, const Tensor& v,

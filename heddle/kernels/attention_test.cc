@@ -4,6 +4,7 @@
 
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/elementwise.h"
+#include "heddle/testing/families.h"
 #include "heddle/testing/testing.h"
 
 namespace heddle {
@@ -59,6 +60,31 @@ TEST_P(AttentionKernels, EveryTypeMatchesTheReferenceAtAwkwardSizes) {
   }
 }
 
+// Many tiles for each multiprocessor, an odd number of them, split keys, and one query.
+TEST_P(AttentionKernels, EveryScheduleAndInstructionSetMatchesTheReference) {
+  const int64_t many = on_gpu() ? 36 : 2;
+  for (const Case& c :
+       {Case{2, 601, 601, many, 2, 64}, Case{2, 601, 450, many, 1, 128},
+        Case{1, 385, 700, 2 * many, 2, 256}, Case{1, 3, 3001, 2, 2, 128},
+        Case{3, 1, 2500, 8, 2, 64}, Case{1, 700, 900, 1, 1, 96}, Case{2, 1, 999, 6, 1, 256}}) {
+    for (const DType dtype : {DType::kF16, DType::kBF16}) {
+      // Logits that spread widely make maxima rise late.
+      const Tensor q =
+          RandomNormal(gpu(), {c.batch, c.heads, c.seq, c.dim}, dtype, 1).Transpose(1, 2);
+      const Tensor k = RandomNormal(gpu(), {c.batch, c.kv_seq, c.kv_heads, c.dim}, dtype, 2) * 4;
+      const Tensor v = RandomNormal(gpu(), {c.batch, c.kv_seq, c.kv_heads, c.dim + 8}, dtype, 3)
+                           .Slice(3, 8, c.dim);
+      const AttentionOptions options{.causal = dtype == DType::kBF16};
+      const Tensor expected = ReferenceAttention(q, k, v, options).out;
+      testing::ForEachKernelFamily(on_gpu(), [&] {
+        const Tensor out = Attention(q, k, v, options);
+        EXPECT_TRUE(Near(out, expected, dtype == DType::kF16 ? 5e-3 : 4e-2)) << q.Describe();
+        EXPECT_TRUE(Near(out, Attention(q, k, v, options)));
+      });
+    }
+  }
+}
+
 TEST_P(AttentionKernels, TakesStridedInputsAndAScale) {
   const Tensor packed =
       RandomNormal(gpu(), {2, 3, 4, 50, 48}, DType::kBF16, 1);  // batch, qkv, head, token, dim
@@ -73,7 +99,7 @@ TEST_P(AttentionKernels, TakesStridedInputsAndAScale) {
 
 TEST_P(AttentionKernels, UsesTensorCoresWhereThereAreAny) {
   EXPECT_EQ(AttentionKernelName(Tensor(gpu(), {1, 1, 1, 128}, DType::kBF16)),
-            on_gpu() ? "tensor cores" : "fp32 on OpenBLAS");
+            on_gpu() ? "tensor cores" : "fp32 on vector units");
 }
 
 TEST_P(AttentionKernels, MemoryIsLinearInTheLength) {

@@ -93,7 +93,9 @@ Tensor GatedProduct(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, U
     throw UsageError(fmt::format("GatedProduct: w_gate is {}, but w_up is {}", w_gate.Describe(),
                                  w_up.Describe()));
   }
-  if (Is16BitFloat(WorkingType(x))) return Multiply(x, w_gate, &w_up, activation);
+  const bool on_cpu = x.gpu().device().kind() == DeviceKind::kCpu;
+  if (Is16BitFloat(x.dtype()) || (on_cpu && x.dtype() == DType::kF32))
+    return Cast(Multiply(x, w_gate, &w_up, activation), x.dtype());
   const Tensor gate = Multiply(x, w_gate);
   MapInto(activation, gate, gate);
   MapInto(BinaryOp::kMultiply, gate, Multiply(x, w_up), gate);

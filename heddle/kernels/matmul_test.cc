@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "heddle/kernels/copy.h"
+#include "heddle/testing/families.h"
 #include "heddle/testing/testing.h"
 
 namespace heddle {
@@ -53,6 +54,38 @@ TEST_P(MatmulKernels, GatedMlpMatchesTheReferenceInEveryTypeAndLayout) {
                          tolerance))
             << x.Describe() << gate.Describe() << transposed;
       }
+    }
+  }
+}
+
+// Each height of the streamed kernel, split sums, wide and narrow tiles, and cuBLASLt's sizes.
+TEST_P(MatmulKernels, EveryScheduleAndInstructionSetMatchesTheReference) {
+  const int64_t wide = on_gpu() ? 9000 : 300;
+  for (const Shape& s :
+       {Shape{1, 2100, 1100}, Shape{3, 70, 2112}, Shape{17, 520, 200}, Shape{50, 1100, 77},
+        Shape{128, 264, wide}, Shape{129, 72, 136}, Shape{600, 200, wide}}) {
+    for (const bool transposed : {false, true}) {
+      const DType dtype = s[0] % 2 == 0 ? DType::kBF16 : DType::kF16;
+      const auto weight = [&](uint64_t seed) {
+        const Tensor stored =
+            RandomNormal(gpu(), transposed ? Shape{s[2], s[1]} : Shape{s[1], s[2]}, dtype, seed) *
+            (1 / std::sqrt(s[1]));
+        return transposed ? stored.Transpose(0, 1) : stored;
+      };
+      const auto exact = [](const Tensor& tensor) { return Cast(tensor, DType::kF64); };
+      const Tensor x = RandomNormal(gpu(), {s[0], s[1]}, dtype, 1);
+      const Tensor gate = weight(2);
+      const Tensor up = weight(3);
+      const Tensor plain = Matmul(exact(x), exact(gate));
+      const Tensor gated = GatedProduct(exact(x), exact(gate), exact(up));
+      const double step = dtype == DType::kF16 ? 0x1p-10 : 0x1p-7;
+      testing::ForEachKernelFamily(on_gpu(), [&] {
+        EXPECT_TRUE(Near(Matmul(x, gate), plain, 3 * step)) << x.Describe() << transposed;
+        EXPECT_TRUE(Near(GatedProduct(x, gate, up), gated, 10 * step))
+            << x.Describe() << transposed;
+        EXPECT_TRUE(Near(Matmul(x, gate), Matmul(x, gate)));
+        EXPECT_TRUE(Near(GatedProduct(x, gate, up), GatedProduct(x, gate, up)));
+      });
     }
   }
 }

@@ -21,6 +21,7 @@ constexpr int64_t kJobHasFault = -2;
 // Never destroyed: other threads may still be waiting when the process exits.
 comm::Board* board;
 comm::Member* member;
+auto& opened = *new std::map<int64_t, heddle::SharedMemory>;
 thread_local std::string text;
 
 template <typename Action>
@@ -58,14 +59,19 @@ int64_t heddle_stack_signal() { return comm::StackSignal(); }
 
 int64_t heddle_shares_gpus() { return Guarded(heddle::GpusCanShareMemory); }
 
-// For a kernel's worker. Returns the address, and closes what it opened before.
+// For a kernel's worker. Returns the address.
 int64_t heddle_open_gpu_memory(const char* token, int64_t bytes) {
   return Guarded([&] {
-    static auto& opened = *new heddle::SharedMemory;
-    opened = {};
-    opened = heddle::CudaDevice().OpenSharedMemory({.token = {token, static_cast<size_t>(bytes)}});
-    return reinterpret_cast<int64_t>(opened.data.get());
+    const heddle::SharedMemory memory =
+        heddle::CudaDevice().OpenSharedMemory({.token = {token, static_cast<size_t>(bytes)}});
+    const auto address = reinterpret_cast<int64_t>(memory.data.get());
+    opened[address] = memory;
+    return address;
   });
+}
+
+int64_t heddle_close_gpu_memory(int64_t address) {
+  return static_cast<int64_t>(opened.erase(address));
 }
 
 // With an empty `address` it makes the board, and leaves the address for heddle_text.

@@ -118,7 +118,8 @@ def test_data_parallelism_with_and_without_its_reduction(work):
         model = nn.Sequential(nn.Linear(6, 40), nn.Tanh(), nn.Linear(40, 40)).cuda()
         x = torch.randn(8, 6).cuda().chunk(ranks)[rank]
         if sys.argv[1] == "ddp":
-            model = torch.nn.parallel.DistributedDataParallel(model)
+            group = dist.new_group(backend="gloo")
+            model = nn.parallel.DistributedDataParallel(model, process_group=group)
         model(x).square().mean().backward()
     """)
     record(work, "one", 1, script, "plain")

@@ -18,4 +18,14 @@ void AttentionOnCudaCores(const LogicalGpu& gpu, const AttentionParams& params);
 void MatmulOnTensorCores(const LogicalGpu& gpu, const MatmulParams& params);
 void AttentionOnTensorCores(const LogicalGpu& gpu, const AttentionParams& params);
 
+// The same on sm_90 alone. Attention returns false for sizes that it does not take. The tiled
+// product needs the rows of c to be aligned too.
+inline constexpr int kMostStreamedRows = 128;
+bool AttentionOnHopper(const LogicalGpu& gpu, const AttentionParams& params);
+void StreamedProductOnHopper(const LogicalGpu& gpu, const MatmulParams& params);
+void TiledProductOnHopper(const LogicalGpu& gpu, const MatmulParams& params);
+
+// For a plain product with aligned rows. False if cuBLASLt is missing, or has no kernel for it.
+bool MatmulByCublas(const LogicalGpu& gpu, const MatmulParams& params);
+
 }  // namespace heddle::cuda

@@ -43,7 +43,7 @@ FOLDS = {
 DTYPES = "float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 bool".split()  # noqa: SIM905
 
 # Up to here, a trip through the host is quicker than a second turn of each rank's CUDA context.
-LARGEST_VIA_HOST = int(os.environ.get("HEDDLE_TUNE", 16 << 10))
+LARGEST_VIA_HOST = 512 << 10
 
 Tensors = Sequence[torch.Tensor]
 Shapes = tuple[tuple[int, ...], ...]

@@ -19,6 +19,7 @@ JOB_HAS_FAULT = -2
 Warn = ctypes.CFUNCTYPE(None, c_char_p, c_void_p, c_int64)
 SIGNATURES: dict[str, list[Any]] = {
     "await": [c_int64, c_double],
+    "close_gpu_memory": [c_int64],
     "epoch": [],
     "is_first_to_tell": [c_char_p],
     "join": [c_char_p, c_char_p, c_void_p, c_int64],

@@ -70,7 +70,7 @@ def _batch(works: Sequence[Work], result: list[torch.Tensor]) -> Work:
     return last
 
 
-class Group(dist.ProcessGroup):  # type: ignore[misc]
+class Group(dist.ProcessGroup):
     def __init__(
         self,
         flight: Flight,
@@ -83,7 +83,6 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         super().__init__(position, len(ranks))
         self._flight, self._store, self._position, self._ranks = flight, store, position, ranks
         self._name, self._description = name, "undefined"
-        self.backend_name = "heddle"
         self.patience = timeout.total_seconds()
         self._handle = 0
 
@@ -326,7 +325,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         return 0
 
     def getBackendName(self) -> str:
-        return self.backend_name
+        return "heddle"
 
     _get_backend_name = getBackendName
 

@@ -40,7 +40,7 @@ METHODS = {
 }
 
 
-class Handle(dist.Work):  # type: ignore[misc]
+class Handle(dist.Work):
     """C++ holds no reference to a Work's Python half, so these are kept until long after use."""
 
     unused: set[Handle] = set()

@@ -106,7 +106,7 @@ class Flight:
                 work.end(error)
 
 
-class Future(torch.futures.Future):  # type: ignore[misc]
+class Future(torch.futures.Future):
     """Python's waits go through the work, where a deadlock can be seen."""
 
     work: Work | None = None
@@ -123,7 +123,7 @@ class Future(torch.futures.Future):  # type: ignore[misc]
         return super().then(callback)
 
 
-class Work(dist.Work):  # type: ignore[misc]
+class Work(dist.Work):
     """One call. With a ticket of 0 it has ended; `after` holds the earlier parts of a batch."""
 
     ticket = 0

@@ -28,6 +28,7 @@ class Arrays:
         self._memory: Any = None
 
     def open(self, device: str, size: int, token: bytes, descriptors: list[int]) -> None:
+        self.close()
         self.device = device
         if device == "cpu":
             self._memory = mmap.mmap(descriptors[0], size)
@@ -37,6 +38,11 @@ class Arrays:
         self._memory = core.library().heddle_open_gpu_memory(token, len(token))
         if self._memory < 0:
             raise Unfit(core.library().heddle_text().decode())
+
+    def close(self) -> None:
+        if isinstance(self._memory, int):
+            core.library().heddle_close_gpu_memory(self._memory)
+        self._memory = None
 
     def dtype(self, name: str) -> Any:
         if not hasattr(self.library, TYPES[name]):

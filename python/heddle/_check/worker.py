@@ -10,6 +10,7 @@ A reply is ["ok", text], ["refused", why] for inputs that the function says it d
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import functools
 import importlib
@@ -106,10 +107,12 @@ class Worker:
     def __init__(self, channel: socket.socket, find: Callable[[str, str, str], Any] = load) -> None:
         self.channel, self._find = channel, find
         self._is_strided = False
+        self._arrays = Arrays(builtins)
 
     def serve_one(self) -> bool:
         fields, descriptors = _wire.receive(self.channel)
         if not fields:
+            self._arrays.close()
             return False
         request = fields[0].decode()
         try:
@@ -132,6 +135,7 @@ class Worker:
 
     def _load(self, path: str, name: str, op: str, *settings: str) -> str:
         self._binding = Binding(self._find(path, name, op), list(settings))
+        self._arrays.close()
         self._arrays = Arrays(library_for(self._binding.scope))
         facts = self._binding.describe()
         if self._arrays.is_torch and self._arrays.library.cuda.is_available():

@@ -20,7 +20,7 @@ _Device = torch.device
 _TAKE_A_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to)
 
 
-class Redirection(TorchFunctionMode):  # type: ignore[misc]
+class Redirection(TorchFunctionMode):
     """Changes every device that a torch function is given. torch.compile traces through this."""
 
     def __init__(self, gpus: int) -> None:
@@ -102,7 +102,7 @@ def _fold_visible_devices(gpus: int) -> None:
     variable = "CUDA_VISIBLE_DEVICES"
     here = os.environ.get(variable, ",".join(map(str, range(gpus)))).split(",")[:gpus]
 
-    class Environment(type(os.environ)):  # type: ignore[misc]
+    class Environment(type(os.environ)):
         def __setitem__(self, name: str, value: str) -> None:
             if name == variable and all(word.strip().isdigit() for word in value.split(",")):
                 chosen = (here[int(word) % gpus] for word in value.split(",") if gpus)

@@ -70,7 +70,6 @@ def _new_group(original: Callable[[], Any], given: dict[str, Any]) -> Any:
     with torch._C.DisableTorchFunction():
         made, store = original()
     if store is not None:
-        made.backend_name = "nccl" if asked == "undefined" else str(asked)
         c10d._world.pg_map[made] = (asked, store)
     return made, store
 

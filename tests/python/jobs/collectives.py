@@ -204,7 +204,7 @@ def operators():
         dist.all_gather_into_tensor(empty(7), empty(1))
 
 
-for size in (0, 1, 77, 70_001):
+for size in (0, 1, 77, 600_001):
     reductions(size)
     moves(size)
 views_and_objects()

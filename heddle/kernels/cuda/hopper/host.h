@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <initializer_list>
+#include <memory>
+
+#include "heddle/device/logical_gpu.h"
+
+namespace heddle::cuda {
+
+// For TMA: a tensor of 16-bit elements, innermost dim first, that is read in slabs of `box_rows`.
+// `strides` are those of the outer dims, in elements and multiples of 8.
+CUtensorMap MapSlabs(const void* data, std::initializer_list<int64_t> sizes,
+                     std::initializer_list<int64_t> strides, int box_rows);
+
+struct ClusterLaunch {
+  int blocks;
+  int threads;
+  int shared_bytes;
+  int cluster = 1;
+};
+
+// The kernel takes `params` alone, and must call AwaitEarlierKernels.
+void LaunchEarly(const LogicalGpu& gpu, const void* kernel, const ClusterLaunch& launch,
+                 const void* params);
+
+// Room for a kernel's own use, which does not count against a rank's cap.
+std::shared_ptr<std::byte> Workspace(const LogicalGpu& gpu, int64_t bytes);
+
+}  // namespace heddle::cuda
