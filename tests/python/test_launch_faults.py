@@ -1,4 +1,5 @@
 import pytest
+from conftest import ROOT
 
 MISMATCHES = {
     "shape": "dist.all_reduce(x.view(6, 4))",
@@ -202,3 +203,8 @@ def test_norm_weights_that_drift_under_tensor_parallelism(work):
     assert_fault(run, "drift", [1], [work.site("step")])
     assert "norm.weight differ after step 3" in run.err
     work.launch(body, "--check", "drift", "--sharded", "norm.*").assert_clean()
+
+
+def test_the_example_that_hangs(work):
+    run = work.heddle("launch", "-n", 4, ROOT / "examples/reduce/moe_job.py")
+    assert (run.fault["kind"], run.fault["ranks"]) == ("deadlock", [0])

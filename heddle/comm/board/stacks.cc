@@ -44,7 +44,8 @@ Stack ParseThread(const std::vector<std::string_view>& lines) {
     if (file.starts_with(here)) file.remove_prefix(here.size());
     if (stack.site.empty() && is_users)
       stack.site = fmt::format("{}:{}", file, Split(rest, " ")[0]);
-    if (++frames <= kMostFrames || (is_users && frames <= 4 * kMostFrames))
+    ++frames;
+ if (frames <= (is_users ? 4 : 1) * kMostFrames)
       stack.text += fmt::format("\n    {}:{}", file, rest);
   }
   return stack;

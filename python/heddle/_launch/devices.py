@@ -102,7 +102,7 @@ def _fold_visible_devices(gpus: int) -> None:
     variable = "CUDA_VISIBLE_DEVICES"
     here = os.environ.get(variable, ",".join(map(str, range(gpus)))).split(",")[:gpus]
 
-    class Environment(type(os.environ)):
+    class Environment(type(os.environ)):  # type: ignore[misc]
         def __setitem__(self, name: str, value: str) -> None:
             if name == variable and all(word.strip().isdigit() for word in value.split(",")):
                 chosen = (here[int(word) % gpus] for word in value.split(",") if gpus)
