@@ -36,8 +36,8 @@ def race(calls: list[Callable[[], torch.Tensor]], seconds_of_batch: float = 0.01
     for result in results[:-1]:
         assert (result - results[-1]).norm() < 0.02 * results[-1].norm()
     count = max(round(seconds_of_batch / min(batch(calls[-1], 1) for _ in range(2))), 1)
-    # On a GPU an untimed batch comes first, so that the clocks are those of its own load.
-    warm_ups = int(results[0].is_cuda)
+    # An untimed batch comes first, so that the other's clocks and spinning threads have passed.
+    warm_ups = int(batch(calls[-1], count) < 0.1)
     rounds = [
         [[batch(call, count) for _ in range(1 + warm_ups)][-1] for call in calls] for _ in range(7)
     ]

@@ -5,6 +5,7 @@ from conftest import ROOT
 import heddle
 
 TILE = 1
+needs_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
 
 def attention(q, k, v, is_causal=False):
@@ -179,19 +180,21 @@ EXTENSION = '''
     """
     HEADER = "at::Tensor right(at::Tensor, at::Tensor); at::Tensor wrong(at::Tensor, at::Tensor);"
     module = load_inline("multiply", "#include <torch/extension.h>\\n" + HEADER, SOURCE,
-                         ["right", "wrong"], no_implicit_headers=True, extra_cflags=["-O0"])
+                         functions=["right", "wrong"], no_implicit_headers=True)
 '''
 
 
-def test_triton_and_an_extension(work, device):
-    if device == "cpu":
-        pytest.skip("both need a GPU")
+@needs_a_gpu
+def test_triton(work, device):
     triton = ROOT / "examples/kernels/triton_softmax.py"
     run = work.heddle("check", f"{triton}:softmax", "--op", "softmax", "--vary", "num_warps=1,4")
     assert run.status == 0, run.out + run.err
     finding = work.heddle("check", f"{triton}:drops_rows", "--op", "softmax").report["findings"][0]
     assert (finding["cause"], finding["bad"]["token"]) == ("floor_division", [[64, 99]])
 
+
+@needs_a_gpu
+def test_an_extension(work, device):
     file = work.write(EXTENSION, "extension.py", "")
     run = work.heddle("check", f"{file}:module.right", "--op", "matmul")
     assert run.status == 0, run.out + run.err

@@ -25,7 +25,11 @@ using Kind = Moment::Kind;
 constexpr double kGainOverInputs = 4;
 constexpr double kGainOverAll = 2;
 constexpr double kGainOfGradients = 4;
+// In trained models a single token, such as an attention sink, can be that much more sensitive.
+constexpr double kGainOfOneRow = 3;
 constexpr size_t kMostGradientFindings = 3;
+
+constexpr const char* kMomentNames[] = {"into", "out of", "", "gradient at", "parameters of"};
 
 // What a module's own roundings may add.
 double AllowanceOf(const Precision& precision) {
@@ -85,7 +89,8 @@ class Walk {
   Distance Limit(const Distance& entering, double gain) const {
     if (options_.rtol) return {*options_.rtol, *options_.rtol};
     return {allowance_ + std::max(gain * entering.typical, kGainOverAll * level_.typical),
-            2 * allowance_ + std::max(gain * entering.worst, kGainOverAll * level_.worst)};
+            2 * allowance_ +
+                std::max(kGainOfOneRow * gain * entering.worst, kGainOverAll * level_.worst)};
   }
 
   Distance LimitIn(int entry) const {
@@ -118,10 +123,10 @@ class Walk {
         continue;
       }
       ++report_.trials;
-      progress_.Detail(fmt::format("{} {} {}: {:.3g} of {:.3g}, worst row {:.3g} of {:.3g} {}",
-                                   static_cast<int>(moment.kind), moment.module, name,
-                                   joined.distance.typical, limit.typical, joined.distance.worst,
-                                   limit.worst, joined.description));
+      progress_.Detail(fmt::format(
+          "{} {}, tensor {}: {:.3g} of {:.3g}, worst row {:.3g} of {:.3g} {}",
+          kMomentNames[static_cast<int>(moment.kind)], moment.module, name, joined.distance.typical,
+          limit.typical, joined.distance.worst, limit.worst, joined.description));
       Raise(outcome.distance, joined.distance);
       outcome.distance.absolute += joined.distance.absolute;
       outcome.is_unreduced |= joined.is_unreduced && joined.expected.numel() > 1;

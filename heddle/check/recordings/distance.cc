@@ -66,11 +66,11 @@ Distance MeasureAs(std::span<const Part> parts, const Tensor& whole, double floo
     double relative = 0;
     for (int64_t row = 0; row < rows; ++row) {
       const double ratio = squares[row] / std::max(sizes[row], least);
-      relative += ratio;
+      relative += std::sqrt(ratio);
       distance.worst = std::max(distance.worst, std::sqrt(ratio));
     }
     const auto counted = static_cast<double>(std::max<size_t>(nonzero.size(), 1));
-    distance.typical = std::max(distance.typical, std::sqrt(relative / counted));
+    distance.typical = std::max(distance.typical, relative / counted);
     distance.absolute = std::max(distance.absolute,
                                  std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0)));
   }

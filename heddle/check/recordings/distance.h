@@ -17,7 +17,7 @@ struct Part {
 
 // Errors over the sizes of their rows, so that one huge token neither hides nor excuses the rest.
 struct Distance {
-  double typical = 0;   // The root mean square over the rows.
+  double typical = 0;   // The mean over the rows.
   double worst = 0;     // The largest of a row.
   double absolute = 0;  // The norm of the difference.
 };

@@ -3,7 +3,7 @@
 //   for a transposed b, that b x the transpose of a. So the weights are never transposed. A task
 //   owns a tile of the result. It copies a block of the right operand into panels that stay in the
 //   L2 cache, and runs strips of the left one along them.
-// Invariants: tiles do not depend on the number of threads, so neither do the bits of the result.
+// Invariants: the bits of the result do not depend on the number of threads.
 
 #include <algorithm>
 #include <vector>
@@ -19,8 +19,9 @@ namespace {
 
 constexpr int64_t kFloatsOfBlock = 64 << 10;
 constexpr int64_t kRowsAtOnce = 4 * kStripRows;
-// With up to this many rows of a, the weights are read where they lie.
-constexpr int64_t kMostUnpackedRows = 3;
+
+// With few rows of a, the weights are read where they lie.
+bool SkipsPacking(const MatmulParams& p) { return p.m <= (p.b_transposed ? 3 : kRowsAtOnce); }
 
 struct Matrix {
   const float* data;
@@ -97,18 +98,16 @@ struct Task {
       }
       return;
     }
+    const int64_t ahead = columns < 512 ? 2 * kStreams : kStreams;
     for (int64_t start = 0; start < p.k; start += kStreams) {
       for (int64_t at = 0; at < columns; at += kPanel) {
         // The runs are too short for the processor's own prefetching.
-        for (int64_t k = start + kStreams; k < std::min(start + 2 * kStreams, p.k); ++k) {
+        for (int64_t k = start + ahead; k < std::min(start + ahead + kStreams, p.k); ++k) {
           for (int64_t line = 0; line < kPanel; line += 16)
             __builtin_prefetch(b.data + k * b.pitch + column + at + line, 0, 2);
         }
-        for (int64_t i = 0; i < rows; ++i) {
-          S::template MultiplyStrip<1>(
-              a.data + i * a.pitch + start, 0, 1, b.data + start * b.pitch + column + at,
-              std::min(kStreams, p.k - start), sums + at * rows + i * kPanel, start > 0, b.pitch);
-        }
+        S::MultiplyPanel(rows, a.data + start, a.pitch, 1, b.data + start * b.pitch + column + at,
+                         std::min(kStreams, p.k - start), sums + at * rows, start > 0, b.pitch);
       }
     }
   }
@@ -132,13 +131,11 @@ struct Task {
     constexpr int64_t kPanel = S::kPanel;
     const int64_t width = RoundUp(columns, kPanel);
     const int64_t depth =
-        std::min(RoundUp(p.k, 16),
-                 std::clamp<int64_t>(
-                     kFloatsOfBlock / width / (rows <= kRowsAtOnce ? 4 : 1) / 16 * 16, 16, 2048));
+        std::min(RoundUp(p.k, 16), std::clamp<int64_t>(kFloatsOfBlock / width / 16 * 16, 16, 2048));
     float* const sums = ThreadScratch(2 * rows * width + (width + kRowsAtOnce) * (depth + 16));
     for (int side = 0; side < (p.b_up != nullptr ? 2 : 1); ++side) {
       float* const own = sums + side * rows * width;
-      if (p.m <= kMostUnpackedRows && (p.b_transposed || columns == width)) {
+      if (SkipsPacking(p) && (p.b_transposed || columns == width)) {
         MultiplyUnpacked<S>(left[side], right[side], own);
       } else {
         Multiply<S>(left[side], right[side], depth, sums + 2 * rows * width, own);
@@ -177,7 +174,7 @@ std::unique_ptr<float[]> Transposed(const Matrix& a, int64_t rows, int64_t colum
 }  // namespace
 
 void Matmul(const MatmulParams& p) {
-  constexpr int64_t kEnoughTasks = 16;
+  constexpr int64_t kEnoughTasks = 64;
   const Matrix a{static_cast<const float*>(p.a), p.a_pitch};
   const Matrix b{static_cast<const float*>(p.b), p.b_pitch};
   const Matrix up{static_cast<const float*>(p.b_up), p.b_pitch};
@@ -186,15 +183,15 @@ void Matmul(const MatmulParams& p) {
   const Task whole = p.b_transposed ? Task{p, {b, up}, {turned, turned}, 0, p.n, 0, p.m}
                                     : Task{p, {a, a}, {b, up}, 0, p.m, 0, p.n};
 
-  // With few rows the time goes into reading the right operand, which long runs make quicker.
-  int64_t columns = whole.rows <= kMostUnpackedRows ? 4096 : whole.rows <= kRowsAtOnce ? 1024 : 256;
+  int64_t columns = 256;
+  // Long runs are read faster. Unpacked, a column's sum is the same in a tile of any width.
+  if (SkipsPacking(p) && !p.b_transposed && p.n % 64 == 0) {
+    const int64_t tiles = RoundUp(CeilDiv(p.n, p.m <= kStripRows ? 4096 : 1024), PoolThreads());
+    columns = std::max<int64_t>(RoundUp(CeilDiv(p.n, tiles), 64), columns);
+  }
   int64_t rows = 768;
   const auto tasks = [&] { return CeilDiv(whole.rows, rows) * CeilDiv(whole.columns, columns); };
-  // Unpacked, a column's sum is the same in a tile of any width.
-  const int64_t enough =
-      p.m <= kMostUnpackedRows && p.n % 64 == 0 ? 2 * PoolThreads() : kEnoughTasks;
-  while (tasks() < enough && columns > 256) columns /= 2;
-  while (tasks() < 4 * kEnoughTasks && rows > (p.b_transposed ? 96 : 384)) rows /= 2;
+  while (tasks() < kEnoughTasks && rows > (p.b_transposed ? 96 : 384)) rows /= 2;
   rows = RoundUp(CeilDiv(whole.rows, CeilDiv(whole.rows, rows)), kStripRows);
   const int64_t across = CeilDiv(whole.columns, columns);
   const InstructionSet set = WidestInstructionSet();

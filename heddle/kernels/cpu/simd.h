@@ -82,15 +82,17 @@ struct Simd {
   // The same for any number of rows.
   HEDDLE_PORTABLE static void MultiplyPanel(int64_t rows, const float* a, int64_t a_pitch,
                                             int64_t a_step, const float* b, int64_t depth, float* c,
-                                            bool adds) {
+                                            bool adds, int64_t b_pitch = kPanel) {
     int64_t row = 0;
     for (; rows - row >= kStripRows && rows - row != 8; row += kStripRows)
       MultiplyStrip<kStripRows>(a + row * a_pitch, a_pitch, a_step, b, depth, c + row * kPanel,
-                                adds);
+                                adds, b_pitch);
     for (; rows - row >= 4; row += 4)
-      MultiplyStrip<4>(a + row * a_pitch, a_pitch, a_step, b, depth, c + row * kPanel, adds);
+      MultiplyStrip<4>(a + row * a_pitch, a_pitch, a_step, b, depth, c + row * kPanel, adds,
+                       b_pitch);
     for (; row < rows; ++row)
-      MultiplyStrip<1>(a + row * a_pitch, a_pitch, a_step, b, depth, c + row * kPanel, adds);
+      MultiplyStrip<1>(a + row * a_pitch, a_pitch, a_step, b, depth, c + row * kPanel, adds,
+                       b_pitch);
   }
 
   HEDDLE_PORTABLE static void FourDots(const float* const (&rows)[4], const float* x, int64_t count,
