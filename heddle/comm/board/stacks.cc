@@ -45,7 +45,7 @@ Stack ParseThread(const std::vector<std::string_view>& lines) {
     if (stack.site.empty() && is_users)
       stack.site = fmt::format("{}:{}", file, Split(rest, " ")[0]);
     ++frames;
- if (frames <= (is_users ? 4 : 1) * kMostFrames)
+    if (frames <= (is_users ? 4 : 1) * kMostFrames)
       stack.text += fmt::format("\n    {}:{}", file, rest);
   }
   return stack;

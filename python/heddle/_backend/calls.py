@@ -238,5 +238,10 @@ def post(
         if is_async:
             flight.add(work)
     if not is_async:
-        work.wait()
+        try:
+            work.wait()
+        except BaseException:
+            # After Ctrl-C, say, the call may still be matched, and write to its tensors.
+            flight.abandoned.append(work)
+            raise
     return work

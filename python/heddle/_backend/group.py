@@ -208,6 +208,13 @@ class Group(dist.ProcessGroup):
         return self._call("gather", calls.GATHER, own, own, pieces, pieces, opts, "", root, to)
 
     @_unmoded
+    def gather_single(self, output: torch.Tensor, own: torch.Tensor, opts: Any = None) -> Work:
+        is_root = self._root(opts, "to")[0] == self._position
+        work = self.gather(list(self._cut(output, own)) if is_root else [], own, opts)
+        work.outputs = [output]
+        return work
+
+    @_unmoded
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         own, (root, source) = [_only(outputs)], self._root(opts, "from")
         pieces = self._one_each(inputs, own[0], same=True) if root == self._position else []
@@ -290,6 +297,7 @@ class Group(dist.ProcessGroup):
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
+    gather_into_tensor = gather_single
 
     def _start_coalescing(self, device: Any) -> None:
         pass

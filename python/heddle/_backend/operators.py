@@ -30,6 +30,7 @@ METHODS = {
     "barrier": "barrier",
     "broadcast_": "broadcast tensors",
     "gather_": "gather output_tensors input_tensors",
+    "gather_into_tensor_": "gather_single output_tensor input_tensor",
     "recv_": "recv tensors src tag",
     "recv_any_source_": "recv_anysource tensors tag",
     "reduce_": "reduce tensors",
@@ -93,7 +94,7 @@ def _serve(group_type: type, name: str, original: Any, keys: Any, *values: Any) 
 @functools.cache
 def serve_all(group_type: type) -> Any:
     library = torch.library.Library("c10d", "IMPL")
-    for name in METHODS:
+    for name in (name for name in METHODS if hasattr(torch.ops.c10d, name)):
         for device in ("CPU", "CUDA"):
             original = torch.library.get_kernel(f"c10d::{name}", device)
             kernel = functools.partial(_serve, group_type, name, original)

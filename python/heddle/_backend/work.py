@@ -34,6 +34,7 @@ class Flight:
         # Held from the posting of an asynchronous call until it is in `works`.
         self.changing = threading.Condition(threading.RLock())
         self.works: dict[int, Work] = {}
+        self.abandoned: list[Work] = []
         self.callers: set[int] = set()
         self._waiting: dict[int, int] = {}
         self._courier: threading.Thread | None = None

@@ -81,6 +81,9 @@ def moves(size):
     pieces = [empty(size) for _ in everyone] if rank == 1 else None
     dist.gather(of(rank, size), pieces, 1)
     same(pieces, [of(r, size) for r in everyone] if rank == 1 else None)
+    if hasattr(dist, "gather_single"):
+        dist.gather_single(of(rank, size), (x := empty(ranks * size)) if rank == 1 else None, 1)
+        assert rank != 1 or torch.equal(x, torch.cat(pieces))
     dist.scatter(x := empty(size), [of(r, size) for r in everyone] if rank == 1 else None, 1)
     same(x, of(rank, size))
     dist.all_to_all(pieces := [empty(size) for _ in everyone], list(of(rank, ranks, size)))
