@@ -165,7 +165,9 @@ class Planner {
     const double work = operation_.Work(trial.problem.sizes);
     if (essential) RequireFeasible(trial.problem, work);
     const int64_t calls = int64_t{mesh_.ranks()} * trial.repeats;
-    if (!essential && !options_.thorough &&
+    // Views come late in the sweep, and are too few to be worth dropping.
+    const bool is_view = trial.surroundings.view != Surroundings::View::kContiguous;
+    if (!essential && !is_view && !options_.thorough &&
         (work_ + work > budget_.sweep || calls_ + calls > kMostKernelCalls)) {
       ++skipped_;
       return;

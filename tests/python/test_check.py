@@ -29,7 +29,7 @@ def first(report):
 def test_a_correct_function_passes_with_every_view(device):
     report = heddle.check(attention, op="mha", device=device, dtype="bf16", mesh="2")
     assert report, report
-    assert "causal 0..1" in report["tried"][0] and "transposed" in report["tried"][1]
+    assert "causal 0..1" in report["tried"][0] and "transposed, sliced" in report["tried"][1]
 
 
 def test_causes_are_named(device):
