@@ -17,7 +17,6 @@ from heddle._launch import stand_ins
 from heddle._launch.patches import wrap
 
 _Device = torch.device
-_TAKE_A_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to)
 
 
 class Redirection(TorchFunctionMode):
@@ -47,19 +46,24 @@ class Redirection(TorchFunctionMode):
         if func is _Device:
             whole = self._whole_device(*args, **kwargs)
             return func(self.real(whole))
-        if func is _TAKE_A_DEVICE[0] and len(args) > 1:
+        if func is torch.Tensor.to and len(args) > 1:
             args = (args[0], self.real(args[1]), *args[2:])
-        elif func is _TAKE_A_DEVICE[1] and args:
+        elif func is torch._C._nn._parse_to and args:
             args = (self.real(args[0]), *args[1:])
         elif func is torch.Tensor.cuda:
-            given = args[1] if len(args) > 1 else kwargs.get("device")
-            return args[0].to(self.real("cuda" if given is None else given))
+            return self._move_to_gpu(*args, **kwargs)
         elif self.gpus == 0:
             if func is torch.Tensor.pin_memory:
                 return args[0].clone()
             if kwargs.get("pin_memory"):
                 kwargs = {**kwargs, "pin_memory": False}
         return func(*args, **kwargs)
+
+    def _move_to_gpu(
+        self, tensor: Any, device: Any = None, non_blocking: bool = False, **keywords: Any
+    ) -> Any:
+        real = self.real("cuda" if device is None else device)
+        return tensor.to(real, non_blocking=non_blocking, **keywords)
 
     def _whole_device(self, type: Any = None, index: int | None = None, device: Any = None) -> Any:
         given = device if type is None else type
@@ -145,10 +149,6 @@ def _rename_cuda(mode: Redirection) -> None:
     def _(original: Callable[[], None], given: dict[str, Any]) -> None:
         given.update(device_ids=None, output_device=None)
         original()
-
-
-def count_gpus() -> int:
-    return int(torch.cuda.device_count())
 
 
 def redirect(ranks: int, gpus: int) -> None:

@@ -126,9 +126,11 @@ class Rank(core.Job):
                 self._refuse(f"{sys.executable} has no PyTorch; --python names another")
             self.tell("device", "cpu", f"{sys.executable} has no PyTorch; --python names another")
             return
+        import torch
+
         from heddle._launch import devices, patches
 
-        gpus = devices.count_gpus()
+        gpus = torch.cuda.device_count()
         if self._needs_gpu and not gpus:
             self._refuse(f"--device cuda, but the PyTorch of {sys.executable} sees no GPU")
         notice = (

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 
 HEADER_BYTES = 1 << 17
+CACHED_BYTES = 8 << 20
+SAMPLE_BYTES = 64
 DTYPES = {
     torch.float64: "F64",
     torch.float32: "F32",
@@ -40,7 +42,7 @@ class Store:
         )
         self._room = room
         self._number, self._file, self._count = -1, -1, 0
-        self._header_end, self._end = HEADER_BYTES, 0
+        self._header_end, self._end, self._released = HEADER_BYTES, 0, 0
         self._seen: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._scratch = bytearray()
 
@@ -57,7 +59,7 @@ class Store:
         # The header has room to grow, as the blanks that the format allows.
         header = b'{"__metadata__":{"heddle_format":"1"}}'
         os.write(self._file, struct.pack("<Q", HEADER_BYTES - 8) + header.ljust(HEADER_BYTES - 8))
-        self._header_end, self._end = 8 + len(header), HEADER_BYTES
+        self._header_end, self._end, self._released = 8 + len(header), HEADER_BYTES, HEADER_BYTES
         self._room -= HEADER_BYTES
         self._seen.clear()
 
@@ -70,10 +72,19 @@ class Store:
             window, tensor.data_ptr(), size
         )
 
+    def _release_cache(self) -> None:
+        """Keeps the recording from crowding the page cache. Reused pages are also filled sooner."""
+        last = self._end - CACHED_BYTES
+        if last - self._released >= CACHED_BYTES:
+            # One call only starts the writing of dirty pages, so each is named several times.
+            first = max(self._released - 8 * CACHED_BYTES, HEADER_BYTES)
+            os.posix_fadvise(self._file, first, last - first, os.POSIX_FADV_DONTNEED)
+            self._released = last
+
     def save(self, tensor: torch.Tensor) -> dict[str, Any]:
         """Returns where it lies. What one module gives and the next takes is saved once."""
         shape = list(tensor.shape)
-        key = tensor.data_ptr(), tensor.dtype, *shape
+        key: tuple[Any, ...] = tensor.data_ptr(), tensor.dtype, *shape
         if tensor.dtype not in DTYPES:
             tensor = (
                 torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor.float()
@@ -84,11 +95,14 @@ class Store:
         if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_neg():
             tensor = tensor.detach().resolve_neg().contiguous().cpu()
         size = tensor.nbytes
+        data = memoryview((ctypes.c_char * size).from_address(tensor.data_ptr() or 1)).cast("B")
+        # Addresses are soon reused. With a sample, that seldom costs a read.
+        key += (bytes(data[-SAMPLE_BYTES:]),)
         if (known := self._seen.get(key)) and self._holds(known["start"], tensor):
             return known
         if self._header_end > HEADER_BYTES - 400:
             self._next_file()
-        data = memoryview((ctypes.c_char * size).from_address(tensor.data_ptr() or 1)).cast("B")
+        self._release_cache()
         written = 0
         while written < size:
             written += os.pwrite(self._file, data[written:], self._end + written)

@@ -148,6 +148,8 @@ def mixed_precision_with_timing():
     assert start.elapsed_time(end) > 0
     noise = torch.randn(3, device=device, generator=torch.Generator(device=f"cuda:{local_rank}"))
     assert noise.cpu().pin_memory().to(device, non_blocking=True).device == inputs.device
+    image = torch.ones(2, 3, 4, 5).cuda(local_rank, True, memory_format=torch.channels_last)
+    assert image.device == inputs.device and image.stride(1) == 1
 
 
 line = init_device_mesh("cuda", (4,))
