@@ -36,11 +36,15 @@ def race(calls: list[Callable[[], torch.Tensor]], seconds_of_batch: float = 0.01
     for result in results[:-1]:
         assert (result - results[-1]).norm() < 0.02 * results[-1].norm()
     count = max(round(seconds_of_batch / min(batch(calls[-1], 1) for _ in range(2))), 1)
-    # An untimed batch comes first, so that the other's clocks and spinning threads have passed.
+    # An untimed batch comes first, so that the other's clocks have passed.
     warm_ups = int(batch(calls[-1], count) < 0.1)
-    rounds = [
-        [[batch(call, count) for _ in range(1 + warm_ups)][-1] for call in calls] for _ in range(7)
-    ]
+
+    def turn(call: Callable[[], torch.Tensor]) -> float:
+        if not results[0].is_cuda:
+            time.sleep(0.25)  # OpenMP's threads spin for up to 0.2 s after PyTorch has returned.
+        return [batch(call, count) for _ in range(1 + warm_ups)][-1]
+
+    rounds = [[turn(call) for call in calls] for _ in range(7)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

@@ -1,0 +1,1 @@
+../../../examples/reduce/shard_plan.py
