@@ -143,6 +143,29 @@ TEST(CheckCommand, TakesCSourcesAndSharedLibraries) {
       1);
 }
 
+TEST_P(CheckOnDevice, APlainCppFunctionIsCheckedAndMended) {
+  const ScratchFolder folder;
+  const std::string loop = R"(
+  for (int i = 0; i < M * N; ++i) {
+    C[i] = 0;
+    for (int k = 0; k < K - 1; ++k) C[i] += A[i / N * K + k] * B[k * N + i % N];
+  }
+}
+)";
+  const std::string head = "(int M, int N, int K, const float* A, const float* B, float* C";
+  const Path kernel = folder / (on_gpu() ? "gemm.cu" : "gemm.cpp");
+  WriteFile(
+      kernel,
+      on_gpu()
+          ? "__global__ void loop" + head + ") {" + loop + "void gemm" + head +
+                ", cudaStream_t stream) { loop<<<1, 1, 0, stream>>>(M, N, K, A, B, C); }\n"
+          : "int max(int a, int b) { return a > b ? a : b; }\nvoid gemm" + head + ") {" + loop);
+  const JsonRun run = RunForJson({"fix", kernel, "--shape", "m<=9,n<=9,k<=40", "--no-sanitizer"});
+  EXPECT_EQ(run.status, 0) << run.text;
+  EXPECT_THAT(run.text,
+              AllOf(HasSubstr("gemm(m, n, k, a, b, out"), HasSubstr("\n+    for (int k = 0; k <")));
+}
+
 TEST(CheckCommand, TheCacheNoticesAChangedHeader) {
   const ScratchFolder folder;
   const Path kernel = Mutate("examples/kernels/gated_mlp.cc",
@@ -209,8 +232,9 @@ TEST(CheckCommand, BadInputNamesItsCause) {
   ExpectUnableToTest({"check", folder / "missing.cc", "--op", "mha"}, "No such file");
   ExpectUnableToTest({"check", WriteKernel(folder, "nonsense;"), "--op", "mha"}, "nonsense");
   ExpectUnableToTest({"check", good, "--op", "gatemlp"}, "lacks the symbol 'gatemlp'");
-  ExpectUnableToTest({"check", Mutate(good, {{"extern \"C\" ", ""}}, folder), "--op", "mha"},
-                     "extern \"C\"");
+  WriteFile(folder / "odd.cc", "void f(float* p, int z) {}");
+  ExpectUnableToTest({"check", folder / "odd.cc", "--op", "softmax"},
+                     "f(p, z) stand for. Say it with --call 'f(x, out, rows, cols)'");
   ExpectUnableToTest({"check", WriteKernel(folder, "", "text.so"), "--op", "mha"},
                      "invalid ELF header");
   ExpectUnableToTest({"check", "examples/kernels/attention.cu", "--op", "mha", "--device", "cpu"},

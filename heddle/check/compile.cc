@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "heddle/check/signature.h"
 #include "heddle/core/build_info.h"
 #include "heddle/core/machine.h"
 #include "heddle/core/process.h"
@@ -97,6 +98,15 @@ void PruneCache(const Path& cache) {
   for (size_t i = 2 * kCachedKernels; i < entries.size(); ++i) RemoveTree(entries[i].second);
 }
 
+bool NeedsLauncher(const Call& call, const CheckOptions& options) {
+  if (!options.grid.empty()) return true;
+  if (IsSharedLibrary(options.kernel)) return false;
+  const std::vector<Signature> signatures = ExportedFunctions(options.kernel);
+  return std::any_of(signatures.begin(), signatures.end(), [&](const Signature& signature) {
+    return signature.symbol == call.symbol && signature.is_mangled;
+  });
+}
+
 }  // namespace
 
 std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) {
@@ -134,11 +144,11 @@ std::optional<Path> FindCudaTool(const std::string& name) {
 }
 
 std::string EntrySymbol(const Call& call, const CheckOptions& options) {
-  return options.grid.empty() ? call.symbol : "heddle_launch";
+  return NeedsLauncher(call, options) ? "heddle_launch" : call.symbol;
 }
 
 std::string LauncherSource(const Call& call, const CheckOptions& options) {
-  if (options.grid.empty()) return {};
+  if (!NeedsLauncher(call, options)) return {};
   using Kind = Argument::Kind;
   std::vector<std::string> parameters;
   std::vector<std::string> arguments;
@@ -146,28 +156,35 @@ std::string LauncherSource(const Call& call, const CheckOptions& options) {
     const bool real = argument.kind == Kind::kReal || argument.kind == Kind::kSetting;
     const std::string name =
         argument.kind == Kind::kSize ? argument.name : fmt::format("argument{}", parameters.size());
-    parameters.push_back((argument.kind == Kind::kTensor  ? "void* "
+    const bool is_pointer = argument.kind == Kind::kTensor || argument.kind == Kind::kStream ||
+                            argument.name == "nullptr";
+    parameters.push_back((is_pointer                      ? "void* "
                           : !real                         ? "long "
                           : argument.dtype == DType::kF32 ? "float "
                                                           : "double ") +
                          name);
-    arguments.push_back(argument.kind == Kind::kTensor ? "HeddlePointer{" + name + "}" : name);
+    arguments.push_back(is_pointer ? "HeddlePointer{" + name + "}" : name);
   }
-  std::string constants;
-  for (const auto& [size, rule] : call.rules) {
-    if (!rule.passed && rule.built_in)
-      constants += fmt::format("[[maybe_unused]] const long {} = {}; ", size, *rule.built_in);
+  std::string callee = call.symbol;
+  if (!options.grid.empty()) {
+    callee.clear();
+    for (const auto& [size, rule] : call.rules) {
+      if (!rule.passed && rule.built_in)
+        callee += fmt::format("[[maybe_unused]] const long {} = {}; ", size, *rule.built_in);
+    }
+    callee += fmt::format(
+        R"([[maybe_unused]] const auto cdiv = [](long a, long b) {{ return (a + b - 1) / b; }};
+  cudaFuncSetAttribute({0}, cudaFuncAttributeMaxDynamicSharedMemorySize, ({3}));
+  {0}<<<dim3({1}), dim3({2}), ({3})>>>)",
+        call.symbol, options.grid, options.block, options.shared.empty() ? "0" : options.shared);
   }
   return fmt::format(R"(
 struct HeddlePointer {{ void* data; template <typename T> operator T*() const {{ return static_cast<T*>(data); }} }};
-extern "C" void heddle_launch({0}) {{
-  {1}[[maybe_unused]] const auto cdiv = [](long a, long b) {{ return (a + b - 1) / b; }};
-  cudaFuncSetAttribute({2}, cudaFuncAttributeMaxDynamicSharedMemorySize, ({5}));
-  {2}<<<dim3({3}), dim3({4}), ({5})>>>({6});
+extern "C" void heddle_launch({}) {{
+  {}({});
 }}
 )",
-                     Join(parameters, ", "), constants, call.symbol, options.grid, options.block,
-                     options.shared.empty() ? "0" : options.shared, Join(arguments, ", "));
+                     Join(parameters, ", "), callee, Join(arguments, ", "));
 }
 
 bool IsSharedLibrary(const Path& kernel) {

@@ -36,9 +36,9 @@ Path BuildKernel(const Call& call, const CheckOptions& options, const Device& de
 // Text that comes before a source. Generated kernels often include nothing at all.
 std::string Prelude(const Path& source, std::string_view text, DeviceKind kind);
 
-// The function that is called: the kernel's own, or the launcher of a bare __global__ one.
+// The function that is called: the kernel's own, or the launcher of a __global__ or plain C++ one.
 std::string EntrySymbol(const Call& call, const CheckOptions& options);
-// That launcher's source, to follow the kernel's; "" if there is no --grid.
+// That launcher's source, to follow the kernel's; "" if it needs none.
 std::string LauncherSource(const Call& call, const CheckOptions& options);
 
 // In CUDA_HOME, on PATH, or beside the nvcc that heddle was built with.

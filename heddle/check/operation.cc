@@ -27,7 +27,9 @@ const Operation& FindOperation(std::string_view name) {
     known.push_back(operation->spec().name);
   }
   throw UsageError(
-      fmt::format("unknown operation '{}'. The operations are {}.", name, Join(known, ", ")));
+      fmt::format("unknown operation '{}'. The operations are {}; for any other, check a Python "
+                  "function against a --reference.",
+                  name, Join(known, ", ")));
 }
 
 const SizeSpec* Operation::FindSize(std::string_view name) const {

@@ -32,8 +32,8 @@ constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
     {"kv_seq", "seqlenk seqk kvlen seqkv seqlenkv"},
     {"kv_heads", "numkvheads nkvheads hkv"},
     {"scale", "smscale softmaxscale"},
-    {"tokens", "m t n rows batch numtokens ntokens"},
-    {"hidden", "k h d dim cols dmodel hiddensize hiddendim"},
+    {"tokens", "m t n rows nrows numrows batch numtokens ntokens"},
+    {"hidden", "k h d dim size cols ncols numcols dmodel hiddensize hiddendim"},
     {"inter", "n i f dff ffn intermediate intermediatesize interdim"},
     {"rows", "m nrows numrows"},
     {"cols", "n ncols numcols columns"},
@@ -95,6 +95,17 @@ std::string AsCall(const Signature& signature, const Operation& operation,
   return fmt::format("{}({})", signature.symbol, Join(words, ", "));
 }
 
+std::string AdviceOnCall(const Signature& signature, const std::string& usual) {
+  std::vector<std::string> names;
+  for (const Signature::Parameter& parameter : signature.parameters)
+    names.push_back(parameter.name);
+  return fmt::format(
+      "Cannot tell what the parameters of {0}({1}) stand for. Say it with --call '{0}{2}', in the "
+      "function's own order{3}.",
+      signature.symbol, Join(names, ", "), usual.substr(usual.find('(')),
+      signature.is_global ? ", and with --grid and --block" : "");
+}
+
 }  // namespace
 
 std::vector<Signature> ExportedFunctions(const Path& source) {
@@ -106,8 +117,10 @@ std::vector<Signature> ExportedFunctions(const Path& source) {
       continue;
     Signature signature{.symbol = std::string(DeclaredName(node).text()),
                         .is_global = static_cast<bool>(node.Child("__global__"))};
-    if (!signature.is_global && !node.Enclosing("linkage_specification") &&
-        source.extension() != ".c")
+    signature.is_mangled = !signature.is_global && !node.Enclosing("linkage_specification") &&
+                           source.extension() != ".c";
+    if (signature.is_mangled &&
+        node.Enclosing("namespace_definition", "template_declaration", "field_declaration_list"))
       continue;
     for (const Node parameter : ParametersOf(node)) {
       signature.parameters.push_back(
@@ -116,6 +129,8 @@ std::vector<Signature> ExportedFunctions(const Path& source) {
     }
     signatures.push_back(std::move(signature));
   }
+  std::stable_partition(signatures.begin(), signatures.end(),
+                        [](const Signature& signature) { return signature.is_mangled; });
   return signatures;
 }
 
@@ -144,9 +159,18 @@ CheckOptions WithCallFromSource(CheckOptions options, Progress& progress) {
   }
   if (!options.call.empty()) return options;
 
+  const bool has_c_function = std::any_of(
+      signatures.begin(), signatures.end(),
+      [](const Signature& signature) { return !signature.is_mangled && !signature.is_global; });
   for (auto signature = signatures.rbegin(); signature != signatures.rend(); ++signature) {
-    if (signature->parameters.empty() || signature->is_global == options.grid.empty()) continue;
-    const std::string_view dtype = DTypeOf(signature->parameters[0].type);
+    const auto tensor =
+        std::find_if(signature->parameters.begin(), signature->parameters.end(),
+                     [](const Signature::Parameter& one) { return one.is_pointer; });
+    if (tensor == signature->parameters.end() || signature->is_global == options.grid.empty())
+      continue;
+    // Beside an extern "C" function, a plain one is a helper.
+    if (signature->is_mangled && has_c_function) break;
+    const std::string_view dtype = DTypeOf(tensor->type);
     for (const Operation* operation : AllOperations()) {
       const std::string call = options.op.empty() || options.op == operation->spec().name
                                    ? AsCall(*signature, *operation, dtype)
@@ -159,11 +183,17 @@ CheckOptions WithCallFromSource(CheckOptions options, Progress& progress) {
       return options;
     }
   }
-  if (!options.op.empty()) return options;
-  throw UsageError(
-      fmt::format("cannot tell what {} computes from the parameter names of an extern \"C\" "
-                  "function. Say it with --op or --call.",
-                  options.kernel.string()));
+  const auto is_stated = [&](const Signature& signature) { return signature.symbol == symbol; };
+  if (options.op.empty()) {
+    throw UsageError(
+        fmt::format("cannot tell what {} computes from the names of its parameters. Say it with "
+                    "--op or --call.",
+                    options.kernel.string()));
+  }
+  // No error yet: the usual symbol may come from a macro or from another source.
+  if (!signatures.empty() && std::none_of(signatures.begin(), signatures.end(), is_stated))
+    progress.Notice(AdviceOnCall(signatures.back(), stated));
+  return options;
 }
 
 }  // namespace heddle::check

@@ -19,8 +19,10 @@ struct Signature {
   std::string symbol;
   std::vector<Parameter> parameters;
   bool is_global = false;
+  bool is_mangled = false;  // Plain C++, so a generated function has to call it.
 };
 
+// The plain C++ ones come first.
 std::vector<Signature> ExportedFunctions(const Path& source);
 
 // Fills in `call` and `dtype` from the source's parameter names and types where the user gave no

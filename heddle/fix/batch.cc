@@ -23,8 +23,9 @@ class Library {
         folder_(folder),
         entry_(EntrySymbol(subject.call(), subject.options())) {
     exported_.insert(entry_);
-    for (const check::Signature& signature : check::ExportedFunctions(subject.options().kernel))
-      exported_.insert(signature.symbol);
+    for (const check::Signature& signature : check::ExportedFunctions(subject.options().kernel)) {
+      if (!signature.is_mangled) exported_.insert(signature.symbol);
+    }
   }
 
   std::vector<Built> Build(Group group) const {
@@ -59,13 +60,15 @@ class Library {
   std::string Wrapped(const Candidate* candidate, const std::string& launcher) const {
     std::string text;
     for (const std::string& name : exported_)
-      text += fmt::format("#undef {0}\n#define {0} {0}_{1}\n", name, Tag(candidate));
+      text += fmt::format("#define {0} {0}_{1}\n", name, Tag(candidate));
     const bool is_c = subject_.options().kernel.extension() == ".c";
     text += fmt::format("namespace {0} {{ {1} {{\n#line 1 \"{0}.cc\"\n", Tag(candidate),
                         is_c ? "extern \"C\"" : "extern \"C++\"");
     for (const std::string_view line : Split(candidate->text, "\n"))
       text.append(Trim(line).starts_with("#include") ? "" : line) += '\n';
-    return text + launcher + "}}\n";
+    text += launcher + "}}\n";
+    for (const std::string& name : exported_) text += "#undef " + name + "\n";
+    return text;
   }
 
   std::vector<Built> Compile(const Group& group) const {
@@ -77,7 +80,7 @@ class Library {
     CheckOptions options = OptionsForCopy(subject_.options(), file);
     std::string text = alone ? group[0]->text : original_;
     if (!alone) {
-      const std::string launcher = LauncherSource(subject_.call(), options);
+      const std::string launcher = LauncherSource(subject_.call(), subject_.options());
       options.grid.clear();
       for (const Candidate* candidate : group) text += "\n" + Wrapped(candidate, launcher);
       // Small trials run for less time than optimising would take.

@@ -127,7 +127,9 @@ std::vector<Variant> Fitted(const Operation& operation, const Evidence& evidence
             problem.Setting(name, operation.DefaultSetting(name, problem.sizes)) * factor;
       };
       return Variant{setting.cause,
-                     fmt::format("{} is {:.4g} times what it should be", setting.name, factor),
+                     fmt::format("{0} is {1:.4g} times what it should be (if that is meant, give "
+                                 "it with --shape {0}=X)",
+                                 setting.name, factor),
                      before,
                      nullptr,
                      {setting.name}};

@@ -3,13 +3,12 @@
 #include <cmath>
 
 #include "heddle/check/operation.h"
+#include "heddle/check/ops/rows.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/reduce.h"
 
 namespace heddle::check {
 namespace {
-
-using Use = SweepShape::Use;
 
 class RmsNormOp final : public Operation {
  public:
@@ -23,19 +22,7 @@ class RmsNormOp final : public Operation {
              .sizes = {{.name = "tokens", .axis = "token"}, {.name = "hidden", .axis = "dim"}},
              .settings = {{"eps", "wrong_epsilon"}},
              .input_kinds = {"normal", "large", "small"},
-             .sweep = {{{100, 300}},
-                       {{21, 47}, Use::kEveryInput},
-                       {{1, 1}},
-                       {{2, 7}},
-                       {{33, 31}},
-                       {{17, 64}},
-                       {{128, 65}},
-                       {{257, 33}},
-                       {{5, 1031}, Use::kEveryInput},
-                       {{3, 4099}},
-                       {{2, 16411}, Use::kLongSum},
-                       {{8192, 1000}, Use::kFillsGpu},
-                       {{2100000, 1024}, Use::kHuge}},
+             .sweep = SweepOfRows(16411),
              .reductions = {{"hidden", ""}},
              .data_size = "tokens"}) {}
 

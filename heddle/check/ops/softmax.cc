@@ -1,13 +1,12 @@
 // out = exp(x) / sum(exp(x)), along each row.
 
 #include "heddle/check/operation.h"
+#include "heddle/check/ops/rows.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/reduce.h"
 
 namespace heddle::check {
 namespace {
-
-using Use = SweepShape::Use;
 
 class SoftmaxOp final : public Operation {
  public:
@@ -18,19 +17,7 @@ class SoftmaxOp final : public Operation {
              .roles = {{"x", {"rows", "cols"}}, {"out", {"rows", "cols"}}},
              .sizes = {{.name = "rows", .axis = "token"}, {.name = "cols", .axis = "dim"}},
              .input_kinds = {"normal", "large", "shifted", "negative", "very_negative", "positive"},
-             .sweep = {{{100, 300}},
-                       {{21, 47}, Use::kEveryInput},
-                       {{1, 1}},
-                       {{2, 7}},
-                       {{33, 31}},
-                       {{17, 64}},
-                       {{128, 65}},
-                       {{257, 33}},
-                       {{5, 1031}, Use::kEveryInput},
-                       {{3, 4099}},
-                       {{2, 32771}, Use::kLongSum},
-                       {{8192, 1000}, Use::kFillsGpu},
-                       {{2100000, 1024}, Use::kHuge}},
+             .sweep = SweepOfRows(32771),
              .reductions = {{"cols", ""}},
              .data_size = "rows"}) {}
 
