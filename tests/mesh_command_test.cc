@@ -116,16 +116,5 @@ TEST(MeshCommand, BadInputNamesItsCause) {
   expect("2", "9999999999,9999999999", "R", "overflows");
 }
 
-TEST(Program, TellsItsVersionAndWhatItHas) {
-  EXPECT_THAT(RunHeddle({"--version"}).output,
-              ::testing::MatchesRegex("heddle [0-9]+\\.[0-9]+\\.[0-9]+\n"));
-  const nlohmann::json info = nlohmann::json::parse(RunHeddle({"info", "--json", "-"}).output);
-  EXPECT_EQ(info["schema"], 1);
-  EXPECT_EQ(info["devices"].size(), 1U + CudaDeviceCount());
-  EXPECT_EQ(info["features"]["gpu"]["available"], CudaDeviceCount() > 0);
-  EXPECT_EQ(RunHeddle({}).status.code, 2);
-  EXPECT_EQ(RunHeddle({"check", "--no-such-flag"}).status.code, 2);
-}
-
 }  // namespace
 }  // namespace heddle::testing

@@ -34,6 +34,17 @@ Option SecondsOption(const std::string& name, const std::string& help,
           }};
 }
 
+std::vector<Invocation> Invocations(const Subcommand& program) {
+  std::vector<Invocation> all{{{program.name}, &program}};
+  for (const Subcommand& child : program.children) {
+    for (Invocation& inner : Invocations(child)) {
+      inner.words.insert(inner.words.begin(), program.name);
+      all.push_back(std::move(inner));
+    }
+  }
+  return all;
+}
+
 Console::Console(std::optional<std::string> json_file, Verbosity verbosity)
     : prints_json_(json_file == "-"),
       json_file_(prints_json_ ? std::nullopt : std::move(json_file)),

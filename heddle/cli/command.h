@@ -16,6 +16,8 @@ namespace heddle::cli {
 inline constexpr int kNothingFound = 0;
 inline constexpr int kFaultFound = 1;
 inline constexpr int kUnableToTest = 2;
+inline constexpr std::string_view kExitStatuses =
+    "0 nothing found, 1 a fault found, 2 bad usage or unable to test.";
 
 struct Option {
   // A list takes several words after one flag.
@@ -96,6 +98,8 @@ struct Subcommand {
 };
 
 Subcommand CheckCommand();
+// `program` is the root, whose options every subcommand has too.
+Subcommand CompletionCommand(const Subcommand& program);
 Subcommand DiffCommand();
 // Under the name nvloom_cli it has nvloom's exit statuses.
 Subcommand FabricCommand(bool as_nvloom);
@@ -104,5 +108,17 @@ Subcommand InfoCommand();
 Subcommand LaunchCommand();
 Subcommand MeshCommand();
 Subcommand ReduceCommand();
+
+// A subcommand as the user meets it.
+struct Invocation {
+  std::vector<std::string> words;  // From the program's name on.
+  const Subcommand* subcommand;
+};
+// The root, and then each subcommand before its own.
+std::vector<Invocation> Invocations(const Subcommand& program);
+
+// In roff. The installation makes it by passing this argument.
+inline constexpr std::string_view kManPageArgument = "--internal-man-page";
+std::string ManPage(const Subcommand& program);
 
 }  // namespace heddle::cli

@@ -8,6 +8,7 @@
 #include "heddle/core/sizes.h"
 #include "heddle/device/device.h"
 #include "heddle/kernels/cpu/simd.h"
+#include "heddle/kernels/libraries.h"
 #include "heddle/report/json.h"
 #include "heddle/report/table.h"
 
@@ -55,6 +56,7 @@ int Run(Console& console) {
                 CudaDeviceCount() > 0 ? CudaDevice().info().model : WhyNoCuda()},
         Feature{"simd", true, std::string(Name(cpu::WidestInstructionSet()))},
         Library("mpi", [] { return comm::Mpi().Describe(); }), Library("nccl", comm::DescribeNccl),
+        Library("cublaslt", DescribeCublas),
         Program("c++", "check compiles .cc kernels with it, or with $CXX"),
         Program("nvcc", "check compiles .cu kernels with it, or with the one in $CUDA_HOME")}) {
     features.push_back({feature.name, feature.available ? "yes" : "no", feature.detail});

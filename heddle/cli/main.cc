@@ -29,13 +29,17 @@ void AddOption(CLI::App& app, const Option& option) {
 
 using Words = std::vector<std::string>;
 
+std::string Examples(const Subcommand& subcommand) {
+  return "Examples:\n  " + Join(subcommand.examples, "\n  ");
+}
+
 void AddSubcommands(CLI::App& app, const std::vector<Subcommand>& subcommands,
                     const std::vector<Option>& common) {
   app.require_subcommand(0, 1);
   for (const Option& option : common) AddOption(app, option);
   for (const Subcommand& subcommand : subcommands) {
     CLI::App& parser = *app.add_subcommand(subcommand.name, subcommand.summary);
-    parser.footer("Examples:\n  " + Join(subcommand.examples, "\n  "));
+    parser.footer(Examples(subcommand));
     for (const Option& option : subcommand.options) AddOption(parser, option);
     AddSubcommands(parser, subcommand.children, common);
   }
@@ -113,11 +117,16 @@ const Subcommand* Chosen(const CLI::App& app, const std::vector<Subcommand>& sub
   return nullptr;
 }
 
+void RequireKnownCommand(const std::vector<Subcommand>& subcommands, const Words& words) {
+  if (words.empty() || words[0].starts_with('-')) return;
+  Words names;
+  for (const Subcommand& subcommand : subcommands) names.push_back(subcommand.name);
+  if (std::find(names.begin(), names.end(), words[0]) == names.end())
+    throw UsageError("there is no command '" + words[0] + "'. The commands are " +
+                     Join(names, ", ") + ".");
+}
+
 int Run(Words words, bool as_nvloom) {
-  const std::vector<Subcommand> subcommands{
-      CheckCommand(),           DiffCommand(),   FixCommand(),
-      LaunchCommand(),          ReduceCommand(), MeshCommand(),
-      FabricCommand(as_nvloom), InfoCommand()};
   std::optional<std::string> json_file;
   Verbosity verbosity = Verbosity::kNormal;
   const std::vector<Option> common{
@@ -128,11 +137,26 @@ int Run(Words words, bool as_nvloom) {
       {"-q,--quiet", "", "Show no progress",
        [&](const std::string&) { verbosity = Verbosity::kQuiet; }}};
 
-  CLI::App app("heddle finds out why a multi-GPU tensor program is wrong or slow.", "heddle");
+  Subcommand program{.name = "heddle",
+                     .summary = "Find out why a multi-GPU tensor program is wrong or slow",
+                     .examples = {"heddle check attention.cu --op mha --mesh 2x4",
+                                  "heddle launch -n 8 train.py", "heddle reduce --help"},
+                     .options = common};
+  program.children = {CheckCommand(),           DiffCommand(),   FixCommand(),
+                      LaunchCommand(),          ReduceCommand(), MeshCommand(),
+                      FabricCommand(as_nvloom), InfoCommand(),   CompletionCommand(program)};
+  const std::vector<Subcommand>& subcommands = program.children;
+  if (words.size() == 1 && words[0] == kManPageArgument) {
+    Console({}, verbosity).Print(ManPage(program));
+    return kNothingFound;
+  }
+
+  CLI::App app(program.summary, program.name);
   app.set_version_flag("--version", "heddle " + std::string(GetBuildInfo().version));
-  app.footer("Exit status: 0 nothing found, 1 a fault found, 2 bad usage or unable to test.");
+  app.footer(Examples(program) + "\n\nExit status: " + std::string(kExitStatuses));
   AddSubcommands(app, subcommands, common);
   if (as_nvloom) words.insert(words.begin(), "fabric");
+  RequireKnownCommand(subcommands, words);
   Prepare(subcommands, words, words.begin());
   try {
     app.parse(Words(words.rbegin(), words.rend()));

@@ -5,8 +5,9 @@
 #include "heddle/core/error.h"
 #include "heddle/core/shared_library.h"
 #include "heddle/device/cuda/runtime.h"
-#include "heddle/kernels/cuda/hopper/host.h"
 #include "heddle/kernels/cuda/kernels.h"
+#include "heddle/kernels/cuda/workspace.h"
+#include "heddle/kernels/libraries.h"
 
 #if __has_include(<cublasLt.h>)
 #include <cublasLt.h>
@@ -112,7 +113,17 @@ bool MatmulByCublas(const LogicalGpu& gpu, const MatmulParams& p) {
 }
 
 }  // namespace heddle::cuda
+
+std::string heddle::DescribeCublas() {
+  if (!cuda::Library())
+    throw DeviceError(
+        fmt::format("libcublasLt.so.{} was not found; large products use heddle's own kernels",
+                    CUBLAS_VER_MAJOR));
+  return fmt::format(
+      "version {}", cuda::Library()->Require<decltype(cublasLtGetVersion)>("cublasLtGetVersion")());
+}
 #else
+std::string heddle::DescribeCublas() { throw DeviceError("this was built without cublasLt.h"); }
 bool heddle::cuda::MatmulByCublas(const LogicalGpu& /*gpu*/, const MatmulParams& /*p*/) {
   return false;
 }

@@ -10,6 +10,7 @@
 
 #include "heddle/kernels/cuda/kernels.h"
 #include "heddle/kernels/cuda/launch.cuh"
+#include "heddle/kernels/cuda/workspace.h"
 #include "heddle/kernels/scalar_math.h"
 
 namespace heddle::cuda {
@@ -133,14 +134,9 @@ std::shared_ptr<std::byte> Place(const LogicalGpu& gpu, const std::vector<T>& it
     std::copy(items.begin(), items.end(), in_arguments.begin());
     return nullptr;
   }
-  // Straight from the stream: the table is not the rank's data, and must not count against its cap.
   const int64_t bytes = items.size() * sizeof(T);
-  Stream& stream = gpu.stream();
-  std::shared_ptr<std::byte> uploaded(
-      static_cast<std::byte*>(stream.Allocate(bytes)),
-      [&stream, bytes](std::byte* data) { stream.Free(data, bytes); });
-  if (!uploaded) throw OutOfMemoryError(gpu.name() + " is out of memory for a collective's table");
-  Upload(stream, uploaded.get(), items.data(), bytes);
+  std::shared_ptr<std::byte> uploaded = Workspace(gpu, bytes);
+  Upload(gpu.stream(), uploaded.get(), items.data(), bytes);
   return uploaded;
 }
 

@@ -15,6 +15,7 @@
 #include "heddle/kernels/cuda/hopper/wgmma.cuh"
 #include "heddle/kernels/cuda/kernels.h"
 #include "heddle/kernels/cuda/launch.cuh"
+#include "heddle/kernels/cuda/workspace.h"
 
 namespace heddle::cuda {
 namespace {

@@ -50,12 +50,4 @@ void LaunchEarly(const LogicalGpu& gpu, const void* kernel, const ClusterLaunch&
   Check(cudaLaunchKernelExC(&config, kernel, arguments), "launching one of heddle's kernels");
 }
 
-std::shared_ptr<std::byte> Workspace(const LogicalGpu& gpu, int64_t bytes) {
-  Stream& stream = gpu.stream();
-  auto* data = static_cast<std::byte*>(stream.Allocate(bytes));
-  if (data == nullptr)
-    throw OutOfMemoryError(gpu.name() + " is out of memory for a kernel's workspace");
-  return {data, [&stream, bytes](std::byte* own) { stream.Free(own, bytes); }};
-}
-
 }  // namespace heddle::cuda

@@ -3,7 +3,6 @@
 #include <cuda.h>
 
 #include <initializer_list>
-#include <memory>
 
 #include "heddle/device/logical_gpu.h"
 
@@ -24,8 +23,5 @@ struct ClusterLaunch {
 // The kernel takes `params` alone, and must call AwaitEarlierKernels.
 void LaunchEarly(const LogicalGpu& gpu, const void* kernel, const ClusterLaunch& launch,
                  const void* params);
-
-// Room for a kernel's own use, which does not count against a rank's cap.
-std::shared_ptr<std::byte> Workspace(const LogicalGpu& gpu, int64_t bytes);
 
 }  // namespace heddle::cuda
