@@ -3,7 +3,7 @@ project(heddle VERSION 0.1.0 LANGUAGES C CXX)
 
 set(HEDDLE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(HEDDLE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined")
-set(HEDDLE_PYTHON "" CACHE FILEPATH "The interpreter, with nanobind, to build the extension for")
+set(HEDDLE_PYTHON "" CACHE FILEPATH "The interpreter to build the extension for")
 option(HEDDLE_TESTS "Define the tests and the benchmarks" ON)
 option(HEDDLE_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -46,10 +46,12 @@ list(FILTER library_sources EXCLUDE REGEX "/hopper/.*\\.cu$")
 
 add_library(heddle STATIC ${library_sources})
 add_library(heddle::heddle ALIAS heddle)
-target_include_directories(heddle PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(heddle
-  PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE heddle_options heddle_tree_sitter fmt::fmt nlohmann_json::nlohmann_json)
+target_include_directories(heddle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_compile_features(heddle INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
+target_link_libraries(heddle PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+foreach(private heddle_options fmt::fmt nlohmann_json::nlohmann_json heddle_tree_sitter)
+  target_link_libraries(heddle PRIVATE $<BUILD_INTERFACE:${private}>)
+endforeach()
 if(HEDDLE_HAS_CUDA)
   # The static runtime opens the driver on first use, so the program starts without one.
   target_link_libraries(heddle PRIVATE CUDA::cudart_static)

@@ -1,18 +1,29 @@
 # Takes each library from the system or from what tools/setup put under .deps, and otherwise from
 # the source pinned in tools/pins.json.
-include(FetchContent)
 set(deps_dir ${PROJECT_SOURCE_DIR}/.deps)
 list(APPEND CMAKE_PREFIX_PATH ${deps_dir}/conda)
-file(READ ${PROJECT_SOURCE_DIR}/tools/pins.json pins)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tools/pins.json)
+
+# Sets `folder` to the sources of a pin, or to the user's own if HEDDLE_REPOSITORY_<name> is set.
+function(heddle_fetch name folder)
+  if(HEDDLE_REPOSITORY_${name})
+    set(${folder} ${HEDDLE_REPOSITORY_${name}} PARENT_SCOPE)
+    return()
+  endif()
+  find_program(python NAMES ${Python_EXECUTABLE} python3 NO_CACHE REQUIRED)
+  execute_process(COMMAND_ERROR_IS_FATAL ANY
+    COMMAND ${python} ${PROJECT_SOURCE_DIR}/tools/fetch.py ${name} ${deps_dir}/sources/${name})
+  set(${folder} ${deps_dir}/sources/${name} PARENT_SCOPE)
+endfunction()
 
 macro(heddle_require package version)
-  find_package(${package} ${version} CONFIG QUIET)
+  if(NOT HEDDLE_REPOSITORY_${package})
+    find_package(${package} ${version} CONFIG QUIET)
+  endif()
   if(NOT ${package}_FOUND)
-    string(JSON url GET "${pins}" archives ${package} url)
-    string(JSON sha256 GET "${pins}" archives ${package} sha256)
-    message(STATUS "heddle: ${package} is not installed; fetching ${url}")
-    FetchContent_Declare(${package} URL ${url} URL_HASH SHA256=${sha256} SYSTEM)
-    FetchContent_MakeAvailable(${package})
+    message(STATUS "heddle: building ${package} from its sources")
+    heddle_fetch(${package} sources)
+    add_subdirectory(${sources} ${package} EXCLUDE_FROM_ALL SYSTEM)
   endif()
 endmacro()
 

@@ -1,4 +1,81 @@
+# A wheel under scikit-build-core; otherwise the program, the library and its CMake package.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
 if(SKBUILD)
-  install(TARGETS heddle_cli DESTINATION heddle/bin)
-  install(TARGETS heddle_rank _native DESTINATION heddle)
+  set(program_dir heddle/bin)
+  set(private_dir heddle)
+  install(TARGETS _native DESTINATION ${private_dir})
+  set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
+else()
+  # The program looks for its Python package from where it lies, so these two are fixed.
+  set(program_dir bin)
+  set(private_dir libexec/heddle)
+endif()
+file(RELATIVE_PATH to_private /${program_dir} /${private_dir})
+set_target_properties(heddle_cli PROPERTIES INSTALL_RPATH $ORIGIN/${to_private})
+set_target_properties(heddle_rank PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS heddle_cli DESTINATION ${program_dir})
+install(TARGETS heddle_rank DESTINATION ${private_dir})
+
+# A wheel cannot count on the system's fmt, nor an installation on the one in this checkout.
+get_target_property(fmt_type fmt::fmt TYPE)
+cmake_path(IS_PREFIX deps_dir "${fmt_DIR}" fmt_is_in_checkout)
+if(fmt_type STREQUAL SHARED_LIBRARY AND (SKBUILD OR fmt_is_in_checkout))
+  install(FILES $<TARGET_FILE:fmt::fmt> DESTINATION ${private_dir}
+    RENAME $<TARGET_SONAME_FILE_NAME:fmt::fmt>)
+  set(installed_fmt $<INSTALL_PREFIX>/${private_dir}/$<TARGET_SONAME_FILE_NAME:fmt::fmt>)
+elseif(fmt_FOUND)
+  set(installed_fmt fmt::fmt)
+  set(find_fmt "find_dependency(fmt ${fmt_VERSION} HINTS \"${fmt_DIR}\")")
+else()
+  target_sources(heddle PRIVATE $<TARGET_OBJECTS:fmt>)
+endif()
+if(SKBUILD)
+  return()
+endif()
+
+install(DIRECTORY python/heddle/ DESTINATION ${private_dir}
+  FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
+
+# Only heddle.h and what it reaches are installed.
+set(pending heddle/heddle.h)
+while(pending)
+  list(POP_FRONT pending header)
+  if(NOT header IN_LIST public_headers)
+    list(APPEND public_headers ${header})
+    file(STRINGS ${header} includes REGEX "^#include \"heddle/")
+    list(TRANSFORM includes REPLACE "^#include \"([^\"]+)\".*" "\\1")
+    list(APPEND pending ${includes})
+  endif()
+endwhile()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${public_headers})
+target_sources(heddle INTERFACE FILE_SET HEADERS FILES ${public_headers})
+target_link_libraries(heddle INTERFACE $<INSTALL_INTERFACE:$<LINK_ONLY:${installed_fmt}>>)
+
+set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/heddle)
+install(TARGETS heddle EXPORT heddle-targets FILE_SET HEADERS)
+install(EXPORT heddle-targets NAMESPACE heddle:: DESTINATION ${config_dir})
+configure_file(cmake/heddle-config.cmake.in heddle-config.cmake @ONLY)
+write_basic_package_version_file(heddle-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/heddle-config.cmake
+  ${PROJECT_BINARY_DIR}/heddle-config-version.cmake DESTINATION ${config_dir})
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+# The program writes these from its own table of options, so they cannot fall behind.
+function(heddle_install_output file)
+  cmake_path(GET file PARENT_PATH folder)
+  cmake_path(GET file FILENAME name)
+  set(made ${PROJECT_BINARY_DIR}/share/${name})
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
+  add_custom_command(TARGET heddle_cli POST_BUILD COMMAND heddle_cli ${ARGN} >${made})
+  install(FILES ${made} DESTINATION ${folder})
+endfunction()
+if(NOT CMAKE_CROSSCOMPILING)
+  heddle_install_output(${CMAKE_INSTALL_MANDIR}/man1/heddle.1 --internal-man-page)
+  heddle_install_output(${CMAKE_INSTALL_DATADIR}/bash-completion/completions/heddle completion bash)
+  heddle_install_output(${CMAKE_INSTALL_DATADIR}/zsh/site-functions/_heddle completion zsh)
+  heddle_install_output(${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d/heddle.fish
+    completion fish)
 endif()

@@ -46,6 +46,11 @@ if(HEDDLE_PYTHON)
   endforeach()
 endif()
 
+if(NOT HEDDLE_SANITIZE)
+  add_test(NAME Installation COMMAND tests/packages/install_test.sh ${PROJECT_BINARY_DIR}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endif()
+
 find_package(benchmark CONFIG QUIET)
 file(GLOB benchmark_sources CONFIGURE_DEPENDS benchmarks/*.cc)
 if(benchmark_FOUND AND benchmark_sources)
