@@ -12,15 +12,18 @@ using ::testing::HasSubstr;
 CommandResult RunOdd(const std::string& fault, DeviceKind kind,
                      const std::string& launcher = "mpirun") {
   return RunUnderMpi(
-      3, {ThisProgram().parent_path() / "test_odd_process", fault, std::string(Name(kind))}, {},
+      3, {HeddleProgram().parent_path() / "test_odd_process", fault, std::string(Name(kind))}, {},
       launcher);
 }
 
 void ExpectShardedTestsPass(int processes, DeviceKind kind, const std::string& transport,
                             const std::string& launcher = "mpirun") {
+  // Under Bazel each file of tests is a program of its own.
+  const Path sharded =
+      FindProgram(HeddleProgram().parent_path() / "sharded_test").value_or(ThisProgram());
   const CommandResult run = RunUnderMpi(
       processes,
-      {ThisProgram(), "--gtest_color=no", "--gtest_filter=Sharded.*/" + std::string(Name(kind))},
+      {sharded, "--gtest_color=no", "--gtest_filter=Sharded.*/" + std::string(Name(kind))},
       {{"HEDDLE_TEST_TRANSPORT", transport},
        {"HEDDLE_TRANSPORT", transport == "MPI" ? "host" : ""}},
       launcher);
@@ -102,7 +105,7 @@ TEST(ProcessesOnTheCpu, OneTraceHoldsEveryRank) {
 
 TEST(ProcessesOnTheCpu, AMissingLibraryIsExplained) {
   const CommandResult run = RunCommand(
-      {.argv = {ThisProgram().parent_path() / "test_odd_process", "none", "cpu"},
+      {.argv = {HeddleProgram().parent_path() / "test_odd_process", "none", "cpu"},
        .environment = {{"SLURM_STEP_NUM_TASKS", "2"}, {"HEDDLE_MPI_LIBRARY", "libabsent.so"}}},
       Deadline::After(60));
   EXPECT_THAT(run.output, AllOf(HasSubstr("no MPI library"), HasSubstr("libabsent.so")));

@@ -9,6 +9,16 @@
 
 namespace heddle::testing {
 
+namespace {
+
+// Bazel gives a test a folder of its own, but no home for the cache of kernels.
+[[maybe_unused]] const bool kHasHome = [] {
+  const char* own = std::getenv("TEST_TMPDIR");
+  return own == nullptr || setenv("HOME", own, /*replace=*/0) == 0;
+}();
+
+}  // namespace
+
 void DeviceTest::SetUp() {
   if (!on_gpu() || CudaDeviceCount() > 0) return;
   ASSERT_EQ(std::getenv("HEDDLE_REQUIRE_GPU"), nullptr) << WhyNoCuda();
@@ -74,7 +84,12 @@ Path SharedCases(std::string_view name) {
   return Path(folder != nullptr ? folder : "../shared/cases") / name;
 }
 
-Path HeddleProgram() { return ThisProgram().parent_path() / "heddle"; }
+Path HeddleProgram() {
+  // Bazel's tests do not lie beside the programs.
+  const char* named = std::getenv("HEDDLE_TEST_PROGRAM");
+  return named != nullptr ? std::filesystem::canonical(named)
+                          : ThisProgram().parent_path() / "heddle";
+}
 
 CommandResult RunHeddle(std::vector<std::string> arguments, const Path& folder) {
   arguments.insert(arguments.begin(), HeddleProgram());

@@ -1,0 +1,3 @@
+#!/bin/sh
+# Lets one test program be several targets.
+exec "$@"
