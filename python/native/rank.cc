@@ -43,7 +43,9 @@ int64_t Guarded(const Action& action) noexcept {
 struct Request {
   int64_t kind, dtype, op, peer, tag;
   comm::Group* group;
-  int64_t gpu, is_finite;
+  int64_t gpu, has_stream;
+  void* stream;
+  int64_t is_finite;
   int64_t* sender;
   double seconds;
   int64_t inputs, outputs;
@@ -110,6 +112,7 @@ int64_t heddle_post(const Request* request, const char* terms, const char* descr
         .peer = static_cast<int>(request->peer),
         .tag = static_cast<int>(request->tag),
         .gpu = static_cast<int>(request->gpu),
+        .stream = request->has_stream != 0 ? std::optional(request->stream) : std::nullopt,
         .is_finite = request->is_finite != 0,
         .inputs = {pieces, static_cast<size_t>(request->inputs)},
         .outputs = {pieces + request->inputs, static_cast<size_t>(request->outputs)},

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -42,6 +43,10 @@ struct Call {
   int peer = 0;  // The root or the other end, by position in the group.
   int tag = 0;
   int gpu = kOnHost;  // Where the pieces lie. All who meet in a call use GPUs, or none does.
+  // The caller's cudaStream_t, if the call is to take its place in that. Its copies then share a
+  // turn of the GPU with the caller's own work, and the outputs are only enqueued. Otherwise the
+  // caller's work on the pieces must have ended.
+  std::optional<void*> stream;
   bool is_finite = true;
   std::span<const Piece> inputs;
   std::span<const Piece> outputs;

@@ -27,6 +27,12 @@ bool Fits(const Entry& send, const Entry& receive) {
          (receive.peer == kAnyMember || receive.peer == send.position);
 }
 
+// The last member to have read the parcels gives them back.
+void CountOut(const std::vector<Entry*>& meeting) {
+  if (--meeting[0]->chair->unread > 0) return;
+  for (Entry* member : meeting) member->state = Entry::State::kReleased;
+}
+
 }  // namespace
 
 struct Member::Pending {
@@ -107,6 +113,8 @@ Member::Ticket Member::Post(Group& group, const Call& call, int64_t* sender) {
   if (call.peer >= group.size || call.peer < (call.kind == CallKind::kReceive ? kAnyMember : 0))
     throw UsageError(fmt::format("a group of {} has no rank {}", group.size, call.peer));
   Entry& entry = parcels_.Pack(call, std::max(group.size, 2));
+  // This rank may wait for long from here on, and must not keep others from leaving meanwhile.
+  PollUntil([&] { return ForgetEndedReadings() || board_.has_fault(); }, Deadline::Never());
   const int* ranks = group.ranks.get();
   entry.rank = rank_;
   entry.position = static_cast<int>(std::find(ranks, ranks + group.size, rank_) - ranks);
@@ -114,7 +122,7 @@ Member::Ticket Member::Post(Group& group, const Call& call, int64_t* sender) {
 
   const auto pending = std::make_shared<Pending>();
   pending->outputs.assign(call.outputs.begin(), call.outputs.end());
-  pending->call = {call.kind, call.dtype, call.op, call.peer, call.tag, call.gpu};
+  pending->call = {call.kind, call.dtype, call.op, call.peer, call.tag, call.gpu, call.stream};
   pending->call.outputs = pending->outputs;
   pending->sender = sender;
   pending->entry = &entry;
@@ -169,14 +177,25 @@ void Member::Deliver(Pending& pending) {
   const std::lock_guard lock(pending.mutex);
   if (pending.is_delivered) return;
   const Entry& own = *pending.entry;
-  Entry& chair = *own.chair.get();
+  const Entry& chair = *own.chair.get();
   std::vector<Entry*> meeting(MeetingSize(own));
   for (int i = 0; i < std::ssize(meeting); ++i) meeting[i] = chair.roster[i].get();
-  parcels_.Unpack(pending.call, meeting, own);
+  EventPtr end = parcels_.Unpack(pending.call, meeting, own);
   if (pending.sender != nullptr) *pending.sender = meeting[0]->position;
   pending.is_delivered = true;
-  if (--chair.unread > 0) return;
-  for (Entry* member : meeting) member->state = Entry::State::kReleased;
+  if (!end) return CountOut(meeting);
+  const std::lock_guard of_member(mutex_);
+  readings_.push_back({std::move(end), std::move(meeting)});
+}
+
+bool Member::ForgetEndedReadings() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(readings_, [](const Reading& reading) {
+    const bool has_ended = reading.end->IsDone();
+    if (has_ended) CountOut(reading.meeting);
+    return has_ended;
+  });
+  return readings_.empty();
 }
 
 std::shared_ptr<Member::Pending> Member::Find(Ticket ticket) {
@@ -269,7 +288,7 @@ void Member::ReportStall(double seconds, bool is_fault) {
 }
 
 void Member::Leave(Seat::End end, std::string_view ending, std::string_view site) {
-  PollUntil([&] { return board_.has_fault() || !parcels_.AreOnLoan(); },
+  PollUntil([&] { return board_.has_fault() || (ForgetEndedReadings() && !parcels_.AreOnLoan()); },
             Deadline::After(end == Seat::End::kClean ? 10 : 0.2));
   if (!site.empty()) {
     const std::lock_guard guard(board_);

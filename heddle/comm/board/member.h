@@ -31,7 +31,7 @@ class Member {
   // true, and so must `sender`, where a receive notes the position that it came from.
   Ticket Post(Group& group, const Call& call, int64_t* sender = nullptr);
 
-  // Writes the outputs once the call is matched. False if it is not, after `seconds`.
+  // Writes or enqueues the outputs once the call is matched. False if it is not, after `seconds`.
   bool Await(Ticket ticket, double seconds);
 
   // The first ticket for which Await would not wait, apart from those that are being awaited.
@@ -52,11 +52,18 @@ class Member {
 
  private:
   struct Pending;
+  // A delivered call whose copies may still be reading the parcels.
+  struct Reading {
+    EventPtr end;
+    std::vector<Entry*> meeting;
+  };
 
   std::vector<Entry*> MatchCollective(Entry& entry);
   std::vector<Entry*> MatchMessage(Entry& entry);
   void Chair(const Call& call, const std::vector<Entry*>& meeting, Entry& own);
   void Deliver(Pending& pending);
+  // Whether none is left.
+  bool ForgetEndedReadings();
   std::shared_ptr<Pending> Find(Ticket ticket);
   bool SleepUntil(const std::function<bool()>& holds, double seconds);
   void NoteDeadPeers();
@@ -71,6 +78,7 @@ class Member {
   std::mutex mutex_;
   Ticket last_ticket_ = 0;
   std::map<Ticket, std::shared_ptr<Pending>> pending_;
+  std::vector<Reading> readings_;
   std::optional<double> hopeless_since_;
 };
 

@@ -38,24 +38,12 @@ class Carver {
   std::byte* next_;
 };
 
-class Copier {
- public:
-  explicit Copier(const LogicalGpu* gpu) : gpu_(gpu) {}
-
-  void Copy(std::byte* to, const std::byte* from, int64_t bytes) const {
-    if (bytes == 0) return;
-    // On the CPU, the ranks are the parallelism.
-    if (gpu_ == nullptr) std::memcpy(to, from, bytes);
-    if (gpu_ != nullptr) gpu_->stream().CopyBytes(to, from, bytes);
-  }
-
-  void Finish() const {
-    if (gpu_ != nullptr) gpu_->stream().Synchronize();
-  }
-
- private:
-  const LogicalGpu* gpu_;
-};
+void Copy(Stream* stream, std::byte* to, const std::byte* from, int64_t bytes) {
+  if (bytes == 0) return;
+  // On the CPU, the ranks are the parallelism.
+  if (stream == nullptr) std::memcpy(to, from, bytes);
+  if (stream != nullptr) stream->CopyBytes(to, from, bytes);
+}
 
 }  // namespace
 
@@ -63,6 +51,12 @@ const LogicalGpu& Parcels::Gpu(int index) {
   if (index == kOnHost) return LogicalGpu::Host();
   const std::lock_guard lock(mutex_);
   return gpus_.try_emplace(index, CudaDevice(index)).first->second;
+}
+
+std::shared_ptr<Stream> Parcels::StreamOf(const Call& call) {
+  if (call.gpu == kOnHost) return nullptr;
+  if (call.stream) return CudaDevice(call.gpu).AdoptStream(*call.stream);
+  return {&Gpu(call.gpu).stream(), [](Stream* /*kept*/) {}};
 }
 
 void Parcels::Reclaim() {
@@ -155,10 +149,10 @@ Entry& Parcels::Pack(const Call& call, int members) {
 
   if (call.gpu != kOnHost) entry.token.Set(TakeFromGpu(call.gpu, payload, entry).token);
   std::byte* parcel = Open(entry, call.gpu);
-  const Copier copier(call.gpu == kOnHost ? nullptr : &Gpu(call.gpu));
+  const std::shared_ptr<Stream> stream = StreamOf(call);
   for (int i = 0; i < entry.inputs; ++i)
-    copier.Copy(parcel + entry.starts[i], call.inputs[i].data, call.inputs[i].bytes);
-  copier.Finish();
+    Copy(stream.get(), parcel + entry.starts[i], call.inputs[i].data, call.inputs[i].bytes);
+  if (stream) stream->Synchronize();
   return entry;
 }
 
@@ -175,23 +169,25 @@ void Parcels::Prepare(const Call& call, Meeting meeting, const Entry& chair) {
   if (call.kind == CallKind::kAllReduce) Fold(call, meeting, 0, Open(chair, call.gpu));
 }
 
-void Parcels::Unpack(const Call& call, Meeting meeting, const Entry& own) {
-  if (call.outputs.empty()) return;
+EventPtr Parcels::Unpack(const Call& call, Meeting meeting, const Entry& own) {
+  if (call.outputs.empty()) return nullptr;
   if (call.kind == CallKind::kReduce || call.kind == CallKind::kReduceScatter) {
     Fold(call, meeting, call.kind == CallKind::kReduce ? 0 : own.position, call.outputs[0].data);
-    return;
+    return nullptr;
   }
   const bool has_root = call.kind == CallKind::kBroadcast || call.kind == CallKind::kScatter;
   const bool is_dealt = call.kind == CallKind::kScatter || call.kind == CallKind::kAllToAll;
-  const Copier copier(call.gpu == kOnHost ? nullptr : &Gpu(call.gpu));
+  const std::shared_ptr<Stream> stream = StreamOf(call);
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     const Entry& from =
         call.kind == CallKind::kAllReduce ? *own.chair.get() : *meeting[has_root ? call.peer : i];
     const int input = is_dealt ? own.position : 0;
-    copier.Copy(call.outputs[i].data, Open(from, call.gpu) + from.starts[input],
-                std::min(call.outputs[i].bytes, from.input_bytes(input)));
+    Copy(stream.get(), call.outputs[i].data, Open(from, call.gpu) + from.starts[input],
+         std::min(call.outputs[i].bytes, from.input_bytes(input)));
   }
-  copier.Finish();
+  if (call.stream) return stream->Record();
+  if (stream) stream->Synchronize();
+  return nullptr;
 }
 
 }  // namespace heddle::comm

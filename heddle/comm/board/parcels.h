@@ -14,7 +14,7 @@
 
 namespace heddle::comm {
 
-// One rank's side of that. All methods are thread-safe, and block until their copies have ended.
+// One rank's side of that. All methods are thread-safe.
 class Parcels {
  public:
   explicit Parcels(Board& board) : board_(board) {}
@@ -25,7 +25,8 @@ class Parcels {
   // The chair's part of an all-reduce: the result replaces its own parcel.
   void Prepare(const Call& call, Meeting meeting, const Entry& chair);
 
-  void Unpack(const Call& call, Meeting meeting, const Entry& own);
+  // Null if the copies have ended, and otherwise their end in the caller's stream.
+  EventPtr Unpack(const Call& call, Meeting meeting, const Entry& own);
 
   // Whether another rank has yet to read from this one's GPU memory.
   bool AreOnLoan();
@@ -45,6 +46,7 @@ class Parcels {
   std::byte* TakeFromBoard(int64_t bytes);
   const SharedMemory& TakeFromGpu(int gpu, int64_t bytes, const Entry& user);
   const LogicalGpu& Gpu(int index);
+  std::shared_ptr<Stream> StreamOf(const Call& call);
   std::byte* Open(const Entry& entry, int gpu);
   void Fold(const Call& call, Meeting meeting, int input, std::byte* result);
 

@@ -110,7 +110,7 @@ def plan(
 
 @functools.cache
 def _packer(pieces: int) -> Any:
-    return struct.Struct(f"4qd2q{2 * pieces}q").pack
+    return struct.Struct(f"6qd2q{2 * pieces}q").pack
 
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
@@ -146,9 +146,10 @@ def _is_finite(tensor: torch.Tensor, takes_infinity: bool) -> bool:
 
 
 def _write_back(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]], gpu: int) -> None:
+    """Waits for `gpu`, unless that is negative."""
     with torch._C.DisableTorchFunction(), torch.inference_mode():
         for output, stand_in in pairs:
-            output.data.copy_(stand_in)
+            output.data.copy_(stand_in, non_blocking=output.is_cuda)
         if gpu >= 0:
             torch.cuda.current_stream(gpu).synchronize()
 
@@ -186,13 +187,19 @@ def post(
     stand_ins = []
     for index, tensor in enumerate(tensors):
         if not _is_usable(tensor, via_host):
-            stand_in = tensors[index] = torch.empty(tensor.shape, dtype=tensor.dtype, device=place)
+            # PyTorch keeps pinned memory until the copy from it has ended.
+            stand_in = tensors[index] = torch.empty(
+                tensor.shape, dtype=tensor.dtype, device=place, pin_memory=via_host
+            )
             if index < len(inputs):
                 stand_in.copy_(tensor.detach())
             else:
                 stand_ins.append((tensor, stand_in))
         words += tensors[index].data_ptr(), tensor.nbytes
-    if gpu >= 0:
+    # Each wait for the GPU costs a turn of every rank's context, so a call that blocks its caller
+    # takes its place in the caller's stream.
+    is_in_stream = gpu >= 0 and not is_async and not via_host
+    if gpu >= 0 and is_async:
         torch.cuda.current_stream(gpu).synchronize()
 
     if job.on_reduction and call.kind in (ALL_REDUCE, REDUCE, REDUCE_SCATTER):
@@ -206,7 +213,7 @@ def post(
         start, size = time.time(), sum(x.nbytes for x in inputs)
 
         def epilogue() -> None:
-            _write_back(stand_ins, gpu if stand_ins else -1)
+            _write_back(stand_ins, gpu if stand_ins and is_async else -1)
             if job.on_call:
                 job.on_call(call.name, call.description, site, size, start, time.time())
 
@@ -216,6 +223,8 @@ def post(
     request = call.head + _packer(len(tensors))(
         group.handle(),
         -1 if via_host else gpu,
+        is_in_stream,
+        torch._C._cuda_getCurrentRawStream(gpu) if is_in_stream else 0,
         is_finite,
         sender,
         TICK * at_once,

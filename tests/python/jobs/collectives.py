@@ -207,12 +207,28 @@ def operators():
         dist.all_gather_into_tensor(empty(7), empty(1))
 
 
+def calls_keep_their_place_in_a_busy_stream():
+    for size in (3, 600_001):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x, seen = torch.zeros(size, device=device), []
+            for step in range(6):
+                torch.cuda._sleep(5_000_000 * ((rank + step) % ranks))
+                dist.all_reduce(x.add_(rank), ReduceOp.MAX)
+                torch.cuda._sleep(5_000_000 * rank)
+                dist.broadcast(copy := x + rank, step % ranks)
+                seen.append(copy)
+            for step, copy in enumerate(seen):
+                same(copy, torch.full_like(x, (step + 1) * (ranks - 1) + step % ranks))
+
+
 for size in (0, 1, 77, 600_001):
     reductions(size)
     moves(size)
 views_and_objects()
 groups_and_messages()
 asynchrony()
+if empty(1).is_cuda:
+    calls_keep_their_place_in_a_busy_stream()
 operators()
 dist.barrier()
 dist.destroy_process_group()
