@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
 
 from heddle._launch import stand_ins
 from heddle._launch.patches import wrap
@@ -101,6 +102,15 @@ def _keep_everywhere(mode: Redirection) -> None:
     torch.serialization.register_package(15, lambda storage: None, restore)
 
 
+def _show_constructors_to_compiler() -> None:
+    """Up to 2.11, torch.compile passes only a few of them to a mode: ones, but not arange."""
+    listed = torch.overrides.get_overridable_functions
+    torch.overrides.get_overridable_functions = lambda: {
+        **listed(),
+        _device: list(_device._device_constructors()),
+    }
+
+
 def _fold_visible_devices(gpus: int) -> None:
     """For scripts that pick their GPU by setting CUDA_VISIBLE_DEVICES to their rank."""
     variable = "CUDA_VISIBLE_DEVICES"
@@ -163,3 +173,4 @@ def redirect(ranks: int, gpus: int) -> None:
         _rename_cuda(mode)
     stand_ins.install(ranks, gpus, mode.real)
     _keep_everywhere(mode)
+    _show_constructors_to_compiler()
