@@ -39,7 +39,8 @@ tree = rule(
 def _wheel(ctx):
     output = ctx.actions.declare_file("heddle-%s-%s.whl" % (VERSION, WHEEL_TAG))
     arguments = ctx.actions.args()
-    arguments.add_all([ctx.file._packer, output, "--package", ctx.executable.package.dirname + "/.."])
+    arguments.add_all([ctx.file._packer, output, "--program", ctx.executable.package])
+    arguments.add_all("--package", ctx.files.package)
     arguments.add_all("--shared", ctx.files.shared)
     ctx.actions.run(
         executable = INTERPRETER,

@@ -45,15 +45,17 @@ def record_line(name: str, content: bytes) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
-    parser.add_argument("--package", type=Path, required=True)
+    parser.add_argument("--program", type=Path, required=True)
+    parser.add_argument("--package", type=Path, nargs="+", help="every file of the program's tree")
     parser.add_argument("--shared", type=Path, nargs="*", default=[])
     arguments = parser.parse_args()
     _, version, tag = arguments.wheel.stem.split("-", 2)
-    modules = arguments.package / "python"
-    paths = {str(path.relative_to(modules)): path for path in sorted(modules.rglob("*"))}
-    paths["heddle/bin/heddle"] = arguments.package / "bin/heddle"
+    modules = arguments.program.parents[1] / "python"
+    inside = sorted(set(arguments.package) - {arguments.program})
+    paths = {str(path.relative_to(modules)): path for path in inside}
+    paths["heddle/bin/heddle"] = arguments.program
     paths |= {f"heddle/{soname(library)}": library for library in arguments.shared}
-    files = {name: path.read_bytes() for name, path in paths.items() if path.is_file()}
+    files = {name: path.read_bytes() for name, path in paths.items()}
 
     info = f"heddle-{version}.dist-info"
     project = tomllib.loads(Path("pyproject.toml").read_text())["project"]

@@ -39,6 +39,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--llama", help="a checkpoint whose heads divide by 3")
+    parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"], help="the Llama's")
     arguments = parser.parse_args()
     launch = [
         arguments.heddle,
@@ -100,12 +101,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         script = pathlib.Path(folder, "forward.py")
         script.write_text(FORWARD)
-        for dtype in ("float32", "bfloat16"):
+        for dtype in arguments.dtypes:
             summarise(f"Llama in {dtype}", compare((3,), script, arguments.llama, dtype, 0, 2))
-            for flags in ((), ("--record", f"{folder}/recording", "--record-steps=8")):
-                first, *later = map(float, run(1, *flags, script, arguments.llama, dtype, 0, 8))
-                kind, usual = "recorded" if flags else "plain", statistics.median(later)
-                print(f"  {kind}: first pass {first:.3f} s, then {usual:.3f} s")
+            job = (script, arguments.llama, dtype, 0, 6)
+            recording = ("--record", f"{folder}/recording", "--record-steps=6")
+            turns = [[run(1, *flags, *job) for flags in ((), recording)] for _ in range(3)]
+            for kind, passes in zip(("plain", "recorded"), zip(*turns, strict=True), strict=True):
+                first = statistics.median(float(one[0]) for one in passes)
+                usual = statistics.median(float(later) for one in passes for later in one[1:])
+                print(f"  {kind}: first pass {first:.3f} s, then {usual:.3f} s", flush=True)
 
 
 if __name__ == "__main__":

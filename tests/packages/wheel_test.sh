@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs into a new virtual environment, and uses that. Usage: wheel_test.sh PYTHON PIP_ARGS
 set -euxo pipefail
+unset PYTHONPATH
 here=$(cd "$(dirname "$0")" && pwd) scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 "$1" -m venv "$scratch/venv"
