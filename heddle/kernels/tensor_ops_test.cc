@@ -3,6 +3,7 @@
 #include "heddle/core/random.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/elementwise.h"
+#include "heddle/kernels/normalise.h"
 #include "heddle/kernels/reduce.h"
 #include "heddle/testing/testing.h"
 
@@ -102,6 +103,25 @@ TEST_P(TensorOps, ActivationsHaveTheirKnownValues) {
   expect(UnaryOp::kGeluTanh, {0, -0.15880801, 1.95459769, 1000});
   expect(UnaryOp::kSigmoid, {0, 0.26894142, 0.88079708, 1});
   expect(UnaryOp::kRelu, {0, 0, 2, 1000});
+}
+
+TEST_P(TensorOps, AlignedAndUnalignedRowsEqualFloat64) {
+  for (const auto& [dtype, tolerance] :
+       {std::pair{DType::kF32, 1e-5}, {DType::kF16, 4e-3}, {DType::kBF16, 4e-2}}) {
+    for (const auto& [offset, length] : {std::pair{0, 4808}, {1, 4808}, {0, 4803}, {8, 8}}) {
+      const Tensor draws = RandomNormal(gpu(), {7 * 4816}, dtype, length) * 0.5;
+      const Tensor x = draws.Slice(0, offset, 3L * length).Reshape({3, length});
+      const Tensor y = draws.Slice(0, 3L * 4816, 3L * length).Reshape({3, length});
+      const auto expect = [&, most = tolerance](const auto& compute) {
+        EXPECT_TRUE(Near(compute(x, y), compute(Cast(x, DType::kF64), Cast(y, DType::kF64)), most))
+            << x.Describe();
+      };
+      expect([](const Tensor& a, const Tensor& b) { return a - b; });
+      expect([](const Tensor& a, const Tensor&) { return Map(UnaryOp::kSilu, a) * 0.5; });
+      expect([](const Tensor& a, const Tensor& b) { return RmsNorm(a, b.Select(0, 1), 1e-6); });
+      expect([](const Tensor& a, const Tensor&) { return Softmax(a, 1) * (a.size(1) / 8.0); });
+    }
+  }
 }
 
 TEST_P(TensorOps, ReducesAlongAnyDim) {

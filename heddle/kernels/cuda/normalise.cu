@@ -1,9 +1,11 @@
 // Softmax and RMSNorm.
 // Tiling: a block owns a row, and passes over it two or three times; later passes hit the cache.
+//   A thread reads packets of 16 bytes where the rows allow it, and otherwise single elements.
 // Invariants: totals are combined in a fixed order, so reruns match bit for bit.
 
 #include "heddle/kernels/cuda/kernels.h"
 #include "heddle/kernels/cuda/launch.cuh"
+#include "heddle/kernels/cuda/packet.cuh"
 #include "heddle/kernels/scalar_math.h"
 
 namespace heddle::cuda {
@@ -25,37 +27,58 @@ __device__ Real AcrossBlock(BinaryOp step, Real value) {
   return value;
 }
 
-template <typename T>
+template <typename T, typename P>
 __global__ void __launch_bounds__(kThreads) NormaliseKernel(NormaliseParams p) {
   using Real = Accumulator<T>;
+  const int64_t packets = p.length / P::kLength;
+  const P* weights = static_cast<const P*>(p.weight);
   for (int64_t row = blockIdx.x; row < p.rows; row += gridDim.x) {
-    const T* __restrict__ in = static_cast<const T*>(p.in) + row * p.length;
-    T* __restrict__ out = static_cast<T*>(p.out) + row * p.length;
-    const auto each = [&](auto visit) {
-#pragma unroll 4
-      for (int64_t i = threadIdx.x; i < p.length; i += kThreads) visit(i, Convert<Real>(in[i]));
+    const P* __restrict__ in = static_cast<const P*>(p.in) + row * packets;
+    P* __restrict__ out = static_cast<P*>(p.out) + row * packets;
+    const auto read = [&](auto visit) {
+#pragma unroll 2
+      for (int64_t i = threadIdx.x; i < packets; i += kThreads) {
+        const P packet = in[i];
+        for (const T x : packet.lanes) visit(Convert<Real>(x));
+      }
+    };
+    const auto write = [&](auto result) {
+#pragma unroll 2
+      for (int64_t i = threadIdx.x; i < packets; i += kThreads) {
+        P packet = in[i];
+        const P gains = weights == nullptr ? P{} : weights[i];
+        for (int lane = 0; lane < P::kLength; ++lane) {
+          packet.lanes[lane] = Convert<T>(
+              result(Convert<Real>(packet.lanes[lane]), Convert<Real>(gains.lanes[lane])));
+        }
+        out[i] = packet;
+      }
     };
     Real total = 0;
-    if (const T* weight = static_cast<const T*>(p.weight)) {
-      each([&](int64_t, Real x) { total += x * x; });
+    if (weights != nullptr) {
+      read([&](Real x) { total += x * x; });
       const Real mean = AcrossBlock(BinaryOp::kAdd, total) / static_cast<Real>(p.length);
       const Real scale = 1 / std::sqrt(mean + static_cast<Real>(p.epsilon));
-      each([&](int64_t i, Real x) { out[i] = Convert<T>(x * scale * Convert<Real>(weight[i])); });
+      write([&](Real x, Real gain) { return x * scale * gain; });
       continue;
     }
     Real peak = -INFINITY;
-    each([&](int64_t, Real x) { peak = Apply(BinaryOp::kMax, peak, x); });
+    read([&](Real x) { peak = Apply(BinaryOp::kMax, peak, x); });
     peak = AcrossBlock(BinaryOp::kMax, peak);
-    each([&](int64_t, Real x) { total += std::exp(x - peak); });
+    read([&](Real x) { total += std::exp(x - peak); });
     total = AcrossBlock(BinaryOp::kAdd, total);
-    each([&](int64_t i, Real x) { out[i] = Convert<T>(std::exp(x - peak) / total); });
+    write([&](Real x, Real) { return std::exp(x - peak) / total; });
   }
 }
 
 }  // namespace
 
 void Normalise(const LogicalGpu& gpu, const NormaliseParams& p) {
-  auto* kernel = VisitFloat(p.dtype, []<typename T>(T) { return &NormaliseKernel<T>; });
+  const bool takes_packets =
+      p.length * SizeOf(p.dtype) % 16 == 0 && AreAlignedForPackets(p.in, p.weight, p.out);
+  auto* kernel = VisitFloat(p.dtype, [&]<typename T>(T) {
+    return takes_packets ? &NormaliseKernel<T, Packet<T>> : &NormaliseKernel<T, Packet<T, 1>>;
+  });
   Launch(gpu, kernel, {std::min<int64_t>(p.rows, 1 << 20), kThreads}, p);
 }
 

@@ -10,6 +10,7 @@
 
 #include "heddle/kernels/cuda/kernels.h"
 #include "heddle/kernels/cuda/launch.cuh"
+#include "heddle/kernels/cuda/packet.cuh"
 #include "heddle/kernels/cuda/workspace.h"
 #include "heddle/kernels/scalar_math.h"
 
@@ -31,12 +32,6 @@ struct Table {
   bool bases_aligned;
   std::byte* pointers[kInlinePointers];
   Transfer transfers[kInlineTransfers];
-};
-
-template <typename T>
-struct alignas(16) Packet {
-  static constexpr int kLength = 16 / sizeof(T);
-  T lanes[kLength];
 };
 
 // Moves one U, which is a T or a Packet of them, at `from` in the sources to `to` in the
@@ -150,8 +145,7 @@ void RunTransfers(const LogicalGpu& gpu, TransferPlan plan) {
   const auto pointers = Place<std::byte*>(gpu, plan.pointers, table.pointers);
   table.uploaded_transfers = reinterpret_cast<const Transfer*>(transfers.get());
   table.uploaded_pointers = reinterpret_cast<std::byte* const*>(pointers.get());
-  for (std::byte* pointer : plan.pointers)
-    table.bases_aligned &= reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
+  for (std::byte* pointer : plan.pointers) table.bases_aligned &= AreAlignedForPackets(pointer);
 
   int64_t most_packets = 0;
   bool reduces = false;
