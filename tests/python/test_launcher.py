@@ -98,7 +98,8 @@ WAITING = """
     signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1.5), print("saved"), sys.exit(7)))
     child = subprocess.Popen(["sleep", "600"])
     dist.barrier()
-    print(os.getpid(), child.pid, os.getppid())
+    # Not print, which the handler could then enter a second time.
+    os.write(1, b"%d %d %d\\n" % (os.getpid(), child.pid, os.getppid()))
     time.sleep(600) if rank else dist.barrier()
 """
 
