@@ -10,9 +10,6 @@
 namespace heddle::cli {
 namespace {
 
-// For bash and zsh. In fish it holds for text without a backslash.
-std::string Quoted(const std::string& text) { return "'" + ReplaceAll(text, "'", "'\\''") + "'"; }
-
 struct Flag {
   std::string name;
   std::string help;
@@ -39,7 +36,7 @@ std::vector<Flag> FlagsOf(const Subcommand& subcommand, const Subcommand& progra
 std::string AnyInvocation(const Subcommand& program) {
   std::vector<std::string> patterns;
   for (const Invocation& one : Invocations(program))
-    patterns.push_back(Quoted(Join(one.words, " ")));
+    patterns.push_back(ShellQuote(Join(one.words, " ")));
   return Join(patterns, " | ");
 }
 
@@ -79,8 +76,8 @@ std::string ForZsh(const Subcommand& program) {
     for (const Flag& flag : FlagsOf(*subcommand, program)) {
       const std::string values = flag.choices.empty() ? "_files" : "(" + flag.choices + ")";
       cases += " \\\n    " +
-               Quoted(fmt::format("*{}[{}]{}", flag.name, ReplaceAll(flag.help, "]", "\\]"),
-                                  flag.takes_value ? ":value:" + values : ""));
+               ShellQuote(fmt::format("*{}[{}]{}", flag.name, ReplaceAll(flag.help, "]", "\\]"),
+                                      flag.takes_value ? ":value:" + values : ""));
     }
     std::string children;
     for (const Subcommand& child : subcommand->children) children += child.name + " ";
@@ -100,6 +97,7 @@ case $command in
                      AnyInvocation(program), cases);
 }
 
+// ShellQuote holds for fish too, while no text has a backslash.
 std::string ForFish(const Subcommand& program) {
   std::string script = fmt::format(R"(function __heddle_is
   set -l command heddle
@@ -113,13 +111,14 @@ end
   for (const auto& [words, subcommand] : Invocations(program)) {
     const std::string start = "complete -c heddle -n '__heddle_is " + Join(words, " ") + "'";
     for (const Subcommand& child : subcommand->children)
-      script += fmt::format("{} -f -a {} -d {}\n", start, child.name, Quoted(child.summary));
+      script += fmt::format("{} -f -a {} -d {}\n", start, child.name, ShellQuote(child.summary));
     for (const Flag& flag : FlagsOf(*subcommand, program)) {
       const bool is_long = flag.name.starts_with("--");
-      const std::string values = flag.choices.empty() ? " -r" : " -x -a " + Quoted(flag.choices);
+      const std::string values =
+          flag.choices.empty() ? " -r" : " -x -a " + ShellQuote(flag.choices);
       script += fmt::format("{} {} {}{} -d {}\n", start, is_long ? "-l" : "-s",
                             flag.name.substr(is_long ? 2 : 1), flag.takes_value ? values : "",
-                            Quoted(flag.help));
+                            ShellQuote(flag.help));
     }
   }
   return script;
