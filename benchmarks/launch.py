@@ -5,7 +5,6 @@ Usage: python3 benchmarks/launch.py [--device cpu|cuda] [--ranks 8] [--memory-of
 The interpreter needs PyTorch. Times are medians; memory is the summed PSS of every process.
 """
 
-import argparse
 import json
 import os
 import pathlib
@@ -14,6 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
+
+from launching import launch_command, new_parser
 
 FIRST_STEP = """
 import sys, time, torch, torch.distributed as dist
@@ -76,23 +77,13 @@ def summed_pss(pid: int) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--heddle", default="build/bin/heddle")
-    parser.add_argument("--device", default="cpu")
+    parser = new_parser(__doc__)
     parser.add_argument("--ranks", type=int, default=8)
     parser.add_argument("--starts", type=int, default=3)
     parser.add_argument("--memory-of", type=int, default=0, help="ranks")
     parser.add_argument("--faults", action="store_true")
     arguments = parser.parse_args()
-    heddle = [
-        arguments.heddle,
-        "launch",
-        "-q",
-        "--python",
-        sys.executable,
-        "--device",
-        arguments.device,
-    ]
+    heddle = launch_command(arguments)
     torchrun = [
         sys.executable,
         "-m",

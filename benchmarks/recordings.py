@@ -5,15 +5,15 @@ Usage: python3 benchmarks/recordings.py [--seeds 20] [--jobs 1] [--device cpu|cu
 The interpreter needs PyTorch, and for --llama transformers.
 """
 
-import argparse
 import concurrent.futures
 import json
 import os
 import pathlib
 import statistics
 import subprocess
-import sys
 import tempfile
+
+from launching import launch_command, new_parser
 
 FORWARD = """
 import os, sys, time, torch, transformers
@@ -33,23 +33,13 @@ for _ in range(int(sys.argv[4])):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--heddle", default="build/bin/heddle")
-    parser.add_argument("--device", default="cpu")
+    parser = new_parser(__doc__)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--llama", help="a checkpoint whose heads divide by 3")
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"], help="the Llama's")
     arguments = parser.parse_args()
-    launch = [
-        arguments.heddle,
-        "launch",
-        "-q",
-        "--python",
-        sys.executable,
-        "--device",
-        arguments.device,
-    ]
+    launch = launch_command(arguments)
 
     def run(ranks: int, *words: object) -> list[str]:
         command = [*launch, f"-n{ranks}", *map(str, words)]
