@@ -102,8 +102,12 @@ DTensor TransformerBlock::Forward(const DTensor& x, CallSite site) const {
   const auto normalised = [&](const DTensor& tokens, const DTensor& gains) {
     return Redistribute(RmsNorm(tokens, gains, options_.epsilon), axis_, Placement::Replicate());
   };
-  const auto plus = [](const DTensor& residual, const DTensor& change) {
-    return residual + Redistribute(change, residual.placements());
+  const auto plus = [&](const DTensor& residual, const DTensor& change) {
+    // Between the two halves of the all-reduce, each rank adds only its own part of the residual.
+    const bool in_parts = residual.layout().placement(axis_).is_replicate() &&
+                          residual.layout().AxesOf(Placement::Shard(1)).empty();
+    const DTensor part = in_parts ? Redistribute(residual, axis_, Placement::Shard(1)) : residual;
+    return Redistribute(part + Redistribute(change, part.placements()), residual.placements());
   };
 
   const DTensor input = normalised(x, attention_norm_);
