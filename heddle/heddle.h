@@ -1,7 +1,9 @@
+// Public.
 #pragma once
 
-// The library's public interface: what these headers declare, and the types that their functions
-// take and return, stay compatible from release to release. Every other header is internal.
+// The library's public interface: the headers that this one reaches, which say so in their first
+// line. What they declare stays compatible from release to release, unless it is marked internal.
+// Structs and enums gain members at their ends. Every other header is internal.
 
 #include "heddle/check/check.h"
 #include "heddle/check/diff.h"

@@ -41,6 +41,8 @@ struct Call {
 
   const Operation* operation = nullptr;
   std::string symbol;
+  // The function is __global__ or has a C++ name, and so is called through one of heddle's.
+  bool needs_launcher = false;
   std::vector<Argument> arguments;
   std::map<std::string, SizeRule, std::less<>> rules;  // For every size of the operation.
   Problem base;                                        // Without sizes.

@@ -5,6 +5,7 @@
 #include "heddle/check/compile.h"
 #include "heddle/check/worker.h"
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/float16.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
@@ -30,9 +31,7 @@ std::string RealWord(double value, DType dtype) {
 
 ChildKernel::ChildKernel(const Call& call, const CheckOptions& options, Path library,
                          Device& device, Progress& progress)
-    : WorkerKernel(options, progress),
-      library_(std::move(library)),
-      symbol_(EntrySymbol(call, options)) {
+    : WorkerKernel(options, progress), library_(std::move(library)), symbol_(EntrySymbol(call)) {
   Bind(call, device);
   Start();
 }

@@ -7,6 +7,7 @@
 
 #include "heddle/check/signature.h"
 #include "heddle/core/build_info.h"
+#include "heddle/core/files.h"
 #include "heddle/core/machine.h"
 #include "heddle/core/process.h"
 #include "heddle/core/text.h"
@@ -98,6 +99,8 @@ void PruneCache(const Path& cache) {
   for (size_t i = 2 * kCachedKernels; i < entries.size(); ++i) RemoveTree(entries[i].second);
 }
 
+}  // namespace
+
 bool NeedsLauncher(const Call& call, const CheckOptions& options) {
   if (!options.grid.empty()) return true;
   if (IsSharedLibrary(options.kernel)) return false;
@@ -106,8 +109,6 @@ bool NeedsLauncher(const Call& call, const CheckOptions& options) {
     return signature.symbol == call.symbol && signature.is_mangled;
   });
 }
-
-}  // namespace
 
 std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) {
   std::string prelude;
@@ -143,12 +144,12 @@ std::optional<Path> FindCudaTool(const std::string& name) {
   return std::nullopt;
 }
 
-std::string EntrySymbol(const Call& call, const CheckOptions& options) {
-  return NeedsLauncher(call, options) ? "heddle_launch" : call.symbol;
+std::string EntrySymbol(const Call& call) {
+  return call.needs_launcher ? "heddle_launch" : call.symbol;
 }
 
 std::string LauncherSource(const Call& call, const CheckOptions& options) {
-  if (!NeedsLauncher(call, options)) return {};
+  if (!call.needs_launcher) return {};
   using Kind = Argument::Kind;
   std::vector<std::string> parameters;
   std::vector<std::string> arguments;

@@ -36,8 +36,10 @@ Path BuildKernel(const Call& call, const CheckOptions& options, const Device& de
 // Text that comes before a source. Generated kernels often include nothing at all.
 std::string Prelude(const Path& source, std::string_view text, DeviceKind kind);
 
+// What Call::needs_launcher is to be; it reads the source.
+bool NeedsLauncher(const Call& call, const CheckOptions& options);
 // The function that is called: the kernel's own, or the launcher of a __global__ or plain C++ one.
-std::string EntrySymbol(const Call& call, const CheckOptions& options);
+std::string EntrySymbol(const Call& call);
 // That launcher's source, to follow the kernel's; "" if it needs none.
 std::string LauncherSource(const Call& call, const CheckOptions& options);
 

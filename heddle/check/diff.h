@@ -1,10 +1,11 @@
+// Public.
 #pragma once
 
 #include <optional>
 #include <string>
 
 #include "heddle/check/report.h"
-#include "heddle/core/files.h"
+#include "heddle/core/path.h"
 #include "heddle/report/progress.h"
 
 namespace heddle {

@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "heddle/core/files.h"
+#include "heddle/core/path.h"
 #include "heddle/device/device.h"
 
 namespace heddle {

@@ -4,6 +4,7 @@
 
 #include "heddle/check/wording.h"
 #include "heddle/core/text.h"
+#include "heddle/report/heatmap_text.h"
 #include "heddle/report/table.h"
 
 namespace heddle {

@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include "heddle/core/shape.h"
 #include "heddle/report/heatmap.h"
 #include "heddle/report/ranges.h"
+#include "heddle/report/style.h"
 
 namespace heddle {
 

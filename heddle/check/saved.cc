@@ -7,6 +7,7 @@
 #include "heddle/check/compile.h"
 #include "heddle/check/python/python_kernel.h"
 #include "heddle/check/sharding.h"
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/tensor/files.h"
@@ -126,8 +127,7 @@ std::string Reproducer(const Call& call, const CheckOptions& options, const Devi
       fmt::arg("allocate",
                cuda ? "cudaMallocHost(&data, bytes + (2 << 20))"
                     : "data = (char*)std::aligned_alloc(256, (bytes / 256 + 8193) * 256)"),
-      fmt::arg("decode", Decoder(problem.output().dtype)),
-      fmt::arg("symbol", EntrySymbol(call, options)),
+      fmt::arg("decode", Decoder(problem.output().dtype)), fmt::arg("symbol", EntrySymbol(call)),
       fmt::arg("arguments", Arguments(call, problem)),
       fmt::arg("wait", cuda ? "if (cudaDeviceSynchronize() != cudaSuccess) std::abort();\n  " : ""),
       fmt::arg("count", count), fmt::arg("bytes", count * SizeOf(problem.output().dtype)));

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "heddle/check/compile.h"
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/syntax/roles.h"
 

@@ -83,6 +83,7 @@ Subject::Subject(const CheckOptions& asked, Progress& progress)
     }
     python.Bind(call_, *device_);
   } else if (!options_.kernel.empty()) {
+    call_.needs_launcher = NeedsLauncher(call_, options_);
     kernel_ = std::make_unique<ChildKernel>(
         call_, options_, BuildKernel(call_, options_, *device_, progress), *device_, progress);
   } else if (recorded) {

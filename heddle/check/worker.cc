@@ -14,6 +14,7 @@
 #include "heddle/check/arena.h"
 #include "heddle/check/compile.h"
 #include "heddle/core/channel.h"
+#include "heddle/core/files.h"
 #include "heddle/core/float16.h"
 #include "heddle/core/shared_library.h"
 #include "heddle/core/sizes.h"

@@ -4,6 +4,7 @@
 
 #include "heddle/check/python/python_kernel.h"
 #include "heddle/cli/check_options.h"
+#include "heddle/core/files.h"
 
 namespace heddle::cli {
 

@@ -2,6 +2,7 @@
 
 #include "heddle/check/operation.h"
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 

@@ -6,6 +6,7 @@
 
 #include "heddle/core/descriptor.h"
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 
 namespace heddle::cli {

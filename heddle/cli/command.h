@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "heddle/core/files.h"
-#include "heddle/report/progress.h"
+#include "heddle/report/status_line.h"
 #include "heddle/report/style.h"
 
 namespace heddle::cli {

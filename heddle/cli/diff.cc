@@ -1,6 +1,7 @@
 #include "heddle/check/diff.h"
 
 #include "heddle/cli/check_options.h"
+#include "heddle/core/files.h"
 
 namespace heddle::cli {
 

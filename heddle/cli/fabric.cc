@@ -13,6 +13,7 @@
 #include "heddle/comm/processes.h"
 #include "heddle/core/deadline.h"
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/text.h"

@@ -6,6 +6,7 @@
 #include "heddle/cli/fabric.h"
 #include "heddle/comm/mpi.h"
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/fabric.h"

@@ -5,6 +5,7 @@
 #include "heddle/comm/transport.h"
 #include "heddle/core/build_info.h"
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/device/device.h"
 #include "heddle/kernels/cpu/simd.h"

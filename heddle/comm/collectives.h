@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 // Collectives among logical GPUs. Position i of a list belongs to the group's rank i;

@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 // Under mpirun or srun a program is one of several processes, which all run the same code and make

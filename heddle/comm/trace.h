@@ -1,8 +1,8 @@
+// Public.
 #pragma once
 
-#include <filesystem>
-
 #include "heddle/core/call_site.h"
+#include "heddle/core/path.h"
 
 namespace heddle {
 
@@ -17,7 +17,7 @@ class Trace {
 
   // Waits for the work so far, and writes a file for ui.perfetto.dev with a track for each rank.
   // Every process calls it, and the first writes.
-  void Save(const std::filesystem::path& file, CallSite site = CallSite::Here()) const;
+  void Save(const Path& file, CallSite site = CallSite::Here()) const;
 };
 
 }  // namespace heddle

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 
-namespace heddle {
+#include "heddle/core/path.h"
 
-using Path = std::filesystem::path;
+namespace heddle {
 
 // Throws UsageError if the file is missing, is no regular file or holds over `limit` bytes.
 std::string ReadFile(const Path& path, int64_t limit = int64_t{1} << 30);

@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 
 namespace heddle {
 namespace {

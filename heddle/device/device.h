@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <cstddef>
@@ -28,7 +29,8 @@ struct DeviceInfo {
   std::optional<int> process;  // Set if the device is another process's.
 };
 
-// Device memory that another process of the same user can open. The pointers own the mapping.
+// Internal. Device memory that another process of the same user can open. The pointers own the
+// mapping.
 struct SharedMemory {
   std::shared_ptr<std::byte> data;
   int64_t bytes = 0;
@@ -37,7 +39,8 @@ struct SharedMemory {
   int descriptor = -1;
 };
 
-// A physical device. Devices live as long as the process, and all methods are thread-safe.
+// A physical device. Devices live as long as the process, and all methods are thread-safe. Only
+// heddle derives from this class.
 class Device {
  public:
   virtual ~Device() = default;
@@ -55,9 +58,9 @@ class Device {
   // throws DeviceError if any failed. Does nothing on the CPU.
   virtual void AwaitForeignWork() = 0;
 
-  // Throws OutOfMemoryError.
+  // Internal. Throws OutOfMemoryError.
   virtual SharedMemory NewSharedMemory(int64_t bytes) = 0;
-  // Takes another process's `bytes`, `token` and `descriptor`.
+  // Internal. Takes another process's `bytes`, `token` and `descriptor`.
   virtual SharedMemory OpenSharedMemory(const SharedMemory& remote) = 0;
 
  protected:
@@ -72,7 +75,7 @@ Device& CpuDevice();
 // Loads the driver on first use. 0 where there is no driver or GPU, or no CUDA in this build.
 int CudaDeviceCount();
 std::string WhyNoCuda();
-// Whether there are GPUs, and each can open the SharedMemory of every other.
+// Internal. Whether there are GPUs, and each can open the SharedMemory of every other.
 bool GpusCanShareMemory();
 
 // Throws DeviceError with the reason if there is no such GPU.

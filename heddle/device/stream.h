@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 
 namespace heddle {
 
-// A point in a stream.
+// A point in a stream. Only heddle derives from this class, and from Stream.
 class Event {
  public:
   virtual ~Event() = default;
@@ -47,10 +48,10 @@ class Stream {
   // Either side may be the host's memory or this device's.
   virtual void CopyBytes(void* destination, const void* source, int64_t bytes) = 0;
 
-  // Memory aligned to 256 bytes, valid for work that comes later in this stream. Null if the
-  // device is full. Prefer LogicalGpu::Allocate, which owns and counts it.
+  // Internal, for LogicalGpu::Allocate. Memory aligned to 256 bytes, valid for work that comes
+  // later in this stream. Null if the device is full.
   virtual void* Allocate(int64_t bytes) = 0;
-  // Takes effect after the work enqueued so far.
+  // Internal. Takes effect after the work enqueued so far.
   virtual void Free(void* data, int64_t bytes) noexcept = 0;
 
   // The cudaStream_t, with its device made current on the calling thread. Null on the CPU.

@@ -5,6 +5,7 @@
 
 #include "heddle/comm/collectives.h"
 #include "heddle/comm/trace.h"
+#include "heddle/core/files.h"
 #include "heddle/core/random.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/elementwise.h"

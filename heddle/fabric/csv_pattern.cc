@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/logs/lines.h"

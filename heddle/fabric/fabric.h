@@ -1,10 +1,11 @@
+// Public.
 #pragma once
 
 // Measures the links between GPUs, and names the part to blame. docs/fabric.md has the method.
 
 #include <string_view>
 
-#include "heddle/core/files.h"
+#include "heddle/core/path.h"
 #include "heddle/fabric/report.h"
 #include "heddle/fabric/testcase.h"
 #include "heddle/report/progress.h"
@@ -12,6 +13,7 @@
 namespace heddle::fabric {
 
 enum class Allocator : uint8_t { kUnique, kReuse, kCudaPool };
+// Internal.
 inline std::vector<std::string> AllocatorNames() { return {"unique", "reuse", "cudapool"}; }
 
 // The flags of `heddle fabric`.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/interrupt.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/chart.h"

@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <cstdint>
@@ -78,8 +79,8 @@ struct Result {
   bool is_pairs = false;    // A column for each source GPU and a row for each destination.
   bool both_ways = false;   // A figure adds the two directions.
   bool is_crowded = false;  // Its paths were measured at once.
-  std::vector<Sample>
-      samples;  // Unless `is_pairs`: the figures that can be set against each other.
+  // Unless `is_pairs`: the figures that can be set against each other.
+  std::vector<Sample> samples;
 
   double seconds = 0;
   int64_t rounds = 0;

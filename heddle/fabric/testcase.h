@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <functional>

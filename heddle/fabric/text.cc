@@ -10,6 +10,7 @@
 #include "heddle/fabric/diagnosis/readings.h"
 #include "heddle/fabric/fabric.h"
 #include "heddle/report/heatmap.h"
+#include "heddle/report/heatmap_text.h"
 
 namespace heddle::fabric {
 namespace {

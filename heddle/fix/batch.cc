@@ -6,6 +6,7 @@
 
 #include "heddle/check/compile.h"
 #include "heddle/check/signature.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 #include "heddle/core/thread_pool.h"
@@ -21,7 +22,7 @@ class Library {
       : subject_(subject),
         original_(original),
         folder_(folder),
-        entry_(EntrySymbol(subject.call(), subject.options())) {
+        entry_(EntrySymbol(subject.call())) {
     exported_.insert(entry_);
     for (const check::Signature& signature : check::ExportedFunctions(subject.options().kernel)) {
       if (!signature.is_mangled) exported_.insert(signature.symbol);

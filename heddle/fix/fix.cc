@@ -7,6 +7,7 @@
 #include "heddle/check/child_kernel.h"
 #include "heddle/check/compile.h"
 #include "heddle/check/python/python_kernel.h"
+#include "heddle/core/files.h"
 #include "heddle/core/random.h"
 #include "heddle/core/text.h"
 #include "heddle/core/thread_pool.h"

@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <optional>
@@ -21,7 +22,7 @@ struct AttentionOptions {
 [[nodiscard]] Tensor Attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                const AttentionOptions& options = {});
 
-// In words, the kernel that Attention runs for such a `q`.
+// Internal. In words, the kernel that Attention runs for such a `q`.
 std::string_view AttentionKernelName(const Tensor& q);
 
 struct AttentionReference {

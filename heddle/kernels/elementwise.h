@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include "heddle/tensor/tensor.h"

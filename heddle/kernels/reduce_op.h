@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@ namespace heddle {
 // Max and min pass NaN on. On bool, sum is "or". Integer sums wrap. Avg needs a float type.
 enum class ReduceOp : uint8_t { kSum, kAvg, kMax, kMin };
 
-// Whether reducing by both gives one value in either order.
+// Internal. Whether reducing by both gives one value in either order.
 constexpr bool Commute(ReduceOp a, ReduceOp b) {
   return a == b || (a <= ReduceOp::kAvg && b <= ReduceOp::kAvg);
 }

@@ -18,6 +18,7 @@
 #include "heddle/comm/board/verdict.h"
 #include "heddle/comm/board/waits.h"
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/launch/ballots.h"
 #include "heddle/launch/ledger.h"

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/pyhost/host.h"
 

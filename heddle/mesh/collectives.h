@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 // Changes of placement. They keep the tensor's value, and its shape. Within one physical device

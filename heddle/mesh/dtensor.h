@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <iosfwd>
@@ -31,7 +32,7 @@ class DTensor {
                            const Placements& placements, const std::optional<Shape>& shape = {},
                            CallSite site = CallSite::Here());
 
-  // Internal: the same from the pieces of all ranks, remote ones included.
+  // Internal. The same from the pieces of all ranks, remote ones included.
   static DTensor FromAll(const std::vector<Tensor>& pieces, const DeviceMesh& mesh,
                          const Placements& placements, const Shape& shape);
 

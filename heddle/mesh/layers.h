@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 // Forward passes with Megatron's tensor parallelism along one mesh axis. Weights are given whole,

@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include "heddle/mesh/mesh_shape.h"
@@ -10,7 +11,7 @@ struct Box {
   Shape offset;
   Shape shape;
 
-  // Keeps the `index`th of `count` pieces along `dim`.
+  // Internal. Keeps the `index`th of `count` pieces along `dim`.
   void Narrow(size_t dim, int64_t index, int64_t count);
 
   bool operator==(const Box&) const = default;

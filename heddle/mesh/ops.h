@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 // The kernels' operations on DTensors of one mesh, whatever their placements. Each gives the value

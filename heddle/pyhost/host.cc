@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 
 namespace heddle::pyhost {

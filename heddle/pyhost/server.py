@@ -32,6 +32,7 @@ import types
 from typing import Any, NoReturn
 
 
+# This script stands alone in the user's interpreter, so it cannot import the package's _wire.
 def send(channel: socket.socket, *fields: object) -> None:
     parts = (str(field).encode() for field in fields)
     body = b"".join(struct.pack("I", len(part)) + part for part in parts)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/reduce/search.h"
 #include "heddle/reduce/tester.h"

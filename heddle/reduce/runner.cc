@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "heddle/core/files.h"
 #include "heddle/core/machine.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <optional>
 
+#include "heddle/core/files.h"
 #include "heddle/pyhost/host.h"
 #include "heddle/reduce/reduce.h"
 #include "heddle/reduce/workspace.h"

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 
 namespace heddle::reduce {

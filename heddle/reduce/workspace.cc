@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 
 namespace heddle::reduce {

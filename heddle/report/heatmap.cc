@@ -6,6 +6,7 @@
 
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
+#include "heddle/report/heatmap_text.h"
 #include "heddle/report/ranges.h"
 #include "heddle/report/table.h"
 

@@ -1,10 +1,9 @@
+// Public.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
-
-#include "heddle/report/style.h"
 
 namespace heddle {
 
@@ -16,7 +15,8 @@ class Heatmap {
     int64_t size = 0;
     int64_t per_cell = 1;
 
-    // Cells span a power of two, so that their edges fall on the edges of a kernel's tiles.
+    // Internal. Cells span a power of two, so that their edges fall on the edges of a kernel's
+    // tiles.
     static Axis Folded(std::string name, int64_t size, int64_t most_cells);
     int64_t cells() const;
     // The indices in a cell: "64..71".
@@ -26,6 +26,7 @@ class Heatmap {
   Heatmap() = default;
   Heatmap(Axis rows, Axis columns);
 
+  // Internal.
   void Raise(int64_t row, int64_t column, float value) {
     float& cell = cells_[row / rows_.per_cell * width_ + column / columns_.per_cell];
     if (value > cell) cell = value;
@@ -42,17 +43,5 @@ class Heatmap {
   int64_t width_ = 0;
   std::vector<float> cells_;
 };
-
-// Values up to `most` that no earlier level took.
-struct HeatLevel {
-  float most;
-  char glyph;
-  std::string meaning;
-  enum class Tone : uint8_t { kQuiet, kWarning, kBad } tone;
-};
-
-// A character a cell, with equal neighbouring rows merged, and a key to the levels that occur.
-std::string DrawHeatmap(const Heatmap& map, const std::vector<HeatLevel>& levels,
-                        const Style& style);
 
 }  // namespace heddle

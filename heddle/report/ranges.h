@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +16,8 @@ struct Range {
 };
 
 using Ranges = std::vector<Range>;
+
+// Internal, as is all that follows.
 
 // Adds `index`, which must lie beyond those so far.
 void Extend(Ranges& ranges, int64_t index);

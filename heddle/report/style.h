@@ -1,3 +1,4 @@
+// Public.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +15,7 @@ class Style {
   // Colour if `descriptor` is a capable terminal. Honours NO_COLOR and CLICOLOR_FORCE.
   static Style For(int descriptor);
 
+  // Internal, as is all that follows.
   std::string Bold(std::string_view text) const { return Paint("1", text); }
   std::string Faint(std::string_view text) const { return Paint("2", text); }
   std::string Good(std::string_view text) const { return Paint("1;32", text); }

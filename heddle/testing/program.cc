@@ -1,5 +1,6 @@
 #include "heddle/testing/program.h"
 
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 
 namespace heddle::testing {

@@ -14,7 +14,8 @@ echo 'import os; print("rank", os.environ["RANK"])' >job.py
 heddle launch -n 2 --python "${HEDDLE_TEST_PYTHON:-$root/.deps/python/bin/python3}" job.py | grep 'rank 1'
 grep '^.SS heddle reduce' "$prefix/share/man/man1/heddle.1"
 grep '^complete ' "$prefix/share/bash-completion/completions/heddle"
-[ ! -e "$prefix/include/heddle/check/worker.h" ]
+marked=$(cd "$root" && grep -rlx '// Public.' heddle | sort)
+[ "$(cd "$prefix/include" && find heddle -type f | sort)" = "$marked" ]
 
 cp "$root/tests/packages/consumer/CMakeLists.txt" "$root/examples/parallel_linear.cc" .
 cmake -S . -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$prefix"

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/report/json.h"

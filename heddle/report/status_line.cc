@@ -1,4 +1,4 @@
-#include "heddle/report/progress.h"
+#include "heddle/report/status_line.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -11,11 +11,6 @@
 #include "heddle/report/style.h"
 
 namespace heddle {
-
-Progress& Progress::Silent() {
-  static Progress silent;
-  return silent;
-}
 
 StatusLine::StatusLine(int descriptor, Verbosity verbosity)
     : descriptor_(descriptor),
