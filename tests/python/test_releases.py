@@ -1,0 +1,36 @@
+"""What a release offered and wrote goes on working. The files under released/ never change."""
+
+import sys
+
+import pytest
+import surface
+
+RELEASES = sorted(surface.RELEASED.iterdir())
+every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def test_no_flag_field_or_parameter_is_lost(monkeypatch):
+    monkeypatch.setenv("HEDDLE_PYTHON", sys.executable)
+    now = surface.current()
+    for release in RELEASES:
+        for line in (release / "surface.txt").read_text().splitlines():
+            part, _, names = line.partition(" |")
+            assert set(names.split()) - now[part] == set(), f"{release.name}: {part}"
+
+
+@every_release
+def test_recordings_open(work, release):
+    run = work.heddle("diff", release / "two_ranks", release / "one_rank")
+    assert run.status == 1, run.err
+    finding = run.report["findings"][0]
+    assert (finding["module"], finding["cause"]) == ("(model)", "missing_reduction")
+
+
+@every_release
+def test_saved_tensors_open(work, release):
+    saved = release / "saved"
+    inputs = ("--inputs", saved / "inputs.safetensors")
+    run = work.heddle("check", "--op", "softmax", "--device", "cpu", *inputs)
+    assert run.status == 0, run.out + run.err
+    run = work.heddle("diff", saved / "actual.safetensors", saved / "expected.safetensors")
+    assert run.report["findings"][0]["bad"]["dim"] == [[4, 4]]
