@@ -36,13 +36,23 @@ foreach(source ${example_sources})
   add_test(NAME Example.${name} COMMAND example_${name})
 endforeach()
 
-if(HEDDLE_PYTHON)
+# PyTorch's threads are not built for ThreadSanitizer.
+if(HEDDLE_PYTHON AND NOT HEDDLE_SANITIZE MATCHES thread)
+  set(environment PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  if(HEDDLE_SANITIZE MATCHES address)
+    # The interpreter lacks the runtime, which must be loaded first, and needs libstdc++ at once to
+    # follow exceptions. Python leaves much unfreed when it exits, and tests crash it on purpose.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
+      OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+    list(APPEND environment LD_PRELOAD=${runtime}:libstdc++.so.6
+      ASAN_OPTIONS=exitcode=99:detect_leaks=0:handle_segv=0)
+  endif()
   file(GLOB python_tests CONFIGURE_DEPENDS tests/python/test_*.py)
   foreach(source ${python_tests})
     get_filename_component(name ${source} NAME_WE)
     add_test(NAME Python.${name} COMMAND ${HEDDLE_PYTHON} -m pytest -q ${source})
     set_tests_properties(Python.${name} PROPERTIES TIMEOUT 1200 COST 100
-      ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+      ENVIRONMENT "${environment}")
   endforeach()
 endif()
 

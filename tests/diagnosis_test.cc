@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/matmul.h"

@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/testing/mpi.h"
 #include "heddle/testing/program.h"

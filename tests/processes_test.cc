@@ -1,3 +1,4 @@
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/testing/mpi.h"
 #include "heddle/testing/program.h"

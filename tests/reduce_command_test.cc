@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/testing/program.h"
 
