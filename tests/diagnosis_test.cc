@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/core/files.h"
 #include "heddle/core/text.h"
@@ -287,6 +287,22 @@ TEST(FixCommand, LeavesTheSourceAloneUnlessAskedAndOwnsUpToFailure) {
   EXPECT_EQ(ReadFile(kernel), faulty);
   EXPECT_EQ(RunForJson({"fix", kernel, "--in-place"}).status, 0);
   EXPECT_EQ(ReadFile(kernel), ReplaceAll(ReadFile(kMlp), "\n", "\r\n"));
+}
+
+TEST(Diagnosis, AFailureThatDoesNotComeAgainIsAVariation) {
+  // As under a rare race, every other run is right. The second slip may land in any experiment.
+  for (const char* slips : {"calls == 3", "calls == 3 || calls == 9"}) {
+    const JsonRun run = CheckText(std::string(R"(
+      extern "C" void f(const float* x, float* y, int rows, int cols) {
+        static int calls;
+        ++calls;
+        for (int r = 0; r < rows; ++r, x += cols, y += cols) {
+          double most = *std::max_element(x, x + cols), sum = 0;
+          for (int c = 0; c < cols; ++c) sum += exp(x[c] - most);
+          for (int c = 0; c < cols; ++c) y[c] = exp(x[c] - most) / sum + ()") +
+                                  slips + "); } }");
+    EXPECT_EQ(CausesOf(run), Words{"state_between_calls"}) << run.text;
+  }
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "heddle/check/investigation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
@@ -138,7 +138,7 @@ class Investigation {
                                             lab.base().Describe())};
       }
     }
-    if (symptom == Symptom::kWrong) return Diagnose(lab);
+    if (symptom == Symptom::kWrong) return Diagnose(lab, mesh_.ranks() > 1);
     if (symptom == Symptom::kUnwritten) {
       const auto local = lab.Run(lab.base());
       Explanation explanation = ExplainUnwritten(lab, local ? *local : result);

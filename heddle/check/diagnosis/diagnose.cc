@@ -1,4 +1,6 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <utility>
 
 #include "heddle/check/diagnosis/rules.h"
 #include "heddle/core/text.h"
@@ -33,10 +35,10 @@ std::optional<Explanation> ExplainValues(Lab& lab) {
 
 }  // namespace
 
-Explanation Diagnose(Lab& lab) {
+Explanation Diagnose(Lab& lab, bool sharded) {
   Surroundings& surroundings = lab.base().surroundings;
-  surroundings.tight = false;
-  if (auto variation = ExplainVariation(lab)) {
+  const bool was_tight = std::exchange(surroundings.tight, false);
+  if (auto variation = ExplainVariation(lab, !sharded && !was_tight)) {
     // The sanitizer can add the lines.
     const std::optional<Explanation> race =
         AskSanitizer(lab, lab.Shrink(Symptom::kWrong, true), "racecheck");

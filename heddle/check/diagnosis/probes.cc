@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -18,14 +18,28 @@ std::vector<bool> Changes(Lab& lab, const Trial& a, const Trial& b) {
                      first->first_piece.tolerance);
 }
 
+// Those that differ twice over, so that a race which strikes once is not taken for an effect.
+std::vector<bool> Effects(Lab& lab, const Trial& a, const Trial& b) {
+  std::vector<bool> changes = Changes(lab, a, b);
+  if (!Any(changes)) return changes;
+  const std::vector<bool> again = Changes(lab, a, b);
+  for (size_t i = 0; i < again.size(); ++i) changes[i] = changes[i] && again[i];
+  return changes;
+}
+
 }  // namespace
 
-std::optional<Explanation> ExplainVariation(Lab& lab) {
+std::optional<Explanation> ExplainVariation(Lab& lab, bool has_failed) {
   Trial trial = lab.base();
   const int pairs = std::max(trial.repeats / 2, 1);
   trial.repeats = 1;
   // A race that strikes rarely shows as one failure among runs that pass.
-  bool varies = pairs > 1 && !lab.Shows(trial, Symptom::kWrong);
+  const int reruns = has_failed || pairs > 1 ? 2 : 0;
+  bool varies = false;
+  for (int run = 0; run < reruns && !varies; ++run) {
+    const auto result = lab.Run(trial);
+    varies = result && !result->aborted && !Shows(*result, Symptom::kWrong);
+  }
   for (int pair = 0; pair < pairs && !varies; ++pair) varies = Any(Changes(lab, trial, trial));
   if (!varies) return std::nullopt;
   if (lab.kernel().runs_in_parallel()) {
@@ -45,7 +59,7 @@ bool DependsOnPrefill(Lab& lab) {
   zeros.surroundings.prefill = 0;
   large.surroundings.prefill = 1000;
   const auto marked = lab.Run(lab.base());
-  const std::vector<bool> changes = Changes(lab, zeros, large);
+  const std::vector<bool> changes = Effects(lab, zeros, large);
   return marked && std::count(changes.begin(), changes.end(), true) > marked->unwritten.count;
 }
 
@@ -57,7 +71,7 @@ std::vector<std::string> InputsOverrun(Lab& lab) {
   for (int role = 0; role < zeros.problem.input_count(); ++role) {
     Trial one = zeros;
     one.surroundings.zero_fences = ~(1U << role);
-    if (Any(Changes(lab, zeros, one))) names.push_back(zeros.problem.roles[role].name);
+    if (Any(Effects(lab, zeros, one))) names.push_back(zeros.problem.roles[role].name);
   }
   return names;
 }

@@ -22,7 +22,8 @@ std::optional<Trial> RoundShape(Lab& lab);
 std::optional<Explanation> ExplainTail(Lab& lab, const Trial& small);
 
 // probes.cc
-std::optional<Explanation> ExplainVariation(Lab& lab);
+// `has_failed`: the base is the very trial that failed, so that a pass is a variation too.
+std::optional<Explanation> ExplainVariation(Lab& lab, bool has_failed);
 bool DependsOnPrefill(Lab& lab);
 // The inputs whose surroundings reach the output.
 std::vector<std::string> InputsOverrun(Lab& lab);
@@ -36,6 +37,7 @@ std::optional<Explanation> AskSanitizer(Lab& lab, const Trial& trial, const std:
 
 // diagnose.cc
 // For wrong values. It may change the base's surroundings to those that hide the fault.
-Explanation Diagnose(Lab& lab);
+// Where the failure was `sharded`, the base has a rank's shape but not its values.
+Explanation Diagnose(Lab& lab, bool sharded);
 
 }  // namespace heddle::check
