@@ -1,6 +1,8 @@
 #include "heddle/check/worker_kernel.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <algorithm>
 
 #include "heddle/check/worker.h"
 #include "heddle/core/error.h"
@@ -8,6 +10,15 @@
 #include "heddle/core/text.h"
 
 namespace heddle::check {
+namespace {
+
+// A Python worker prints its stack shortly before the deadline, in faulthandler's words.
+constexpr std::string_view kStackMark = "Timeout (";
+constexpr std::string_view kCompilerFolders[] = {"/triton/compiler/", "/tilelang/engine/",
+                                                 "/torch/_dynamo/convert_frame.py",
+                                                 "/numba/core/compiler.py"};
+
+}  // namespace
 
 using End = Outcome::End;
 
@@ -55,6 +66,13 @@ WorkerKernel::Reply WorkerKernel::Ask(const std::vector<std::string>& request, d
     fault_offset_ = std::strtoll(output.c_str() + mark + kFaultMark.size(), nullptr, 10);
     output.resize(mark);
   }
+  if (const size_t stack = output.rfind(kStackMark); stack != std::string::npos) {
+    const auto shown = [&](std::string_view folder) {
+      return output.find(folder, stack) != std::string::npos;
+    };
+    reply.was_compiling = reply.end == End::kHung && std::ranges::any_of(kCompilerFolders, shown);
+    output.resize(stack);
+  }
   const std::string last_words = Printable(LastLines(output, 8));
   const bool survives = reply.end == End::kReturned || reply.end == End::kRefused;
   if (!survives) worker_.reset();
@@ -90,6 +108,13 @@ Outcome WorkerKernel::Run(const Problem& problem, const Inputs& inputs,
   ShareMemory(arena.bytes());
   arena.Prepare(Tensor(*stage_, memory_.data, {arena.bytes()}, {1}, DType::kU8), inputs);
   const Reply reply = Ask(CallRequest(problem, arena, surroundings), SecondsFor(problem));
+  if (reply.was_compiling) {
+    throw UsageError(
+        fmt::format("{} was still being compiled for {} after {:.3g} s; raise --timeout, or limit "
+                    "the sizes with --shape",
+                    options_.kernel.string(), FormatSizes(*call_->operation, problem.sizes),
+                    SecondsFor(problem)));
+  }
   Outcome outcome{.end = reply.end, .message = reply.text};
   if (reply.end == End::kReturned) arena.Collect(inputs[0].gpu(), outcome);
   if (const auto trespass = fault_offset_ ? arena.ExplainFault(*fault_offset_) : std::nullopt)

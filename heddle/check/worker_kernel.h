@@ -23,6 +23,7 @@ class WorkerKernel : public Kernel {
   struct Reply {
     Outcome::End end;
     std::string text;
+    bool was_compiling = false;  // When it was taken for hung.
   };
 
   WorkerKernel(const CheckOptions& options, Progress& progress)

@@ -184,10 +184,23 @@ EXTENSION = '''
 '''
 
 
+def test_a_slow_compiler_is_no_hang(work):
+    (work.folder / "triton/compiler").mkdir(parents=True)
+    work.write("import time\ndef run():\n    time.sleep(600)\n", "triton/compiler/slow.py", "")
+    body = """
+        import runpy, numpy
+        def softmax(x):
+            runpy.run_path(__file__.replace("kernel.py", "triton/compiler/slow.py"))["run"]()
+    """
+    run = work.heddle("check", work.write(body, "kernel.py", ""), "--op", "softmax", "--timeout", 3)
+    assert run.status == 2, run.out + run.err
+    assert "was still being compiled for rows=" in run.err
+
+
 @needs_a_gpu
 def test_triton(work, device):
     triton = ROOT / "examples/kernels/triton_softmax.py"
-    run = work.heddle("check", f"{triton}:softmax", "--op", "softmax", "--vary", "num_warps=1,4")
+    run = work.heddle("check", f"{triton}:softmax", "--op", "softmax", "--vary", "num_warps=8,16")
     assert run.status == 0, run.out + run.err
     finding = work.heddle("check", f"{triton}:drops_rows", "--op", "softmax").report["findings"][0]
     assert (finding["cause"], finding["bad"]["token"]) == ("floor_division", [[64, 99]])

@@ -1,6 +1,6 @@
 #include "heddle/check/python/python_kernel.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -129,6 +129,9 @@ std::vector<std::string> PythonKernel::CallRequest(const Problem& problem, const
   std::vector<std::string> request{
       "call", fmt::format("view {}", static_cast<int>(surroundings.view)),
       surroundings.prefill ? fmt::format("prefill {}", *surroundings.prefill) : "prefill"};
+  // The caller's own process may have another use for faulthandler.
+  if (caller_ < 0)
+    request.push_back(fmt::format("stack {}", std::clamp(0.9 * SecondsFor(problem), 1e-3, 1e6)));
   for (const Argument& argument : call_->arguments) {
     if (argument.kind == Argument::Kind::kSetting) {
       request.push_back(fmt::format(
