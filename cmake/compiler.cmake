@@ -25,10 +25,9 @@ set_property(SOURCE heddle/kernels/cpu/attention.cc heddle/kernels/cpu/matmul.cc
   PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 # The commands spend their time in the layers below, and compile a third sooner at -O1.
-file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS heddle/check/*.cc heddle/cli/*.cc
-  heddle/fabric/*.cc heddle/fix/*.cc heddle/launch/*.cc heddle/reduce/*.cc heddle/report/*.cc)
-list(FILTER command_sources EXCLUDE REGEX "_test\\.cc$|/(locator|host_hardware)\\.cc$")
-set_property(SOURCE ${command_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set(command_pattern "^heddle/(check|fabric|fix|launch|reduce|report)/.*\\.cc$")
+set(command_loops_pattern "/(locator|host_hardware)\\.cc$")
+set(command_flags $<$<CONFIG:Release>:-O1>)
 
 find_program(HEDDLE_CCACHE ccache)
 if(HEDDLE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
