@@ -1,7 +1,7 @@
 // A transformer block on one rank and on many, and an all-reduce as the ranks grow.
 // benchmarks/mesh.py runs these beside PyTorch.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 
 #include "benchmarks/timing.h"

@@ -1,6 +1,6 @@
 #include "heddle/check/call.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

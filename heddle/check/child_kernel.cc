@@ -1,6 +1,6 @@
 #include "heddle/check/child_kernel.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/check/compile.h"
 #include "heddle/check/worker.h"

@@ -1,6 +1,6 @@
 #include "heddle/check/huge.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/check/wording.h"
 #include "heddle/core/sizes.h"

@@ -1,6 +1,6 @@
 #include "heddle/check/operation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"

@@ -1,6 +1,6 @@
 #include "heddle/check/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/check/wording.h"
 #include "heddle/core/text.h"

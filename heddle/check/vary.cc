@@ -1,6 +1,6 @@
 #include "heddle/check/vary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

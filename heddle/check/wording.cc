@@ -1,6 +1,6 @@
 #include "heddle/check/wording.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/core/text.h"
 

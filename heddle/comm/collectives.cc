@@ -1,6 +1,6 @@
 #include "heddle/comm/collectives.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/comm/routing.h"
 #include "heddle/comm/sites.h"

@@ -1,6 +1,6 @@
 #include "heddle/comm/mpi.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <functional>

@@ -1,7 +1,7 @@
 // NCCL is opened on first use. The declarations here are those parts of its binary interface that
 // have stood since version 2.7, so no header is needed to build.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "heddle/comm/transport.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <set>

@@ -1,6 +1,6 @@
 #include "heddle/comm/world.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

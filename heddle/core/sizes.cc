@@ -1,6 +1,6 @@
 #include "heddle/core/sizes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "heddle/device/logical_gpu.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <mutex>

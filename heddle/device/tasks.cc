@@ -1,6 +1,6 @@
 #include "heddle/device/tasks.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <condition_variable>
 #include <deque>

@@ -1,6 +1,6 @@
 #include "heddle/fabric/csv_pattern.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <climits>
 

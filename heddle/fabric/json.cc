@@ -2,7 +2,7 @@
 
 #include "heddle/fabric/json.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 // Real copies. A measurement is three steps of the whole team: owners fill the buffers, executors
 // copy, and the destinations' owners check every word.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "heddle/fabric/roster.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 #include <utility>

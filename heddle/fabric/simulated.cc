@@ -2,7 +2,7 @@
 // once share ports and trunks max-min fairly. The rates between GPUs and to the host are published
 // ones; the constants marked so are assumptions.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "heddle/fabric/team.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/comm/world.h"
 #include "heddle/core/call_site.h"

@@ -1,6 +1,6 @@
 #include "heddle/fabric/topology.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

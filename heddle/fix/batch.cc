@@ -1,6 +1,6 @@
 #include "heddle/fix/batch.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <future>
 

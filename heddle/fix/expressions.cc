@@ -1,6 +1,6 @@
 // Templates that change one expression.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

@@ -1,6 +1,6 @@
 #include "heddle/fix/patch.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <vector>

@@ -1,6 +1,6 @@
 // Templates that add what is missing: a guard, a mask, a barrier, a reset, a rescale.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

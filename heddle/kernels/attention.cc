@@ -1,6 +1,6 @@
 #include "heddle/kernels/attention.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "heddle/kernels/matmul.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"

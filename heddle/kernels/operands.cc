@@ -1,6 +1,6 @@
 #include "heddle/kernels/operands.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

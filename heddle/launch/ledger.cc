@@ -1,6 +1,6 @@
 #include "heddle/launch/ledger.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/core/sizes.h"
 #include "heddle/launch/launch.h"

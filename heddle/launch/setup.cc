@@ -1,6 +1,6 @@
 #include "heddle/launch/setup.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <fnmatch.h>
 #include <netinet/in.h>
 #include <sys/socket.h>

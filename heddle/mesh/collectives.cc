@@ -1,6 +1,6 @@
 #include "heddle/mesh/collectives.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/comm/routing.h"
 #include "heddle/kernels/copy.h"

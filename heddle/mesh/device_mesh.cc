@@ -1,6 +1,6 @@
 #include "heddle/mesh/device_mesh.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

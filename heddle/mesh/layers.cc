@@ -1,6 +1,6 @@
 #include "heddle/mesh/layers.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "heddle/mesh/placement.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

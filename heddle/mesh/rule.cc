@@ -1,6 +1,6 @@
 #include "heddle/mesh/rule.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

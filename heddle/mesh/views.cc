@@ -1,6 +1,6 @@
 // The members of DTensor that change its shape.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

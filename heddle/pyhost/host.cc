@@ -1,6 +1,6 @@
 #include "heddle/pyhost/host.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 

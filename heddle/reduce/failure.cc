@@ -1,6 +1,6 @@
 #include "heddle/reduce/failure.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <regex.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "heddle/reduce/reduce.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "heddle/core/error.h"

@@ -1,6 +1,6 @@
 #include "heddle/reduce/runner.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 

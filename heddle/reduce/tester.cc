@@ -1,6 +1,6 @@
 #include "heddle/reduce/tester.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <future>

@@ -1,6 +1,6 @@
 #include "heddle/report/heatmap.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "heddle/report/style.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>

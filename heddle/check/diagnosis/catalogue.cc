@@ -1,6 +1,6 @@
 #include "heddle/check/diagnosis/catalogue.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

@@ -2,7 +2,7 @@
 
 #include "heddle/kernels/attention.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -2,7 +2,7 @@
 
 #include "heddle/check/python/reference.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -3,7 +3,7 @@
 
 #include "heddle/check/recordings/compare.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "heddle/check/recordings/recording.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

@@ -1,7 +1,7 @@
 #include "heddle/comm/board/board.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/futex.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>

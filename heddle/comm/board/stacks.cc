@@ -1,6 +1,6 @@
 #include "heddle/comm/board/stacks.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <csignal>

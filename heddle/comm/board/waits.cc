@@ -1,6 +1,6 @@
 #include "heddle/comm/board/waits.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

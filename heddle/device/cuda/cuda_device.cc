@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/core/error.h"
 #include "heddle/device/cuda/cuda_stream.h"

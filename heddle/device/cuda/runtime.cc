@@ -1,6 +1,6 @@
 #include "heddle/device/cuda/runtime.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "heddle/fabric/hardware.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

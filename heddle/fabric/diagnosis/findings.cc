@@ -1,6 +1,6 @@
 #include "heddle/fabric/diagnosis/findings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 // Large plain products through cuBLASLt, which is opened on first use.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/core/error.h"
 #include "heddle/core/shared_library.h"

@@ -1,6 +1,6 @@
 #include "heddle/kernels/cuda/hopper/host.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "heddle/core/error.h"
 #include "heddle/core/shared_library.h"
