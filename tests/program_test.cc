@@ -35,7 +35,7 @@ TEST(Program, EveryCommandInTheManPageHasHelpWithTheSameExample) {
     ASSERT_NE(heading, std::string::npos) << line;
     const std::string example(Trim(Split(std::string_view(help).substr(heading), "\n")[1]));
     EXPECT_THAT(example, HasSubstr(line.substr(4)));
-    EXPECT_THAT(plain, HasSubstr(example));
+    EXPECT_THAT(plain, HasSubstr(example + "\n"));
     ++commands;
   }
   EXPECT_EQ(commands, 12);

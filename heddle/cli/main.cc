@@ -33,6 +33,18 @@ std::string Examples(const Subcommand& subcommand) {
   return "Examples:\n  " + Join(subcommand.examples, "\n  ");
 }
 
+// CLI11 2.5 and later would break the examples' lines, so that they could not be pasted.
+class VerbatimFooter final : public CLI::Formatter {
+ public:
+  std::string make_footer(const CLI::App* /*app*/) const override { return {}; }
+
+  std::string make_help(const CLI::App* app, std::string name,
+                        CLI::AppFormatMode mode) const override {
+    return std::string(Trim(Formatter::make_help(app, std::move(name), mode))) + "\n\n" +
+           app->get_footer() + "\n";
+  }
+};
+
 void AddSubcommands(CLI::App& app, const std::vector<Subcommand>& subcommands,
                     const std::vector<Option>& common) {
   app.require_subcommand(0, 1);
@@ -152,6 +164,7 @@ int Run(Words words, bool as_nvloom) {
   }
 
   CLI::App app(program.summary, program.name);
+  app.formatter(std::make_shared<VerbatimFooter>());
   app.set_version_flag("--version", "heddle " + std::string(GetBuildInfo().version));
   app.footer(Examples(program) + "\n\nExit status: " + std::string(kExitStatuses));
   AddSubcommands(app, subcommands, common);

@@ -78,8 +78,8 @@ def current():
         (folder / "job.py").write_text(JOB)
         (folder / "stored").symlink_to(RELEASED.absolute() / "0.1")
         for command in COMMANDS:
-            names = re.findall(r"^  (-\S+)", output(folder, f"{command} --help"), re.M)
-            surface[f"flags of {command}"] = set(",".join(names).split(","))
+            lines = re.findall(r"^ +((?:-[\w-]+,? *)+)", output(folder, f"{command} --help"), re.M)
+            surface[f"flags of {command}"] = set(re.findall(r"[\w-]+", " ".join(lines)))
         for command, line in REPORTS.items():
             report = json.loads(output(folder, line.replace(" ", " --json - ", 1)))
             surface[f"fields of {command}"] = {name.replace(" ", "_") for name in fields(report)}
