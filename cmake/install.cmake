@@ -21,10 +21,13 @@ install(TARGETS heddle_rank DESTINATION ${private_dir})
 # A wheel cannot count on the system's fmt, nor an installation on the one in this checkout.
 get_target_property(fmt_type fmt::fmt TYPE)
 cmake_path(IS_PREFIX deps_dir "${fmt_DIR}" fmt_is_in_checkout)
-if(fmt_type STREQUAL SHARED_LIBRARY AND (SKBUILD OR fmt_is_in_checkout))
-  install(FILES $<TARGET_FILE:fmt::fmt> DESTINATION ${private_dir}
-    RENAME $<TARGET_SONAME_FILE_NAME:fmt::fmt>)
-  set(installed_fmt $<INSTALL_PREFIX>/${private_dir}/$<TARGET_SONAME_FILE_NAME:fmt::fmt>)
+if(fmt_FOUND AND fmt_type STREQUAL SHARED_LIBRARY AND (SKBUILD OR fmt_is_in_checkout))
+  # Worked out here, because whoever reads the exported package has no such target.
+  get_target_property(fmt_configurations fmt::fmt IMPORTED_CONFIGURATIONS)
+  list(GET fmt_configurations 0 fmt_configuration)
+  get_target_property(fmt_soname fmt::fmt IMPORTED_SONAME_${fmt_configuration})
+  install(FILES $<TARGET_FILE:fmt::fmt> DESTINATION ${private_dir} RENAME ${fmt_soname})
+  set(installed_fmt $<INSTALL_PREFIX>/${private_dir}/${fmt_soname})
 elseif(fmt_FOUND)
   set(installed_fmt fmt::fmt)
   set(find_fmt "find_dependency(fmt ${fmt_VERSION} HINTS \"${fmt_DIR}\")")
