@@ -18,6 +18,7 @@ from heddle._backend import calls, joining, operators
 from heddle._backend.calls import Tensors
 from heddle._backend.work import Flight, Work
 
+_DEVICES = (torch.device("cpu"), torch.device("cuda"))
 _SUM = dist.ReduceOp.SUM
 _OP_NAMES = {int(op): name.lower() for name, op in dist.ReduceOp.RedOpType.__members__.items()}
 
@@ -316,7 +317,11 @@ class Group(dist.ProcessGroup):
     # served here raises.
 
     supports_coalescing = supports_splitting = False
-    _device_types = (torch.device("cpu"), torch.device("cuda"))
+
+    @property
+    def _device_types(self) -> tuple[torch.device, ...]:
+        # While it is being made, PyTorch 2.16 would attach a flight recorder to each one's Backend.
+        return _DEVICES if self in dist.distributed_c10d._world.pg_map else ()
 
     def _get_backend(self, device: Any) -> Group:
         return self
