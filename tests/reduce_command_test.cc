@@ -137,6 +137,45 @@ TEST_F(ReduceCommand, AFlakyFailureIsReportedAndKept) {
   EXPECT_THAT(printed_, HasSubstr("flaky"));
 }
 
+TEST_F(ReduceCommand, AResultThatFailsOnlyByChanceIsTakenBack) {
+  // Without its seed, a text fails the first time that it is run, and never again.
+  const std::string command = fmt::format(
+      "grep -q bug {{}} && {{ grep -q seed {{}} || mkdir {}/$(cksum <{{}} | tr -d ' '); }} && echo "
+      "wrong",
+      ShellQuote(aside_.path().string()));
+  EXPECT_EQ(Reduce(Filler(20) + "seed\n" + Filler(20) + "bug\n",
+                   {"--err-msg", "wrong", "--cmd", command}, "input.txt"),
+            "seed\nbug\n");
+  EXPECT_THAT(printed_, HasSubstr("only by chance"));
+  EXPECT_EQ(report_["flaky"], false);
+}
+
+TEST_F(ReduceCommand, ASeedThatMakesTheFailureSteadyIsKept) {
+  // Unseeded, the coin falls one way and the other in turn.
+  WriteFile(folder_ / "coin.py",
+            fmt::format("seeded = False\ndef seed():\n  global seeded\n  seeded = True\n"
+                        "def toss():\n  if seeded: return False\n  with open('{}', 'a') as f:\n"
+                        "    f.write('x')\n    return f.tell() % 2 == 0\n",
+                        (aside_ / "tosses").string()));
+  EXPECT_EQ(Reduce("import coin\ncoin.seed()\n" + Filler(8) +
+                       "assert coin.toss(), 'tails'  # heddle: keep\n",
+                   {"--err-msg", "tails"}),
+            "import coin\ncoin.seed()\nassert coin.toss(), 'tails'  # heddle: keep\n");
+  EXPECT_THAT(printed_, HasSubstr("only by chance"));
+  EXPECT_EQ(report_["flaky"], false);
+}
+
+TEST_F(ReduceCommand, AFailureThatTurnsOutFlakyIsNotTakenBack) {
+  // Steady while the original is measured, and then every second run misses.
+  const std::string command = fmt::format(
+      "echo >>{0}; n=$(wc -l <{0}); grep -q bug {{}} && [ $((n < 12 || n % 2)) = 1 ] && echo wrong",
+      ShellQuote((aside_ / "runs").string()));
+  EXPECT_EQ(Reduce(Filler(20) + "bug\n", {"--err-msg", "wrong", "--cmd", command}, "input.txt"),
+            "bug\n");
+  EXPECT_THAT(printed_, AllOf(HasSubstr("turned out to be flaky"), Not(HasSubstr("by chance"))));
+  EXPECT_EQ(report_["flaky"], true);
+}
+
 TEST_F(ReduceCommand, ASourceThatDoesNotParseStillShrinks) {
   EXPECT_LT(Reduce(Filler(10) + "def f(:\n  x = [1, (2\n" + Filler(3), {"--err-msg", "SyntaxError"})
                 .size(),
@@ -199,14 +238,14 @@ TEST_F(ReduceCommand, AnInterruptEndsALongTestAndKeepsTheBest) {
 
 TEST_F(ReduceCommand, AControlKeepsTheResultHonest) {
   const std::string source =
-      "int main() {\n  int x;\n  x = 7;\n  int y = 1;\n  return 3 + (x == 12345);  // heddle: "
-      "keep\n}\n";
+      "int main() {\n  struct { int a; } x;\n  x.a = 7;\n  int y = 1;\n"
+      "  return 3 + (x.a == 12345);  // heddle: keep\n}\n";
   const Words flags{"--exit-code", "3", "--cmd", "cc -w {} && ./a.out", "-j", "2"};
-  EXPECT_THAT(Reduce(source, flags, "input.c"), Not(HasSubstr("x = ")));
+  EXPECT_THAT(Reduce(source, flags, "input.c"), Not(HasSubstr("a = ")));
   Words guarded = flags;
   guarded.insert(guarded.end(), {"--still-passes", "cc -c -Werror=uninitialized {}"});
   EXPECT_THAT(Reduce(source, guarded, "input.c"),
-              AllOf(HasSubstr("x = 0;"), Not(HasSubstr("int y"))));
+              AllOf(HasSubstr("x.a = 0;"), Not(HasSubstr("int y"))));
 }
 
 TEST_F(ReduceCommand, NeighboursWorkAndAreNeverDamaged) {

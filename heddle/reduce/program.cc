@@ -11,6 +11,36 @@ namespace heddle::reduce {
 using syntax::Node;
 using syntax::Span;
 
+namespace {
+
+// `int i;` or `T* p;` in a function. A class may set itself, and an array is set in parts.
+bool DeclaresUnsetScalar(Node name) {
+  Node declarator = name;
+  while (declarator.parent().Is("pointer_declarator")) declarator = declarator.parent();
+  const Node declaration = declarator.parent();
+  return declaration.Is("declaration") && declaration.Enclosing("compound_statement") &&
+         !declaration.Child("storage_class_specifier") &&
+         (declarator != name || declaration["type"].Is("primitive_type", "sized_type_specifier"));
+}
+
+bool MayStore(Node use) {
+  const Node parent = use.parent();
+  return parent.Is("assignment_expression") ? use.field() == "left" && parent.Child("=")
+                                            : parent.Is("pointer_expression") && parent.Child("&");
+}
+
+std::set<std::string_view> UnsetLocals(const syntax::Names& names) {
+  std::set<std::string_view> unset;
+  for (const syntax::Symbol& symbol : names.symbols()) {
+    if (!symbol.uses.empty() && DeclaresUnsetScalar(symbol.definitions[0]) &&
+        !MayStore(symbol.uses[0]))
+      unset.insert(symbol.name);
+  }
+  return unset;
+}
+
+}  // namespace
+
 void MarkProtectedLines(syntax::Text& text) {
   const std::vector<size_t> starts = text.LineStarts();
   bool inside = false;
@@ -35,7 +65,8 @@ Program::Program(syntax::Text source, syntax::Language language)
     : tree(std::move(source), language),
       names(tree),
       size(text().bytes()),
-      defects(tree.errors() + CountMisplaced(tree)) {
+      defects(tree.errors() + CountMisplaced(tree)),
+      unset_locals(UnsetLocals(names)) {
   const std::string& bytes = text().bytes();
   for (size_t at = 0; at < bytes.size(); ++at) {
     const uint8_t marks = text().MarksAt(at);
@@ -51,6 +82,7 @@ Program::Program(syntax::Text source, syntax::Language language)
 bool Program::MayBecome(const Program& next, bool as_text) const {
   if (next.protected_lines != protected_lines || (failing.size() > 0 && next.failing.size() == 0))
     return false;
+  if (!std::ranges::includes(unset_locals, next.unset_locals)) return false;
   if (as_text) return true;
   return next.defects <= defects &&
          std::none_of(names.symbols().begin(), names.symbols().end(),

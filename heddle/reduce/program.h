@@ -33,14 +33,15 @@ struct Program {
   const syntax::Text& text() const { return tree.text(); }
 
   // Whether `next` is worth a run as a successor: it parses as well as this one does, uses no name
-  // whose definition it lost, and keeps the protected lines and part of the failing statement.
-  // With `as_text`, only the last two count.
+  // whose definition it lost, reads no local whose value it lost, and keeps the protected lines and
+  // part of the failing statement. With `as_text`, only the last three count.
   bool MayBecome(const Program& next, bool as_text) const;
 
   syntax::Tree tree;
   syntax::Names names;
   Size size;
   int defects;
+  std::set<std::string_view> unset_locals;  // Of C and C++: read before they are given a value.
   std::string protected_lines;
   syntax::Span failing;  // From the first such byte to the last; empty if there is none.
 };

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <utility>
+
 #include "heddle/core/error.h"
 #include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
@@ -59,8 +61,8 @@ void RequireSound(const ReduceOptions& options, syntax::Language language) {
   }
 }
 
-// A result of the fork server's did not fail in a new interpreter.
-struct Disagreement : std::exception {};
+// A result did not hold, so the search starts again from the one on disk.
+struct Restart : std::exception {};
 
 // Searches, and keeps the best result that is known to hold on disk.
 class Session {
@@ -75,16 +77,13 @@ class Session {
         report_(report) {}
 
   void Run(const ProgramPtr& original) {
-    Write(original);
+    Write(steady_ = original);
     while (true) {
       try {
         Shrink();
         return;
-      } catch (const Disagreement&) {
-        progress_.Notice(
-            "Falling back to --backend subproc: a result of the fork server's does not fail in a "
-            "new interpreter.");
-        runner_.StopForking();
+      } catch (const Restart&) {
+        latest_structural_ = nullptr;
       }
     }
   }
@@ -99,9 +98,48 @@ class Session {
     };
     bool done = search.Run(false, until(options_.values ? kStructuralShare : 1));
     Save(search);
+    RequireSteady();
     if (options_.values) done = search.Run(true, until(1)) && (done || !search.has_values());
     Save(search);
+    RequireSteady();
     report_.ended = done ? "done" : "budget";
+  }
+
+  // One run admits a gain, so one that fails only now and then can get in.
+  void RequireSteady() {
+    if (tester_.repeats_runs() || saved_ == steady_) return;
+    if (!tester_.FailsSteadily(*saved_)) RestartAfterMiss();
+    steady_ = saved_;
+    milestones_.clear();
+  }
+
+  [[noreturn]] void RestartAfterMiss() {
+    if (tester_.FailsSteadily(*steady_)) {
+      progress_.Notice(
+          "A result failed only by chance, as after losing a seed or through undefined "
+          "behaviour. Going back to an earlier one; each gain is now run several times.");
+      tester_.RequireSteadyFailures();
+      Write(LastSteadyMilestone());
+    } else {
+      tester_.AllowForFlakiness();
+    }
+    throw Restart();
+  }
+
+  ProgramPtr LastSteadyMilestone() {
+    ProgramPtr earlier = steady_;
+    const std::vector<syntax::Text> texts = std::exchange(milestones_, {});
+    for (size_t low = 0, high = texts.size(); low < high;) {
+      const size_t middle = (low + high) / 2;
+      auto program = std::make_shared<const Program>(texts[middle], saved_->tree.language());
+      if (program->size == saved_->size || !tester_.FailsSteadily(*program)) {
+        high = middle;
+      } else {
+        low = middle + 1;
+        earlier = std::move(program);
+      }
+    }
+    return earlier;
   }
 
   void Observe(const Search& search, const reduce::Pass& pass) {
@@ -132,10 +170,16 @@ class Session {
   }
 
   ProgramPtr Confirmed(const ProgramPtr& program) {
-    if (program != saved_ && runner_.is_forking() && !tester_.Confirm(*program)) {
-      latest_structural_ = nullptr;
-      throw Disagreement();
+    if (program == saved_ || !runner_.is_forking()) return program;
+    const std::optional<int> misses = tester_.MissesBeforeFailure(*program);
+    if (!misses) {
+      progress_.Notice(
+          "Falling back to --backend subproc: a result of the fork server's does not fail in a "
+          "new interpreter.");
+      runner_.StopForking();
+      throw Restart();
     }
+    if (*misses > 0 && !tester_.repeats_runs()) RestartAfterMiss();
     return program;
   }
 
@@ -145,6 +189,9 @@ class Session {
     report_.bytes_after = std::ssize(file);
     saved_ = program;
     saved_at_ = Now();
+    const syntax::Text& last = milestones_.empty() ? steady_->text() : milestones_.back();
+    if (program->text().size() < last.size() - last.size() / 16)
+      milestones_.push_back(program->text());
   }
 
   const ReduceOptions& options_;
@@ -158,6 +205,9 @@ class Session {
   double saved_at_ = 0;
   ProgramPtr latest_;
   ProgramPtr latest_structural_;
+  ProgramPtr steady_;  // The last result that was seen to fail every time.
+  // The results since then, thinned so that each is a sixteenth smaller than the one before.
+  std::vector<syntax::Text> milestones_;
 };
 
 }  // namespace

@@ -109,6 +109,23 @@ TEST(Search, NoCandidateUsesANameThatItLost) {
     EXPECT_TRUE(!Contains(text, "os.") || Contains(text, "import os")) << text;
 }
 
+TEST(Search, NoCandidateReadsALocalWhoseValueItLost) {
+  const auto may_become = [](const std::string& before, const std::string& after) {
+    const auto program = [](const std::string& body) {
+      return std::make_unique<Program>("void f() { " + body + " }", Language::kCpp);
+    };
+    return program(before)->MayBecome(*program(after), true);
+  };
+  EXPECT_FALSE(may_become("for (int i = 0;; ++i) g(i);", "for (int i;; ++i) g(i);"));
+  EXPECT_FALSE(may_become("long x; x = 7; x += 1;", "long x; x += 1;"));
+  EXPECT_FALSE(may_become("T* p = q; *p = 1;", "T* p; *p = 1;"));
+  EXPECT_TRUE(may_become("int x = 0; x = 7; g(x);", "int x; x = 7; g(x);"));
+  EXPECT_TRUE(may_become("int x = 0; g(&x); h(x);", "int x; g(&x); h(x);"));
+  EXPECT_TRUE(may_become("static int x = 0; g(x);", "static int x; g(x);"));
+  // The unset local may be the very fault.
+  EXPECT_TRUE(may_become("int x; h(); g(x);", "int x; g(x);"));
+}
+
 TEST(Passes, ProposeWhatTheyPromise) {
   const auto expect = [](const char* pass, Language language, const char* source,
                          const char* result) {

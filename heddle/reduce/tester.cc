@@ -18,6 +18,8 @@ using syntax::Node;
 constexpr int kCalibrationRuns = 10;
 constexpr double kCalibrationSeconds = 2;
 constexpr int kMostAttempts = 12;
+// A result is run as often as the original, but at least twice and then no longer than this.
+constexpr double kSteadinessSeconds = 0.5;
 
 // Adds the time until it is destroyed to a total.
 class Stopwatch {
@@ -69,6 +71,9 @@ double Tester::Allowance(double usual_seconds) const {
   return options_.hang ? options_.timeout
                        : std::min(options_.timeout, 0.25 + (3 + options_.jobs) * usual_seconds);
 }
+
+// Generous, so that a busy machine does not cost a sound result.
+double Tester::ConfirmAllowance() const { return Allowance(2 + 2 * fresh_seconds_); }
 
 std::optional<syntax::Text> Tester::Calibrate(const Program& original) {
   const Stopwatch waiting(seconds_waited_);
@@ -174,7 +179,22 @@ bool Tester::FailsAgain(int lane, const Program& program) {
       if (attempt == attempts_ || run.status.timed_out) return false;
     }
   }
-  return ControlPasses(lane, file);
+  return ControlPasses(lane, file) && (!requires_steady_ || FailsEachTime(lane, program));
+}
+
+bool Tester::FailsEachTime(int lane, const Program& program) {
+  const std::string file = encoding_.Encode(program.text().bytes());
+  const Deadline enough = Deadline::After(kSteadinessSeconds);
+  for (int runs = 0; runs < kCalibrationRuns && (runs < 2 || !enough.expired()); ++runs) {
+    if (!failure_.Matches(program.text(), runner_.RunFresh(lane, file, ConfirmAllowance())))
+      return false;
+  }
+  return true;
+}
+
+bool Tester::FailsSteadily(const Program& program) {
+  const Stopwatch waiting(seconds_waited_);
+  return FailsEachTime(0, program);
 }
 
 std::vector<bool> Tester::Test(std::span<const Program* const> candidates) {
@@ -190,20 +210,20 @@ std::vector<bool> Tester::Test(std::span<const Program* const> candidates) {
   return results;
 }
 
-bool Tester::Confirm(const Program& program) {
+std::optional<int> Tester::MissesBeforeFailure(const Program& program) {
   const Stopwatch waiting(seconds_waited_);
   const std::string file = encoding_.Encode(program.text().bytes());
   for (int attempt = 0; attempt < 2 * attempts_ + 1; ++attempt) {
-    if (!failure_.Matches(program.text(), runner_.RunFresh(0, file, Allowance(2 * fresh_seconds_))))
-      continue;
-    if (attempt > 0 && !flaky()) {
-      attempts_ = 3;
-      progress_.Notice(
-          "The failure has turned out to be flaky. Each candidate gets 3 tries from now on.");
-    }
-    return true;
+    if (failure_.Matches(program.text(), runner_.RunFresh(0, file, ConfirmAllowance())))
+      return attempt;
   }
-  return false;
+  return std::nullopt;
+}
+
+void Tester::AllowForFlakiness() {
+  attempts_ = 3;
+  progress_.Notice(
+      "The failure has turned out to be flaky. Each candidate gets 3 tries from now on.");
 }
 
 Trace Tester::TraceOf(const Program& program, std::string_view mode) {

@@ -18,8 +18,16 @@ class Tester final : public Oracle {
   std::optional<syntax::Text> Calibrate(const Program& original);
   const std::string& verdict() const { return verdict_; }
 
-  // Whether `program` also fails in a new interpreter.
-  bool Confirm(const Program& program);
+  // How many new interpreters ran `program` without the failure before one showed it, if any did.
+  std::optional<int> MissesBeforeFailure(const Program& program);
+  // Whether it fails in each of several new processes.
+  bool FailsSteadily(const Program& program);
+
+  // From now on, a candidate must fail steadily; or else it gets several tries.
+  void RequireSteadyFailures() { requires_steady_ = true; }
+  void AllowForFlakiness();
+  bool repeats_runs() const { return requires_steady_ || flaky(); }
+
   double confirm_seconds() const { return fresh_seconds_; }
   bool flaky() const { return attempts_ > 1; }
   double seconds_waited() const { return seconds_waited_; }
@@ -34,10 +42,12 @@ class Tester final : public Oracle {
 
  private:
   bool FailsAgain(int lane, const Program& program);
+  bool FailsEachTime(int lane, const Program& program);
   bool ControlPasses(int lane, const std::string& file, std::string* complaint = nullptr);
   void TryForking(const Program& original);
   void MeasureFlakiness(const Program& original, int runs, int failures);
   double Allowance(double usual_seconds) const;
+  double ConfirmAllowance() const;
 
   const ReduceOptions& options_;
   const syntax::Encoding& encoding_;
@@ -51,6 +61,7 @@ class Tester final : public Oracle {
   std::optional<double> control_seconds_;
   double seconds_waited_ = 0;
   bool can_trace_;
+  bool requires_steady_ = false;
 };
 
 }  // namespace heddle::reduce
