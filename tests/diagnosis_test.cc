@@ -290,7 +290,7 @@ TEST(FixCommand, LeavesTheSourceAloneUnlessAskedAndOwnsUpToFailure) {
 }
 
 TEST(Diagnosis, AFailureThatDoesNotComeAgainIsAVariation) {
-  // As under a rare race, every other run is right. The second slip may land in any experiment.
+  // As under a rare race, all other runs are right. The second slip may land in any experiment.
   for (const char* slips : {"calls == 3", "calls == 3 || calls == 9"}) {
     const JsonRun run = CheckText(std::string(R"(
       extern "C" void f(const float* x, float* y, int rows, int cols) {

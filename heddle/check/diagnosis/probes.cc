@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "heddle/check/diagnosis/rules.h"
 #include "heddle/kernels/copy.h"
@@ -31,16 +32,18 @@ std::vector<bool> Effects(Lab& lab, const Trial& a, const Trial& b) {
 
 std::optional<Explanation> ExplainVariation(Lab& lab, bool has_failed) {
   Trial trial = lab.base();
-  const int pairs = std::max(trial.repeats / 2, 1);
-  trial.repeats = 1;
   // A race that strikes rarely shows as one failure among runs that pass.
-  const int reruns = has_failed || pairs > 1 ? 2 : 0;
+  const bool should_fail = has_failed || trial.repeats > 3;
+  const int runs = std::max(std::exchange(trial.repeats, 1), should_fail ? 4 : 2);
+  std::optional<Comparison> first;
   bool varies = false;
-  for (int run = 0; run < reruns && !varies; ++run) {
+  for (int run = 0; run < runs && !varies; ++run) {
     const auto result = lab.Run(trial);
-    varies = result && !result->aborted && !Shows(*result, Symptom::kWrong);
+    if (!result || result->aborted) continue;
+    if (!first) first = result->first_piece;
+    varies = (should_fail && !Shows(*result, Symptom::kWrong)) ||
+             Any(Differences(first->actual, result->first_piece.actual, first->tolerance));
   }
-  for (int pair = 0; pair < pairs && !varies; ++pair) varies = Any(Changes(lab, trial, trial));
   if (!varies) return std::nullopt;
   if (lab.kernel().runs_in_parallel()) {
     return Explanation{
