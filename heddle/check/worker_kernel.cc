@@ -2,23 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "heddle/check/worker.h"
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 
 namespace heddle::check {
-namespace {
-
-// A Python worker prints its stack shortly before the deadline, in faulthandler's words.
-constexpr std::string_view kStackMark = "Timeout (";
-constexpr std::string_view kCompilerFolders[] = {"/triton/compiler/", "/tilelang/engine/",
-                                                 "/torch/_dynamo/convert_frame.py",
-                                                 "/numba/core/compiler.py"};
-
-}  // namespace
 
 using End = Outcome::End;
 
@@ -66,13 +55,7 @@ WorkerKernel::Reply WorkerKernel::Ask(const std::vector<std::string>& request, d
     fault_offset_ = std::strtoll(output.c_str() + mark + kFaultMark.size(), nullptr, 10);
     output.resize(mark);
   }
-  if (const size_t stack = output.rfind(kStackMark); stack != std::string::npos) {
-    const auto shown = [&](std::string_view folder) {
-      return output.find(folder, stack) != std::string::npos;
-    };
-    reply.was_compiling = reply.end == End::kHung && std::ranges::any_of(kCompilerFolders, shown);
-    output.resize(stack);
-  }
+  reply.was_compiling = TakeOwnOutput(output) && reply.end == End::kHung;
   const std::string last_words = Printable(LastLines(output, 8));
   const bool survives = reply.end == End::kReturned || reply.end == End::kRefused;
   if (!survives) worker_.reset();

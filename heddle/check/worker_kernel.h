@@ -38,6 +38,8 @@ class WorkerKernel : public Kernel {
                                                const Surroundings& surroundings) const = 0;
   // Allows for a kernel a hundred times slower than a plain loop.
   virtual double SecondsFor(const Problem& problem) const;
+  // Removes what the worker itself printed. Returns whether that shows a compiler at work.
+  virtual bool TakeOwnOutput(std::string& /*output*/) const { return false; }
 
   Reply Ask(const std::vector<std::string>& request, double seconds, int attachment = -1);
   // For requests that run no kernel. Throws UsageError.

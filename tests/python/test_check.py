@@ -197,6 +197,22 @@ def test_a_slow_compiler_is_no_hang(work):
     assert "was still being compiled for rows=" in run.err
 
 
+def test_what_a_hung_kernel_printed_is_quoted_without_its_stack(work):
+    body = """
+        import time, numpy
+        def softmax(x):
+            print("Timeout (3 tries) on the lock", flush=True)
+            time.sleep(600)
+    """
+    kernel = work.write(body, "kernel.py", "")
+    run = work.heddle(
+        "check", kernel, "--op", "softmax", "--timeout", 1, "--shape", "rows=1,cols=2"
+    )
+    assert run.status == 1, run.out + run.err
+    assert "Timeout (3 tries) on the lock" in run.out
+    assert "Thread 0x" not in run.out
+
+
 @needs_a_gpu
 def test_triton(work, device):
     triton = ROOT / "examples/kernels/triton_softmax.py"

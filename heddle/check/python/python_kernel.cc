@@ -17,6 +17,10 @@ namespace {
 constexpr double kLoadSeconds = 900;
 constexpr double kCompileSeconds = 120;
 
+constexpr std::string_view kCompilerFolders[] = {"/triton/compiler/", "/tilelang/engine/",
+                                                 "/torch/_dynamo/convert_frame.py",
+                                                 "/numba/core/compiler.py"};
+
 // The process that asked for the check. It is never ended from here.
 class Caller final : public Child {
  public:
@@ -106,6 +110,17 @@ double PythonKernel::SecondsFor(const Problem& problem) const {
   return WorkerKernel::SecondsFor(problem) + (options_.timeout     ? 0
                                               : Takes("+compiles") ? kCompileSeconds
                                                                    : 10);
+}
+
+// The worker prints its stack shortly before the deadline, in faulthandler's words.
+bool PythonKernel::TakeOwnOutput(std::string& output) const {
+  const size_t threads = output.rfind(")!\nThread 0x");
+  const size_t start = output.rfind("Timeout (", threads);
+  if (threads == std::string::npos || start == std::string::npos) return false;
+  const std::string stack = output.substr(start);
+  output.resize(start);
+  return std::ranges::any_of(kCompilerFolders,
+                             [&](std::string_view folder) { return Contains(stack, folder); });
 }
 
 Shape PythonKernel::ShapeOfResult(const Problem& problem, DeviceKind device) {

@@ -35,6 +35,7 @@ class PythonKernel final : public WorkerKernel {
   std::vector<std::string> CallRequest(const Problem& problem, const Arena& arena,
                                        const Surroundings& surroundings) const override;
   double SecondsFor(const Problem& problem) const override;
+  bool TakeOwnOutput(std::string& output) const override;
 
   std::string function_;
   int caller_;

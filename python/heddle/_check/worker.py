@@ -108,7 +108,7 @@ class Worker:
     def __init__(self, channel: socket.socket, find: Callable[[str, str, str], Any] = load) -> None:
         self.channel, self._find = channel, find
         self._is_strided = False
-        self._undo = contextlib.ExitStack()  # At the end of each request.
+        self._awaits_stack = False
         self._arrays = Arrays(builtins)
 
     def serve_one(self) -> bool:
@@ -128,7 +128,9 @@ class Worker:
         except (Exception, SystemExit) as error:
             refuses = request == "call" and is_refusal(error, self._is_strided)
             reply = "refused" if refuses else "error", describe(error)
-        self._undo.close()
+        if self._awaits_stack:  # The caller's own process may have a dump of its own pending.
+            faulthandler.cancel_dump_traceback_later()
+            self._awaits_stack = False
         for descriptor in descriptors:
             os.close(descriptor)
         sys.stdout.flush()
@@ -164,7 +166,7 @@ class Worker:
                 view = int(words[0])
             elif kind == "stack":  # It tells a slow compiler from a kernel that hangs.
                 faulthandler.dump_traceback_later(float(words[0]), file=2)
-                self._undo.callback(faulthandler.cancel_dump_traceback_later)
+                self._awaits_stack = True
             elif kind == "device":
                 self._arrays.device = words[0]
         self._is_strided = view != CONTIGUOUS
