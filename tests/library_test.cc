@@ -9,26 +9,14 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-// Its last loop stops one column short.
-constexpr std::string_view kSoftmax = R"(
-void softmax(const float* x, float* out, int rows, int cols) {
-  for (int r = 0; r < rows; ++r) {
-    float most = -INFINITY, sum = 0;
-    for (int c = 0; c < cols; ++c) most = fmaxf(most, x[r * cols + c]);
-    for (int c = 0; c < cols; ++c) sum += expf(x[r * cols + c] - most);
-    for (int c = 0; c < cols - 1; ++c) out[r * cols + c] = expf(x[r * cols + c] - most) / sum;
-  }
-}
-)";
-
-CheckOptions FaultyKernel(const ScratchFolder& folder) {
-  WriteFile(folder / "kernel.c", kSoftmax);
-  return {.kernel = folder / "kernel.c", .op = "softmax", .program = HeddleProgram()};
+CheckOptions FaultyKernel() {
+  return {
+      .kernel = "examples/kernels/softmax_faulty.c", .op = "softmax", .program = HeddleProgram()};
 }
 
 TEST(Library, ChecksAKernelAndComparesWhatItSaved) {
   const ScratchFolder folder;
-  CheckOptions options = FaultyKernel(folder);
+  CheckOptions options = FaultyKernel();
   options.shape = "rows=3,cols=5";
   options.save = folder / "saved";
   const CheckReport checked = Check(options);
@@ -45,7 +33,7 @@ TEST(Library, ChecksAKernelAndComparesWhatItSaved) {
 
 TEST(Library, MendsAKernel) {
   const ScratchFolder folder;
-  CheckOptions options = FaultyKernel(folder);
+  CheckOptions options = FaultyKernel();
   const FixReport report = Fix({.check = options, .output = folder / "mended.c"});
   EXPECT_TRUE(report.fixed) << ToText(report);
   options.kernel = folder / "mended.c";

@@ -16,15 +16,7 @@ from heddle import _program
 RELEASED = pathlib.Path(__file__).parent / "released"
 COMMANDS = ["check", "diff", "fix", "reduce", "mesh", "launch", "info", "fabric"]
 COMMANDS += ["fabric diagnose", "fabric compare", "fabric plot"]
-KERNEL = """void softmax(const float* x, float* out, int rows, int cols) {
-  for (int r = 0; r < rows; ++r) {
-    float most = -INFINITY, sum = 0;
-    for (int c = 0; c < cols; ++c) most = fmaxf(most, x[r * cols + c]);
-    for (int c = 0; c < cols; ++c) sum += expf(x[r * cols + c] - most);
-    for (int c = 0; c < cols - 1; ++c) out[r * cols + c] = expf(x[r * cols + c] - most) / sum;
-  }
-}
-"""
+KERNEL = pathlib.Path(__file__).absolute().parents[2] / "examples/kernels/softmax_faulty.c"
 JOB = "import os, sys\nsys.exit(len(os.getpid()))\n"
 REPORTS = {
     "check": "check kernel.c --op softmax",
@@ -74,7 +66,7 @@ def current():
     del surface["heddle.DTensor.__init__"], surface["heddle.Report.__init__"]  # Internal.
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
-        (folder / "kernel.c").write_text(KERNEL)
+        (folder / "kernel.c").write_text(KERNEL.read_text())
         (folder / "job.py").write_text(JOB)
         (folder / "stored").symlink_to(RELEASED.absolute() / "0.1")
         for command in COMMANDS:
