@@ -108,7 +108,7 @@ class Session {
   // One run admits a gain, so one that fails only now and then can get in.
   void RequireSteady() {
     if (tester_.repeats_runs() || saved_ == steady_) return;
-    if (!tester_.FailsSteadily(*saved_)) RestartAfterMiss();
+    if (!tester_.SeemsSteady(*saved_)) RestartAfterMiss();
     steady_ = saved_;
     milestones_.clear();
   }

@@ -182,12 +182,13 @@ bool Tester::FailsAgain(int lane, const Program& program) {
   return ControlPasses(lane, file) && (!requires_steady_ || FailsEachTime(lane, program));
 }
 
-bool Tester::FailsEachTime(int lane, const Program& program) {
+bool Tester::FailsEachTime(int lane, const Program& program, bool fresh) {
   const std::string file = encoding_.Encode(program.text().bytes());
   const Deadline enough = Deadline::After(kSteadinessSeconds);
   for (int runs = 0; runs < kCalibrationRuns && (runs < 2 || !enough.expired()); ++runs) {
-    if (!failure_.Matches(program.text(), runner_.RunFresh(lane, file, ConfirmAllowance())))
-      return false;
+    const CommandResult run = fresh ? runner_.RunFresh(lane, file, ConfirmAllowance())
+                                    : runner_.Run(lane, file, ConfirmAllowance());
+    if (!failure_.Matches(program.text(), run)) return false;
   }
   return true;
 }
@@ -208,6 +209,11 @@ std::vector<bool> Tester::Test(std::span<const Program* const> candidates) {
   std::vector<bool> results{FailsAgain(0, *candidates[0])};
   for (std::future<bool>& other : others) results.push_back(other.get());
   return results;
+}
+
+bool Tester::SeemsSteady(const Program& program) {
+  const Stopwatch waiting(seconds_waited_);
+  return FailsEachTime(0, program, 2 * fresh_seconds_ < kSteadinessSeconds);
 }
 
 std::optional<int> Tester::MissesBeforeFailure(const Program& program) {

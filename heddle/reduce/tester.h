@@ -22,6 +22,9 @@ class Tester final : public Oracle {
   std::optional<int> MissesBeforeFailure(const Program& program);
   // Whether it fails in each of several new processes.
   bool FailsSteadily(const Program& program);
+  // The same, but through the fork server if new interpreters are slow. Its children get new
+  // seeds, though they share their addresses and hashes.
+  bool SeemsSteady(const Program& program);
 
   // From now on, a candidate must fail steadily; or else it gets several tries.
   void RequireSteadyFailures() { requires_steady_ = true; }
@@ -42,7 +45,7 @@ class Tester final : public Oracle {
 
  private:
   bool FailsAgain(int lane, const Program& program);
-  bool FailsEachTime(int lane, const Program& program);
+  bool FailsEachTime(int lane, const Program& program, bool fresh = true);
   bool ControlPasses(int lane, const std::string& file, std::string* complaint = nullptr);
   void TryForking(const Program& original);
   void MeasureFlakiness(const Program& original, int runs, int failures);
