@@ -48,6 +48,14 @@ class ReduceCommand : public ::testing::Test {
     return fs::exists(Out()) ? ReadFile(Out()) : "(no file)";
   }
 
+  // Without the reruns of the original and of results, whose number depends on the clock.
+  int TestsOfPasses() const {
+    int tests = 0;
+    for (const nlohmann::json& pass : report_["passes"]) tests += pass["tests"].get<int>();
+    EXPECT_GT(tests, 0);
+    return tests;
+  }
+
   Path Out() const { return aside_ / "out.py"; }
   std::string RunPython(const Path& file) const {
     return RunCommand({.argv = {"python3", file}}, Deadline::After(60)).output;
@@ -111,7 +119,7 @@ TEST_F(ReduceCommand, ALargeInputGoesInFewTests) {
         "def f{0}(x):\n    return [x + {0} for _ in range(3)]  # step {0}\nprint(f{0}(1))\n", i);
   EXPECT_EQ(Reduce(source + "{}['gone']\n" + Filler(50), {"--err-msg", "KeyError: 'gone'"}),
             "{}['gone']\n");
-  EXPECT_LT(report_["tests_run"], 100);
+  EXPECT_LT(TestsOfPasses(), 80);
 }
 
 TEST_F(ReduceCommand, AChainOfDefinitionsGoesInFewTests) {
@@ -119,7 +127,7 @@ TEST_F(ReduceCommand, AChainOfDefinitionsGoesInFewTests) {
   for (int i = 1; i <= 200; ++i) chain += fmt::format("x{} = x{} + 1\n", i, i - 1);
   for (const char* failure : {"[][0]\n", "[][x200]\n"}) {
     EXPECT_EQ(Reduce(chain + failure, {"--err-msg", "IndexError"}), "[][0]\n");
-    EXPECT_LT(report_["tests_run"], 30);
+    EXPECT_LT(TestsOfPasses(), 15);
   }
 }
 
