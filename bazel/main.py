@@ -1,4 +1,4 @@
-"""What tools/bazel runs, with the path of the pinned Bazel as its first argument."""
+"""What tools/bazel runs, with the pinned Bazel and the cache folder as its first arguments."""
 
 import dataclasses
 import json
@@ -10,8 +10,6 @@ from pathlib import Path
 import flags
 import modules
 from flags import ROOT, Invocation
-
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "heddle"
 
 
 def find_bazel(program: str) -> list[str]:
@@ -59,7 +57,7 @@ def report_coverage(bazel: list[str], given: Invocation) -> None:
     print(f"heddle: {ran} of {total} lines ran ({ran / total:.1%}); see build/coverage/index.html")
 
 
-def main(program: str, *words: str) -> None:
+def main(program: str, cache: str, *words: str) -> None:
     given = Invocation.parse(list(words))
     own_files = (ROOT / "user.bazelrc", Path.home() / ".bazelrc")
     settings = "\n".join(
@@ -73,7 +71,7 @@ def main(program: str, *words: str) -> None:
     if not given.command and given.startup == ["--version"]:
         os.execv(bazel[0], [bazel[0], "--version"])
     version = (ROOT / ".bazelversion").read_text().strip()
-    generated = modules.settings(bazel, version, CACHE)
+    generated = modules.settings(bazel, version, Path(cache))
     # The user's files come after the generated one, and so can change the disk cache.
     files = [generated, *(file for file in own_files if file.exists())]
     startup = ["--nohome_rc", *(f"--bazelrc={file}" for file in files), *given.startup]

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).absolute().parent.parent
+# pip and plain CMake run this without tools/env.sh, which names the folder for the other scripts.
 ARCHIVES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "heddle" / "sources"
 
 

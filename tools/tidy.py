@@ -1,5 +1,7 @@
 """Runs clang-tidy on heddle's .cc files, and skips those that passed before.
 
+Usage: python3 tools/tidy.py BUILD_FOLDER CACHE_FOLDER
+
 A pass is remembered under a hash of the file, the project headers it reaches, its flags and the
 configuration. The hash holds no absolute path, so other checkouts share the cache.
 """
@@ -15,7 +17,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "heddle" / "tidy"
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 PRECOMPILED = re.compile(r" -Winvalid-pch -include \S+")
 # For files outside this build: the stubs of a build without CUDA, and the example kernels.
@@ -28,12 +29,12 @@ def reached_from(path: Path) -> frozenset[Path]:
     return frozenset({path}).union(*(reached_from(h) for h in headers if h.exists()))
 
 
-def passes(source: Path, command: str | None, build_dir: Path) -> bool:
+def passes(source: Path, command: str | None, build_dir: Path, cache: Path) -> bool:
     flags = re.sub(r" -(Werror|O\d)\b", "", (command or "").replace(str(ROOT), ""))
     digest = hashlib.sha256(flags.encode())
     for path in [ROOT / ".clang-tidy", ROOT / "tools/linters.txt", *sorted(reached_from(source))]:
         digest.update(path.read_bytes())
-    stamp = CACHE / digest.hexdigest()
+    stamp = cache / digest.hexdigest()
     if stamp.exists():
         return True
     how = ["-p", str(build_dir), "--extra-arg=-w"] if command else ["--", *PLAIN_FLAGS]
@@ -47,10 +48,10 @@ def passes(source: Path, command: str | None, build_dir: Path) -> bool:
     return True
 
 
-def main() -> int:
+def main(build: Path, cache: Path) -> int:
     # clang cannot read the build's precompiled header, so it gets commands without that.
-    database = PRECOMPILED.sub("", Path(sys.argv[1], "compile_commands.json").read_text())
-    build_dir = Path(sys.argv[1], "tidy")
+    database = PRECOMPILED.sub("", (build / "compile_commands.json").read_text())
+    build_dir = build / "tidy"
     build_dir.mkdir(exist_ok=True)
     (build_dir / "compile_commands.json").write_text(database)
     entries = json.loads(database)
@@ -62,12 +63,12 @@ def main() -> int:
         # These need headers that the machine lacks if the build leaves them out.
         if source in commands or source.parent.name not in ("cuda", "benchmarks")
     ]
-    CACHE.mkdir(parents=True, exist_ok=True)
+    cache.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda s: passes(s, commands.get(s), build_dir), sources))
+        results = list(pool.map(lambda s: passes(s, commands.get(s), build_dir, cache), sources))
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
     return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*map(Path, sys.argv[1:])))
