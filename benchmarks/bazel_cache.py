@@ -7,6 +7,7 @@ Each build starts from an empty output base, and has no disk cache.
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -50,7 +51,20 @@ def build(name: str, target: str, folder: Path, port: int, silo: str) -> None:
     print(f"{name}: {hits} of {len(steps)} compile and link actions cached, {seconds:.0f} s")
 
 
+def await_listening(server: subprocess.Popen[bytes], port: int) -> None:
+    """Without a server, the builds would say nothing of the cache."""
+    deadline = time.monotonic() + 10
+    while server.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.05)
+    sys.exit("heddle: nginx did not start; it needs its WebDAV module")
+
+
 def main() -> None:
+    if not shutil.which("nginx"):
+        sys.exit("heddle: this benchmark needs nginx on PATH")
     target = sys.argv[1] if len(sys.argv) > 1 else "//python:wheel"
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -59,6 +73,7 @@ def main() -> None:
         (folder / "nginx.conf").write_text(NGINX.format(port=port))
         with subprocess.Popen(["nginx", "-p", scratch, "-c", "nginx.conf"]) as server:
             try:
+                await_listening(server, port)
                 for name, silo in (("first", "one"), ("second", "one"), ("other-silo", "two")):
                     build(name, target, folder, port, silo)
             finally:
