@@ -14,6 +14,7 @@ from heddle import _program
 
 JOBS = pathlib.Path(__file__).parent / "jobs"
 ROOT = JOBS.parents[2]
+MODEL = ROOT / "examples/tensor_parallel.py"
 
 PREAMBLE = """\
 import os, sys, time
@@ -86,6 +87,29 @@ class Workplace:
 
     def launch(self, body, *flags, ranks=4):
         return self.heddle("launch", "-n", ranks, *flags, self.write(body))
+
+
+def record(work, name, ranks, *words):
+    work.heddle("launch", "-n", ranks, "--record", name, *words).assert_clean()
+    return work.folder / name
+
+
+def first_finding(work, actual, expected):
+    run = work.heddle("diff", actual, expected)
+    assert (run.status, run.report and run.report["verdict"]) == (1, "fail"), run.out + run.err
+    return run.report["findings"][0]
+
+
+def assert_agree(work, actual, expected):
+    run = work.heddle("diff", actual, expected)
+    assert run.status == 0, run.out + run.err
+    return run.report
+
+
+@pytest.fixture(scope="session")
+def one(tmp_path_factory):
+    """The example model's recording on one rank."""
+    return record(Workplace(tmp_path_factory.mktemp("one")), "one", 1, MODEL, "--steps", 2)
 
 
 @pytest.fixture
