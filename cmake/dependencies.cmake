@@ -2,6 +2,16 @@
 # the source pinned in tools/pins.json.
 set(deps_dir ${PROJECT_SOURCE_DIR}/.deps)
 list(APPEND CMAKE_PREFIX_PATH ${deps_dir}/conda)
+
+# An environment that happens to be active, or first on PATH, must not lend its libraries: what is
+# installed would stop working without it. One whose own compiler is used was chosen on purpose.
+foreach(prefix $ENV{CONDA_PREFIX} ${CMAKE_SYSTEM_PREFIX_PATH})
+  cmake_path(IS_PREFIX prefix "${CMAKE_CXX_COMPILER}" has_the_compiler)
+  cmake_path(IS_PREFIX deps_dir "${prefix}" is_ours)
+  if(EXISTS ${prefix}/conda-meta AND NOT has_the_compiler AND NOT is_ours)
+    list(APPEND CMAKE_IGNORE_PREFIX_PATH ${prefix})
+  endif()
+endforeach()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tools/pins.json)
 
 # Sets `folder` to the sources of a pin, or to the user's own if HEDDLE_REPOSITORY_<name> is set.
@@ -18,7 +28,7 @@ endfunction()
 
 macro(heddle_require package version)
   if(NOT HEDDLE_REPOSITORY_${package})
-    find_package(${package} ${version} CONFIG QUIET)
+    find_package(${package} ${version} CONFIG QUIET NO_SYSTEM_ENVIRONMENT_PATH)
   endif()
   if(NOT ${package}_FOUND)
     message(STATUS "heddle: building ${package} from its sources")

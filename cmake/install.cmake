@@ -18,10 +18,9 @@ set_target_properties(heddle_rank PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS heddle_cli DESTINATION ${program_dir})
 install(TARGETS heddle_rank DESTINATION ${private_dir})
 
-# A wheel cannot count on the system's fmt, nor an installation on the one in this checkout.
+# A wheel cannot count on the system's fmt, nor an installation on any other.
 get_target_property(fmt_type fmt::fmt TYPE)
-cmake_path(IS_PREFIX deps_dir "${fmt_DIR}" fmt_is_in_checkout)
-if(fmt_FOUND AND fmt_type STREQUAL SHARED_LIBRARY AND (SKBUILD OR fmt_is_in_checkout))
+if(fmt_FOUND AND fmt_type STREQUAL SHARED_LIBRARY AND (SKBUILD OR NOT fmt_DIR MATCHES "^(/usr)?/lib"))
   # Worked out here, because whoever reads the exported package has no such target.
   get_target_property(fmt_configurations fmt::fmt IMPORTED_CONFIGURATIONS)
   list(GET fmt_configurations 0 fmt_configuration)
@@ -63,7 +62,7 @@ configure_file(cmake/heddle-config.cmake.in heddle-config.cmake @ONLY)
 write_basic_package_version_file(heddle-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/heddle-config.cmake
   ${PROJECT_BINARY_DIR}/heddle-config-version.cmake DESTINATION ${config_dir})
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 # The program writes these from its own table of options, so they cannot fall behind.

@@ -61,7 +61,7 @@ if(NOT HEDDLE_SANITIZE)
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()
 
-find_package(benchmark CONFIG QUIET)
+find_package(benchmark CONFIG QUIET NO_SYSTEM_ENVIRONMENT_PATH)
 file(GLOB benchmark_sources CONFIGURE_DEPENDS benchmarks/*.cc)
 if(benchmark_FOUND AND benchmark_sources)
   add_executable(heddle_benchmarks ${benchmark_sources})

@@ -29,7 +29,9 @@ int main() {
     CopyWords<<<(call.bytes / 4 + 255) / 256, 256, 0, static_cast<cudaStream_t>(call.stream)>>>(
         static_cast<uint32_t*>(call.to), static_cast<const uint32_t*>(call.from), call.bytes / 4);
   };
-  const fabric::Report report = fabric::Run({.custom = {testcase}});
+  fabric::Options options{.custom = {testcase}};
+  options.device = heddle::DefaultDevice().kind();  // With no GPU, the host back end.
+  const fabric::Report report = fabric::Run(options);
   if (heddle::ProcessIndex() == 0) std::cout << ToText(report);
   return report.diagnosis.verdict == "healthy" ? 0 : 1;
 }

@@ -178,8 +178,8 @@ TEST(CheckCommand, TheCacheNoticesAChangedHeader) {
     return RunForJson(
         {"check", kernel, "--op", "gatemlp", "--shape", "tokens=2,hidden=3,inter=4", "--verbose"});
   };
-  EXPECT_THAT(check("+").text, AllOf(HasSubstr("-fPIC"), HasSubstr("PASS")));
-  EXPECT_THAT(check("+").text, ::testing::Not(HasSubstr("-fPIC")));
+  EXPECT_THAT(check("+").text, AllOf(HasSubstr(" -c "), HasSubstr("PASS")));
+  EXPECT_THAT(check("+").text, ::testing::Not(HasSubstr(" -c ")));
   EXPECT_EQ(check("-").status, 1);
 }
 

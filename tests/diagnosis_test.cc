@@ -125,12 +125,10 @@ INSTANTIATE_TEST_SUITE_P(, Faults, ::testing::ValuesIn(kFaults),
 
 HEDDLE_TEST_ON_EACH_DEVICE(CheckOnDeviceCauses);
 
-TEST_P(CheckOnDeviceCauses, OwnKernelsPassForEveryOperation) {
-  for (const char* op : {"matmul", "softmax", "rmsnorm"}) {
-    const JsonRun run = RunForJson({"check", "--op", op, "--dtype", "bf16", "--mesh", "2x2",
-                                    "--device", std::string(Name(GetParam()))});
-    EXPECT_EQ(run.status, 0) << run.text;
-  }
+TEST_P(CheckOnDeviceCauses, TheOwnMatmulPassesOnAMesh) {
+  const JsonRun run = RunForJson({"check", "--op", "matmul", "--dtype", "bf16", "--mesh", "2x2",
+                                  "--device", std::string(Name(GetParam()))});
+  EXPECT_EQ(run.status, 0) << run.text;
 }
 
 TEST_P(CheckOnDeviceCauses, ABareKernelIsLaunchedFromItsSizes) {

@@ -53,7 +53,7 @@ TEST(FabricCommand, EverySuiteRunsOnTheHostWithFourAndFiveRanks) {
     const JsonRun run = RunRanks(
         ranks, DeviceKind::kCpu,
         {"-b", "64K", "-i", "3", "--latency", "1024", "-a", ranks == 4 ? "reuse" : "unique",
-         "--csvInputFile", folder / "plan.csv", "--csvOutputFile", folder / "plan.csv"});
+         "--csvInputFile", folder / "plan.csv", "--csvOutputFile", folder / "results.csv"});
     ASSERT_EQ(run.status, 0) << run.text;
     EXPECT_THAT(run.text, HasSubstr("Diagnosis: healthy (host figures"));
     for (const json& testcase : run.json["testcases"]) {
@@ -64,7 +64,7 @@ TEST(FabricCommand, EverySuiteRunsOnTheHostWithFourAndFiveRanks) {
       EXPECT_EQ(MeasuredCells(testcase) > 0, !waived && !name.starts_with("rack_to_rack")) << name;
     }
     EXPECT_EQ(MeasuredCells(Testcase(run, "device_to_device_bidir_read_tma")), ranks * (ranks - 1));
-    EXPECT_THAT(ReadFile(folder / "plan.csv"),
+    EXPECT_THAT(ReadFile(folder / "results.csv"),
                 ContainsRegex("host figures.\n1, latency, .*walk, [0-9.]+\n2, bandwidth, 0, 1, 3, "
                               "device, egm, read, sm, 4096, '=1.1, [0-9.]+\n"));
   }

@@ -27,10 +27,10 @@ class ReduceCommand : public ::testing::Test {
   Command Prepare(const std::string& source, const Words& flags,
                   const std::string& name = "input.py") {
     WriteFile(folder_ / name, source);
-    Command command{
-        .argv = {HeddleProgram(), "reduce", name, "-o", Out(), "--json", aside_ / "report.json"},
-        .folder = folder_.path(),
-        .environment = {{"TMPDIR", temporary_.path()}}};
+    Command command{.argv = {HeddleProgram(), "reduce", name, "-o", Out(), "--json",
+                             aside_ / "report.json", "--writable", aside_.path()},
+                    .folder = folder_.path(),
+                    .environment = {{"TMPDIR", temporary_.path()}}};
     command.argv.insert(command.argv.end(), flags.begin(), flags.end());
     return command;
   }
@@ -176,7 +176,7 @@ TEST_F(ReduceCommand, ASeedThatMakesTheFailureSteadyIsKept) {
 TEST_F(ReduceCommand, AFailureThatTurnsOutFlakyIsNotTakenBack) {
   // Steady while the original is measured, and then every second run misses.
   const std::string command = fmt::format(
-      "echo >>{0}; n=$(wc -l <{0}); grep -q bug {{}} && [ $((n < 12 || n % 2)) = 1 ] && echo wrong",
+      "echo >>{0}; n=$(wc -l <{0}); grep -q bug {{}} && [ $((n < 14 || n % 2)) = 1 ] && echo wrong",
       ShellQuote((aside_ / "runs").string()));
   EXPECT_EQ(Reduce(Filler(20) + "bug\n", {"--err-msg", "wrong", "--cmd", command}, "input.txt"),
             "bug\n");

@@ -4,6 +4,7 @@
 
 #include "heddle/check/compile.h"
 #include "heddle/check/worker.h"
+#include "heddle/core/confinement.h"
 #include "heddle/core/error.h"
 #include "heddle/core/files.h"
 #include "heddle/core/float16.h"
@@ -40,7 +41,10 @@ void ChildKernel::Start() {
   auto [ours, theirs] = Channel::Pair();
   std::vector<std::string> argv = wrapper_;
   argv.insert(argv.end(), {WorkerProgram(options_), std::string(kWorkerArgument)});
-  worker_ = std::make_unique<Process>(Command{.argv = argv, .channel = theirs.descriptor()});
+  const Command command{
+      .argv = argv, .environment = options_.worker_environment, .channel = theirs.descriptor()};
+  worker_ = std::make_unique<Process>(
+      options_.confinement != nullptr ? options_.confinement->Confine(command, 0) : command);
   theirs.Close();
   channel_ = std::move(ours);
   Require({"device", is_on_gpu_ ? "cuda" : "cpu"});

@@ -1,6 +1,7 @@
 #include "heddle/check/compile.h"
 
 #include <fmt/format.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -80,12 +81,11 @@ std::vector<Path> Prerequisites(std::string_view rule) {
   return paths;
 }
 
-// Names the library that the files listed in `manifest` give as they are now.
-std::string ContentsKey(std::string_view manifest) {
-  std::string contents(manifest);
-  for (const std::string_view file : Split(manifest, "\n")) {
+std::string ContentsKey(const std::vector<Path>& files) {
+  std::string contents;
+  for (const Path& file : files) {
     std::error_code ignored;
-    if (fs::is_regular_file(file, ignored)) contents += Fingerprint(ReadFile(file));
+    if (fs::is_regular_file(file, ignored)) contents += file.string() + Fingerprint(ReadFile(file));
   }
   return Fingerprint(contents);
 }
@@ -98,6 +98,115 @@ void PruneCache(const Path& cache) {
   std::sort(entries.rbegin(), entries.rend());
   for (size_t i = 2 * kCachedKernels; i < entries.size(); ++i) RemoveTree(entries[i].second);
 }
+
+// Compiles the sources of one kernel, and links them.
+class Build {
+ public:
+  Build(const CheckOptions& options, const Device& device, Progress& progress, const Path& folder)
+      : options_(options),
+        progress_(progress),
+        kind_(device.kind()),
+        is_cached_(folder.empty()),
+        folder_(is_cached_ ? CacheFolder("kernels") : folder),
+        scratch_(folder_),
+        text_(ReadFile(options.kernel, kLargestSource)),
+        compiler_(FindCompiler(options.kernel, kind_)),
+        flags_(Flags(options, text_, device)) {
+    flags_.insert(flags_.end(), options.compiler_flags.begin(), options.compiler_flags.end());
+  }
+
+  BuiltKernel Run(const std::string& launcher) {
+    std::vector<std::string> link{"-shared", "-o", scratch_ / "kernel.so"};
+    link.push_back(Compile(options_.kernel, Prelude(options_.kernel, text_, kind_), launcher));
+    for (const Path& source : options_.extra_sources)
+      link.push_back(Compile(source, "#include <stddef.h>\n", ""));
+    if (IsC(options_.kernel)) flags_.emplace_back("-lm");
+    RunCompiler(link);
+    built_.library =
+        folder_ / (Fingerprint(ReadFile(scratch_ / "kernel.so", int64_t{4} << 30)) + ".so");
+    fs::rename(scratch_ / "kernel.so", built_.library);
+    if (is_cached_) PruneCache(folder_);
+    return std::move(built_);
+  }
+
+ private:
+  Path Compile(const Path& source, const std::string& prelude, const std::string& launcher) {
+    std::string file = source;
+    if (file.starts_with('-') || file.starts_with('@')) file.insert(0, "./");
+    if (!launcher.empty()) {
+      file = scratch_ / "launcher.cu";
+      WriteFile(file, fmt::format("#include \"{}\"\n{}", fs::absolute(source).string(), launcher));
+    }
+    WriteFile(scratch_ / "prelude.h", prelude);
+    const char* language = kind_ == DeviceKind::kCuda ? "cu" : IsC(source) ? "c" : "c++";
+    const auto run = [&](const char* stage, const Path& output) {
+      RunCompiler({"-x", language, stage, file, "-o", output, "-include", scratch_ / "prelude.h"});
+    };
+    Path object = scratch_ / fmt::format("{}.o", objects_++);
+    std::vector<Path> files;
+    if (is_cached_) {
+      // Asked each time, since a new header may now hide the one that was found before.
+      run("-M", scratch_ / "rule");
+      files = Prerequisites(ReadFile(scratch_ / "rule"));
+      std::erase_if(files, [&](const Path& one) { return one.parent_path() == scratch_.path(); });
+      files.push_back(fs::absolute(source));
+      built_.sources.insert(built_.sources.end(), files.begin(), files.end());
+    }
+    const auto entry = [&] {
+      return folder_ / (Fingerprint(Recipe() + prelude + launcher + ContentsKey(files)) + ".o");
+    };
+    Path cached = entry();
+    std::error_code missing;
+    fs::last_write_time(cached, fs::file_time_type::clock::now(), missing);
+    if (!missing) return cached;
+    progress_.Status("compiling " + source.string());
+    run("-c", object);
+    // A source that was edited meanwhile must not be cached under its old contents.
+    if (!is_cached_ || entry() != cached) return object;
+    fs::rename(object, cached);
+    return cached;
+  }
+
+  // All that decides an object, other than the files that the preprocessor reads.
+  std::string Recipe() const {
+    std::string recipe =
+        fmt::format("{} {} {} {} {}", fs::canonical(compiler_).string(),
+                    fs::last_write_time(compiler_).time_since_epoch().count(), ProcessorName(),
+                    fs::current_path().string(), ShellJoin(flags_));
+    for (const char* name : {"NVCC_APPEND_FLAGS", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS"}) {
+      if (const char* value = std::getenv(name)) recipe += fmt::format(" {}={}", name, value);
+    }
+    std::vector<Path> files_of_flags;
+    for (const std::string& flag : flags_) files_of_flags.emplace_back(Split(flag, "@=").back());
+    return recipe + ContentsKey(files_of_flags);
+  }
+
+  void RunCompiler(std::vector<std::string> argv) const {
+    argv.insert(argv.begin(), compiler_);
+    argv.insert(argv.end(), flags_.begin(), flags_.end());
+    progress_.Detail(ShellJoin(argv));
+    const CommandResult result =
+        RunCommand({.argv = argv, .environment = {{"TMPDIR", scratch_.path()}}},
+                   Deadline::After(kCompileSeconds));
+    if (result.status.ok()) return;
+    throw CompileError(fmt::format("{} does not compile: {} {}\n{}", options_.kernel.string(),
+                                   compiler_.filename().string(), result.status.Describe(),
+                                   Printable(FirstLines(result.output, 25))),
+                       result.output);
+  }
+
+  const CheckOptions& options_;
+  Progress& progress_;
+  DeviceKind kind_;
+  bool is_cached_;
+  Path folder_;
+  ScratchFolder scratch_;
+  std::string text_;
+  Path compiler_;
+  std::vector<std::string> flags_;
+  int objects_ = 0;
+  BuiltKernel built_;
+};
 
 }  // namespace
 
@@ -206,88 +315,25 @@ DeviceKind KindOfKernel(const Path& kernel) {
   throw UsageError(fmt::format("{} is not a .c, .cc, .cpp, .cu, .so or .py file", kernel.string()));
 }
 
-Path BuildKernel(const Call& call, const CheckOptions& options, const Device& device,
-                 Progress& progress, Path cache) {
-  if (IsSharedLibrary(options.kernel)) return fs::absolute(options.kernel);
-  const std::string text = ReadFile(options.kernel, kLargestSource);
-  const std::string prelude = Prelude(options.kernel, text, device.kind());
-  const Path compiler = FindCompiler(options.kernel, device.kind());
-  std::vector<std::string> sources{options.kernel};
-  sources.insert(sources.end(), options.extra_sources.begin(), options.extra_sources.end());
-  for (std::string& source : sources) {
-    if (source.starts_with('-') || source.starts_with('@')) source.insert(0, "./");
-  }
-  std::vector<std::string> flags = Flags(options, text, device);
-  flags.insert(flags.end(), options.compiler_flags.begin(), options.compiler_flags.end());
+BuiltKernel BuildKernel(const Call& call, const CheckOptions& options, const Device& device,
+                        Progress& progress, const Path& folder) {
+  if (IsSharedLibrary(options.kernel)) return {fs::absolute(options.kernel), {}};
+  return Build(options, device, progress, folder).Run(LauncherSource(call, options));
+}
 
-  // The recipe names a list of the files that it read, and their contents name the library.
-  if (cache.empty()) cache = CacheFolder("kernels");
-  const std::string launcher = LauncherSource(call, options);
-  const std::string recipe = Fingerprint(fmt::format(
-      "{} {} {} {} {} {} {}", fs::canonical(compiler).string(),
-      fs::last_write_time(compiler).time_since_epoch().count(), ProcessorName(),
-      fs::current_path().string(), ShellJoin(sources), ShellJoin(flags), prelude + launcher));
-  const Path manifest_file = cache / (recipe + ".files");
-  const auto library_for = [&](std::string_view manifest) {
-    return cache / (Fingerprint(recipe + ContentsKey(manifest)) + ".so");
+std::optional<Path> FindAddressSanitizer(const Path& source) {
+  const Path compiler = FindCompiler(source, DeviceKind::kCpu);
+  const auto ask = [&](const std::string& flag) {
+    return RunCommand({.argv = {compiler, flag}}, Deadline::After(kCompileSeconds)).output;
   };
-  if (fs::exists(manifest_file)) {
-    Path cached = library_for(ReadFile(manifest_file));
-    std::error_code missing;
-    fs::last_write_time(cached, fs::file_time_type::clock::now(), missing);
-    if (!missing) return cached;
-  }
-
-  progress.Status("compiling " + options.kernel.string());
-  const ScratchFolder scratch(cache);
-  WriteFile(scratch / "prelude.h", prelude);
-  const auto run = [&](std::vector<std::string> argv) {
-    argv.insert(argv.begin(), compiler);
-    argv.insert(argv.end(), flags.begin(), flags.end());
-    progress.Detail(ShellJoin(argv));
-    const CommandResult result =
-        RunCommand({.argv = argv, .environment = {{"TMPDIR", scratch.path()}}},
-                   Deadline::After(kCompileSeconds));
-    if (result.status.ok()) return;
-    throw CompileError(fmt::format("{} does not compile: {} {}\n{}", options.kernel.string(),
-                                   compiler.filename().string(), result.status.Describe(),
-                                   Printable(FirstLines(result.output, 25))),
-                       result.output);
-  };
-  // A source at a time, because a compiler writes the rule of only one.
-  std::vector<std::string> link{"-shared", "-o", scratch / "kernel.so"};
-  std::string manifest;
-  for (const std::string& source : sources) {
-    const Path object = scratch / fmt::format("{}.o", link.size());
-    const bool is_kernel = &source == sources.data();
-    const bool launched = is_kernel && !launcher.empty();
-    if (launched)
-      WriteFile(scratch / "launcher.cu",
-                fmt::format("#include \"{}\"\n{}", fs::absolute(source).string(), launcher));
-    const char* language = device.kind() == DeviceKind::kCuda ? "cu" : IsC(source) ? "c" : "c++";
-    run({"-x", language, "-c", launched ? (scratch / "launcher.cu").string() : source, "-o", object,
-         "-MMD", "-MF", scratch / "rule", "-include",
-         is_kernel ? scratch / "prelude.h" : "stddef.h"});
-    link.push_back(object);
-    for (const Path& file : Prerequisites(ReadFile(scratch / "rule"))) {
-      if (file.parent_path() != scratch.path()) manifest += file.string() + "\n";
-    }
-    manifest += fs::absolute(source).string() + "\n";
-  }
-  if (IsC(options.kernel)) flags.emplace_back("-lm");
-  // Libraries of the user's own that are linked in count as inputs too.
-  for (const std::string& flag : flags) {
-    if (!flag.starts_with('-')) manifest += fs::absolute(flag).string() + "\n";
-  }
-  run(link);
-
-  // A source that was edited meanwhile must not be cached under its new contents.
-  if (ReadFile(options.kernel) != text) return BuildKernel(call, options, device, progress, cache);
-  Path library = library_for(manifest);
-  fs::rename(scratch / "kernel.so", library);
-  WriteFileAtomically(manifest_file, manifest);
-  PruneCache(cache);
-  return library;
+  utsname system{};
+  uname(&system);
+  const std::string name = Contains(ask("--version"), "clang")
+                               ? fmt::format("libclang_rt.asan-{}.so", system.machine)
+                               : "libasan.so";
+  // It repeats the bare name if it has no such file.
+  const Path runtime = Trim(ask("-print-file-name=" + name));
+  return runtime.is_absolute() ? std::optional(runtime) : std::nullopt;
 }
 
 }  // namespace heddle::check

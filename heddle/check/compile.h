@@ -27,11 +27,20 @@ bool IsSharedLibrary(const Path& kernel);
 // What a kernel file is written for. Throws UsageError if it is missing or of no known kind.
 DeviceKind KindOfKernel(const Path& kernel);
 
-// The shared library for `options.kernel`: itself, or one compiled for `device`. Results are cached
-// under the contents of every file that went into them, system headers aside.
-// An empty `cache` is the user's.
-Path BuildKernel(const Call& call, const CheckOptions& options, const Device& device,
-                 Progress& progress, Path cache = {});
+struct BuiltKernel {
+  Path library;
+  std::vector<Path> sources;  // With every header, if the user's cache was used.
+};
+
+// The shared library for `options.kernel`: itself, or one compiled for `device`. The user's cache
+// keeps each object under the contents of every file that the preprocessor reads for it now, and
+// the objects are always linked anew. With a `folder`, the library goes there and nothing is
+// cached.
+BuiltKernel BuildKernel(const Call& call, const CheckOptions& options, const Device& device,
+                        Progress& progress, const Path& folder = {});
+
+// The run-time library that the compiler of a C or C++ source has for -fsanitize=address.
+std::optional<Path> FindAddressSanitizer(const Path& source);
 
 // Text that comes before a source. Generated kernels often include nothing at all.
 std::string Prelude(const Path& source, std::string_view text, DeviceKind kind);

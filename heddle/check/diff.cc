@@ -4,15 +4,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <set>
 
 #include "heddle/check/diff_tensors.h"
+#include "heddle/check/masks.h"
 #include "heddle/check/patterns.h"
 #include "heddle/check/recordings/compare.h"
 #include "heddle/check/recordings/recording.h"
 #include "heddle/check/wording.h"
 #include "heddle/core/error.h"
 #include "heddle/core/interrupt.h"
+#include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/tensor/files.h"
@@ -25,6 +28,9 @@ using Names = std::vector<std::string>;
 constexpr int64_t kElementsAtOnce = 1 << 20;
 constexpr int64_t kLargestPattern = 1 << 24;
 constexpr size_t kMostFindings = 3;
+constexpr int64_t kFewestLive = 32;
+// For normal values, the deviation over the mean size.
+constexpr double kTypicalOverMean = 1.25;
 
 // Two correct programs differ by about this part of an element's size plus its row's typical size.
 double SlackOf(const check::Precision& precision) {
@@ -34,6 +40,13 @@ double SlackOf(const check::Precision& precision) {
          : precision.dtype == DType::kF32                 ? 0x1p-15
                                                           : 0x1p-40;
 }
+
+// What the tensors that agree have shown.
+struct Evidence {
+  int64_t elements = 0;
+  int64_t both_nan = 0;
+  Names all_nan;
+};
 
 class TensorDiff {
  public:
@@ -45,9 +58,12 @@ class TensorDiff {
         axes_(std::move(axes)),
         slack_(std::max(
             {SlackOf({actual.dtype}), SlackOf({expected.dtype}),
-             options.dtype.empty() ? 0 : SlackOf(check::Precision::Parse(options.dtype))})) {}
+             options.dtype.empty() ? 0 : SlackOf(check::Precision::Parse(options.dtype))})) {
+    // Ids that are off by one are other ids, however large they are.
+    if (!IsFloat(actual.dtype) || !IsFloat(expected.dtype)) slack_ = 0;
+  }
 
-  std::optional<Finding> Run(double& closest_call) {
+  std::optional<Finding> Run(double& closest_call, Evidence& evidence) {
     const Shape& shape = expected_.shape;
     Finding finding{
         .cause = "unknown",
@@ -67,6 +83,10 @@ class TensorDiff {
       check::Locator locator(axes_, shape, 1, false);
       Scan(locator, Shape(shape.size()), shape);
       closest_call = std::max(closest_call, locator.closest_call());
+      evidence.elements += locator.compared();
+      evidence.both_nan += locator.both_nan();
+      if (locator.both_nan() > 0 && locator.both_nan() == locator.compared())
+        evidence.all_nan.push_back(OneLine(expected_.name));
       finding.bad = locator.wrong();
       if (finding.bad.count == 0) return std::nullopt;
       finding.summary = check::Sentence(finding.bad, "wrong");
@@ -127,6 +147,68 @@ class TensorDiff {
   double slack_;
 };
 
+void RequireEvidence(const Evidence& evidence) {
+  if (evidence.elements == 0)
+    throw UsageError("the tensors have no elements, so nothing was compared");
+  if (evidence.all_nan.empty()) return;
+  throw UsageError(
+      fmt::format("both sides are NaN throughout in {}, which shows nothing. Find out "
+                  "why the expected side is NaN, or leave that tensor out.",
+                  JoinSome(evidence.all_nan, kMostFindings)));
+}
+
+bool HaveSameBytes(const Path& one, const Path& other) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(one, ignored) ||
+      !std::filesystem::is_regular_file(other, ignored))
+    return false;
+  using Bytes = std::istreambuf_iterator<char>;
+  std::ifstream first(one, std::ios::binary);
+  std::ifstream second(other, std::ios::binary);
+  return first && second && std::equal(Bytes(first), Bytes(), Bytes(second), Bytes());
+}
+
+// A file that heddle cannot read may hold the very tensors that differ, unless it is plainly text.
+void AccountForSkipped(const std::vector<Path>& skipped, const DiffOptions& options,
+                       CheckReport& report) {
+  static const std::set<std::string> kText{".cfg", ".html", ".ini", ".json", ".jsonl",
+                                           ".log", ".md",   ".py",  ".sh",   ".toml",
+                                           ".txt", ".yaml", ".yml"};
+  Names others;
+  Names may_differ;
+  for (const Path& file : std::set<Path>(skipped.begin(), skipped.end())) {
+    others.push_back(OneLine(file.string()));
+    const bool is_text = kText.contains(Lower(file.extension().string())) ||
+                         file.filename().string().starts_with('.') || file.stem() == "README";
+    if (report.passed() && !is_text &&
+        !HaveSameBytes(options.actual / file, options.expected / file))
+      may_differ.push_back(others.back());
+  }
+  if (!may_differ.empty()) {
+    throw UsageError(
+        fmt::format("the tensors that heddle can read agree, but the folders also differ in {}, "
+                    "which it cannot "
+                    "read. Save those as .npy or .safetensors, or name the files to compare.",
+                    JoinSome(may_differ, kMostFindings)));
+  }
+  if (!others.empty())
+    report.not_tried.push_back("files that are not .npy or .safetensors: " +
+                               JoinSome(others, kMostFindings));
+}
+
+// The mean size of the live values, and their number.
+std::pair<double, int64_t> MeanOfLive(std::span<const double> values) {
+  const check::Masks masks(values);
+  double sum = 0;
+  int64_t live = 0;
+  for (const double value : values) {
+    if (!masks.IsLive(value)) continue;
+    sum += std::abs(value);
+    ++live;
+  }
+  return {sum / static_cast<double>(std::max<int64_t>(live, 1)), live};
+}
+
 }  // namespace
 
 Names check::AxesFor(const std::string& given, const Shape& shape, bool only_tensor) {
@@ -151,20 +233,22 @@ Names check::AxesFor(const std::string& given, const Shape& shape, bool only_ten
 
 Tensor check::ToleranceAround(const Tensor& expected, double slack, double least) {
   const Tensor tolerance(LogicalGpu::Host(), expected.shape(), DType::kF64);
-  // Short rows say little about the typical size, so several are taken together.
+  const std::span<const double> values(expected.data<double>(), expected.numel());
   const int64_t row = expected.ndim() == 0 ? 1 : std::max<int64_t>(expected.size(-1), 1);
-  const int64_t run = row * ((31 + row) / row);
-  const auto size_at = [&](int64_t i) {
-    return std::isfinite(expected.data<double>()[i]) ? std::abs(expected.data<double>()[i]) : 0;
-  };
-  for (int64_t begin = 0; begin < expected.numel(); begin += run) {
-    const int64_t end = std::min(begin + run, expected.numel());
-    // A mask's huge sentinel is no measure of its row.
-    double sum = 0;
-    for (int64_t i = begin; i < end; ++i) sum += size_at(i) < 1e8 ? size_at(i) : 0;
-    const double typical = 1.25 * sum / static_cast<double>(end - begin);
-    for (int64_t i = begin; i < end; ++i)
-      tolerance.data<double>()[i] = slack * (size_at(i) + typical) + least;
+  for (int64_t begin = 0, end = 0; begin < expected.numel(); begin = end) {
+    // A few live values say little about the typical size, so rows are taken together until they
+    // have enough. The last rows borrow from those before them.
+    double mean = 0;
+    for (int64_t length = RoundUp(kFewestLive, row), live = 0; live < kFewestLive; length *= 2) {
+      end = std::min(begin + length, expected.numel());
+      const int64_t first = std::max<int64_t>(end - length, 0);
+      std::tie(mean, live) = MeanOfLive(values.subspan(first, end - first));
+      if (length >= expected.numel()) break;
+    }
+    for (int64_t i = begin; i < end; ++i) {
+      const double size = std::isfinite(values[i]) ? std::abs(values[i]) : 0;
+      tolerance.data<double>()[i] = slack * (size + kTypicalOverMean * mean) + least;
+    }
   }
   return tolerance;
 }
@@ -177,8 +261,12 @@ CheckReport Diff(const DiffOptions& options, Progress& progress) {
                                  (are_recordings ? options.expected : options.actual).string()));
   }
   if (are_recordings) return check::DiffRecordings(options, progress);
-  return check::DiffTensors(ReadTensors(options.actual), ReadTensors(options.expected), options,
-                            progress);
+  std::vector<Path> skipped;
+  const std::vector<StoredTensor> actual = ReadTensors(options.actual, &skipped);
+  CheckReport report =
+      check::DiffTensors(actual, ReadTensors(options.expected, &skipped), options, progress);
+  AccountForSkipped(skipped, options, report);
+  return report;
 }
 
 CheckReport check::DiffTensors(const std::vector<StoredTensor>& actual,
@@ -194,6 +282,7 @@ CheckReport check::DiffTensors(const std::vector<StoredTensor>& actual,
       .subject = {{"actual", options.actual.string()}, {"expected", options.expected.string()}}};
   std::vector<Finding> missing;
   int64_t diverging = 0;
+  Evidence evidence;
   for (const StoredTensor& wanted : expected) {
     const auto partner = unpaired.extract(wanted.name);
     if (partner.empty()) {
@@ -207,7 +296,7 @@ CheckReport check::DiffTensors(const std::vector<StoredTensor>& actual,
     ++report.trials;
     std::optional<Finding> finding =
         TensorDiff(options, *partner.mapped(), wanted, AxesFor(options.axes, wanted.shape, single))
-            .Run(report.closest_call);
+            .Run(report.closest_call, evidence);
     if (!finding) continue;
     if (!single)
       finding->summary =
@@ -219,12 +308,16 @@ CheckReport check::DiffTensors(const std::vector<StoredTensor>& actual,
   if (report.trials == 0) {
     throw UsageError(
         fmt::format("no tensor has the same name on both sides; the first are '{}' and '{}'",
-                    actual[0].name, expected[0].name));
+                    OneLine(actual[0].name), OneLine(expected[0].name)));
   }
   report.tried.push_back(fmt::format("{} compared, {} diverging, {} missing",
                                      Count(report.trials, "tensor"), diverging, missing.size()));
   report.findings.insert(report.findings.end(), missing.begin(),
                          missing.begin() + std::min(missing.size(), kMostFindings));
+  if (report.passed()) RequireEvidence(evidence);
+  if (evidence.both_nan > 0)
+    report.not_tried.push_back(fmt::format("{} of {}, which are NaN on both sides",
+                                           evidence.both_nan, Count(evidence.elements, "element")));
   if (!unpaired.empty())
     report.not_tried.push_back(fmt::format("{} that only the actual side has, such as {}",
                                            Count(std::ssize(unpaired), "tensor"),

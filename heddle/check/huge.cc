@@ -3,18 +3,19 @@
 #include <fmt/format.h>
 
 #include "heddle/check/wording.h"
+#include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
 #include "heddle/kernels/copy.h"
 
 namespace heddle::check {
 
 void TryHugeShape(const Call& call, Kernel& kernel, Device& device, Verdict& verdict) {
+  constexpr const char* kRefusal = "the sweep passes, but the kernel refuses the shape of --huge: ";
   const Operation& operation = *call.operation;
   const std::string& axis = operation.spec().data_size;
   CheckReport& report = verdict.report;
   if (!call.rule(axis).is_free()) {
-    report.not_tried.push_back(fmt::format("over 2^31 elements, since {} is not free", axis));
-    return;
+    throw UsageError(fmt::format("--huge makes {} large, so that size must not be pinned", axis));
   }
   Sizes sizes;
   auto wanted = operation.spec().sweep.back().sizes.begin();
@@ -30,6 +31,7 @@ void TryHugeShape(const Call& call, Kernel& kernel, Device& device, Verdict& ver
   const int64_t period = sizes[axis] = (CeilDiv(1 << 22, per_index) | 1) * call.rule(axis).multiple;
   const Trial block{.problem = call.At(sizes)};
   const TrialResult small = Bench(call, kernel, device).Run(block);
+  if (IsRefused(small)) throw UsageError(kRefusal + small.aborted->outcome.message);
   const int64_t copies = (int64_t{1} << 31) / per_index / period + 2;
   sizes[axis] *= copies;
   const Problem problem = call.At(sizes);
@@ -42,6 +44,7 @@ void TryHugeShape(const Call& call, Kernel& kernel, Device& device, Verdict& ver
                        .Reshape(problem.roles[role].ShapeAt(problem.sizes));
   }
   const Outcome outcome = kernel.Run(problem, inputs, {});
+  if (outcome.end == Outcome::End::kRefused) throw UsageError(kRefusal + outcome.message);
   const Shape shape = problem.output_shape();
   const std::vector<std::string> axes = OutputAxes(operation, problem);
   Finding finding{.cause = small.passed() ? "offset_overflow" : "unknown",

@@ -19,6 +19,8 @@ namespace {
 
 constexpr int kMostRounds = 8;
 constexpr int kMostCrashes = 3;
+// A pass needs one trial that ran for this many that were refused.
+constexpr int64_t kMostRefusalsPerTrial = 3;
 
 // Faults of indexing, which explain a stray access or a crash as well.
 bool Strays(const Finding& finding) {
@@ -55,6 +57,7 @@ class Investigation {
       report().not_tried.emplace_back("the rest of the sweep, after the kernel failed to return");
     if (tried_.empty() && !refusals_.empty())
       throw UsageError("the kernel refuses every trial, the first because " + refusals_[0].second);
+    if (report().passed()) RequireEvidence();
     NoteRefusals();
     if (report().passed()) Sanitize();
     DropConsequences();
@@ -83,7 +86,32 @@ class Investigation {
     return std::exchange(trial.problem, rounder).sizes != rounder.sizes;
   }
 
+  void RequireEvidence() const {
+    if (numbers_compared_ == 0) {
+      throw UsageError(
+          "the reference and the kernel give NaN for every element, so nothing was "
+          "compared. Give inputs on which the reference is defined, with --inputs.");
+    }
+    const auto stays_at_one = [&](const SizeSpec& size) {
+      return !size.is_flag && call_.rule(size.name).is_free() &&
+             std::all_of(tried_.begin(), tried_.end(),
+                         [&](const Trial& trial) { return trial.problem.size(size.name) == 1; });
+    };
+    const std::vector<SizeSpec>& sizes = call_.operation->spec().sizes;
+    if (refused_ == 0 || (refused_ <= kMostRefusalsPerTrial * accepted_ &&
+                          std::none_of(sizes.begin(), sizes.end(), stays_at_one)))
+      return;
+    throw UsageError(fmt::format(
+        "the kernel refuses {} of {}, and the rest are too few or too small for a pass. The first "
+        "is {}: {}\nSay which sizes it takes, as in --shape '{}%64'.",
+        refused_, Count(refused_ + accepted_, "trial"), refusals_[0].first, refusals_[0].second,
+        sizes.back().is_flag ? sizes.front().name : sizes.back().name));
+  }
+
   void NoteRefusals() {
+    if (refused_ > 0)
+      report().not_tried.push_back(fmt::format("{} of {}, which the kernel refuses", refused_,
+                                               Count(refused_ + accepted_, "trial")));
     std::set<std::string> reasons;
     for (const auto& [trial, reason] : refusals_) {
       if (reasons.size() < 3 && reasons.insert(reason).second)
@@ -106,7 +134,10 @@ class Investigation {
     for (int step = 0; IsRefused(result) && step < 2; ++step) {
       if (MakeRounder(trial, step == 0 ? "dim" : "token")) result = bench_.Run(trial);
     }
+    const bool is_view = trial.surroundings.view != Surroundings::View::kContiguous;
+    if (!is_view) ++(IsRefused(result) ? refused_ : accepted_);
     if (IsRefused(result)) return false;
+    numbers_compared_ += result.numbers_compared;
     progress_.Detail(fmt::format(
         "{}: {}", name,
         result.passed() ? fmt::format("{:.2g} of the tolerance", result.closest_call) : "fails"));
@@ -338,6 +369,10 @@ class Investigation {
   bool stopped_ = false;
   int rounds_ = 0;
   int crashes_ = 0;
+  // Trials on contiguous inputs, after any rounding of their sizes.
+  int64_t accepted_ = 0;
+  int64_t refused_ = 0;
+  int64_t numbers_compared_ = 0;
 };
 
 }  // namespace

@@ -37,6 +37,13 @@ std::string Trespass::Describe() const {
 }
 
 std::unique_ptr<Kernel> NewOwnKernel(const Call& call) {
+  if (!call.operation->spec().has_own_kernel) {
+    throw UsageError(
+        fmt::format("heddle has no kernel of its own for {0}, so name yours, as in `heddle check "
+                    "kernel.cu --op "
+                    "{0}`. To judge a saved result, --inputs must hold it under the name out.",
+                    call.operation->spec().name));
+  }
   if (!IsFloat(call.base.precision.dtype) || call.base.precision.tf32) {
     throw UsageError(fmt::format("heddle's own kernels take f64, f32, f16 or bf16, not {}",
                                  call.base.precision.ToString()));

@@ -63,6 +63,8 @@ struct OperationSpec {
   std::string model_size;
   // Whether the order in which a call names the sizes gives the tensors' layout.
   bool layout_follows_call = false;
+  // Otherwise RunOwn is only the reference again, and a check of it would show nothing.
+  bool has_own_kernel = true;
 };
 
 // All that `check` knows about an operation. A new one is one file in ops/, and a line in

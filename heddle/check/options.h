@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "heddle/device/device.h"
 
 namespace heddle {
+
+class Confinement;
 
 // The flags of `heddle check`; docs/check.md explains them. Empty text means the default.
 struct CheckOptions {
@@ -52,6 +55,13 @@ struct CheckOptions {
   std::vector<std::string> settings;
   int kernel_socket = -1;
   int reference_socket = -1;
+  // Internal. Which of the reference's results is compared; and how a compiled kernel is run.
+  int result = 0;
+  const Confinement* confinement = nullptr;
+  std::map<std::string, std::string> worker_environment;
 };
+
+// Internal. Throws UsageError if an output would replace a file that it must not.
+RunFiles FilesOf(const CheckOptions& options);
 
 }  // namespace heddle

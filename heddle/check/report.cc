@@ -29,9 +29,11 @@ std::string DrawErrors(const Heatmap& map, const Style& style) {
 }
 
 std::string Describe(const Finding& finding, const Style& style) {
-  std::string text = fmt::format("{}  {}\n", style.Bad("FAIL"), Printable(finding.summary));
-  text +=
-      Indented(fmt::format("cause: {}. {}", style.Bold(finding.cause), Printable(finding.detail)));
+  std::string text = fmt::format("{}  {}\n", style.Bad("FAIL"), OneLine(finding.summary));
+  // Only what a kernel has printed spans lines; elsewhere a newline comes from a name.
+  const bool has_names = !finding.tensor.empty() || !finding.module.empty();
+  const std::string detail = has_names ? OneLine(finding.detail) : Printable(finding.detail);
+  text += Indented(fmt::format("cause: {}. {}", style.Bold(finding.cause), detail));
   const std::vector<TableRow> rows = check::FactsOf(finding);
   if (!rows.empty()) text += "\n" + Indented(FormatTable(rows));
   if (!finding.bad.map.empty()) text += "\n" + Indented(DrawErrors(finding.bad.map, style));
@@ -50,7 +52,7 @@ Ranges Region::Along(std::string_view axis) const {
 std::string ToText(const CheckReport& report, const Style& style) {
   std::vector<std::string> subject;
   for (const auto& [name, value] : report.subject)
-    subject.push_back(fmt::format("{} {}", name, Printable(value)));
+    subject.push_back(fmt::format("{} {}", name, OneLine(value)));
   std::string text = style.Faint(Join(subject, ", ")) + "\n\n";
   for (const Finding& finding : report.findings) text += Describe(finding, style);
   if (report.passed()) {
@@ -59,9 +61,9 @@ std::string ToText(const CheckReport& report, const Style& style) {
   }
   std::vector<TableRow> coverage;
   for (const std::string& line : report.tried)
-    coverage.push_back({&line == report.tried.data() ? "tried" : "", Printable(line)});
+    coverage.push_back({&line == report.tried.data() ? "tried" : "", line});
   for (const std::string& line : report.not_tried)
-    coverage.push_back({&line == report.not_tried.data() ? "not tried" : "", Printable(line)});
+    coverage.push_back({&line == report.not_tried.data() ? "not tried" : "", line});
   return text + FormatTable(coverage);
 }
 

@@ -182,15 +182,22 @@ std::optional<Tensor> AdoptInputs(const CheckOptions& options, Call& call) {
   }
   std::optional<Tensor> recorded;
   if (std::ssize(inputs) > call.base.input_count()) recorded = inputs.back();
+  for (const StoredTensor& tensor : tensors) {
+    if (recorded || !options.kernel.empty() || call.base.IndexOf(tensor.name) >= 0) continue;
+    throw UsageError(fmt::format(
+        "{} holds '{}', which is no input of {}, and no tensor named out. If it is the result to "
+        "judge, name it out; to check a kernel on these inputs, name the kernel.",
+        options.inputs.string(), OneLine(tensor.name), call.operation->spec().name));
+  }
   inputs.resize(call.base.input_count());
   call.given = std::make_shared<const Inputs>(std::move(inputs));
   return recorded;
 }
 
 void RequireFreshFolder(const Path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error || !std::filesystem::is_empty(folder, error))
+  namespace fs = std::filesystem;
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder) || !fs::is_empty(folder))
     throw UsageError(
         fmt::format("--save needs a new or empty folder, and {} is not one", folder.string()));
   RequireWritable(folder / "inputs.safetensors");

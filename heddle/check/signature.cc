@@ -96,6 +96,64 @@ std::string AsCall(const Signature& signature, const Operation& operation,
   return fmt::format("{}({})", signature.symbol, Join(words, ", "));
 }
 
+// Whether nothing in the signature speaks against the operation's usual call.
+bool MayBeUsualCall(const Signature& signature, const Operation& operation) {
+  const Call usual = ParseCall({}, &operation);
+  if (signature.parameters.size() != usual.arguments.size()) return false;
+  for (size_t i = 0; i < usual.arguments.size(); ++i) {
+    const Signature::Parameter& parameter = signature.parameters[i];
+    const Argument& argument = usual.arguments[i];
+    const bool is_real = parameter.type == "float" || parameter.type == "double";
+    const bool has_its_type = parameter.is_pointer
+                                  ? argument.kind == Argument::Kind::kTensor &&
+                                        !(parameter.is_const && argument.name == "out")
+                              : is_real ? argument.kind == Argument::Kind::kSetting
+                                        : argument.kind == Argument::Kind::kSize;
+    const auto is_meant = [&](const Argument& other) {
+      return other.kind == argument.kind && Means(parameter.name, other.name);
+    };
+    if (!has_its_type || (!is_meant(argument) &&
+                          std::any_of(usual.arguments.begin(), usual.arguments.end(), is_meant)))
+      return false;
+  }
+  return true;
+}
+
+struct Reading {
+  const Signature* signature;
+  std::string call;
+  std::string_view dtype;
+};
+
+// The functions whose parameters can be read as a call, the last in the source first.
+std::vector<Reading> Readings(const std::vector<Signature>& signatures,
+                              const CheckOptions& options) {
+  const bool has_c_function = std::any_of(
+      signatures.begin(), signatures.end(),
+      [](const Signature& signature) { return !signature.is_mangled && !signature.is_global; });
+  std::vector<Reading> readings;
+  for (auto signature = signatures.rbegin(); signature != signatures.rend(); ++signature) {
+    const auto tensor =
+        std::find_if(signature->parameters.begin(), signature->parameters.end(),
+                     [](const Signature::Parameter& one) { return one.is_pointer; });
+    if (tensor == signature->parameters.end() || signature->is_global == options.grid.empty())
+      continue;
+    // Beside an extern "C" function, a plain one is a helper.
+    if (signature->is_mangled && has_c_function) break;
+    const std::string_view dtype = DTypeOf(tensor->type);
+    for (const Operation* operation : AllOperations()) {
+      if (!options.op.empty() && options.op != operation->spec().name) continue;
+      std::string call = AsCall(*signature, *operation, dtype);
+      if (call.empty()) continue;
+      readings.push_back({&*signature, std::move(call), dtype});
+      break;
+    }
+  }
+  const auto is_helper = [](const Reading& reading) { return reading.signature->is_called; };
+  if (!std::all_of(readings.begin(), readings.end(), is_helper)) std::erase_if(readings, is_helper);
+  return readings;
+}
+
 std::string AdviceOnCall(const Signature& signature, const std::string& usual) {
   std::vector<std::string> names;
   for (const Signature::Parameter& parameter : signature.parameters)
@@ -111,6 +169,13 @@ std::string AdviceOnCall(const Signature& signature, const std::string& usual) {
 
 std::vector<Signature> ExportedFunctions(const Path& source) {
   const syntax::Tree tree(ReadFile(source), syntax::Language::kCpp);
+  std::set<std::string, std::less<>> called;
+  for (const Node node : tree.nodes()) {
+    const Node caller = node.Is("call_expression") ? node.Enclosing("function_definition") : Node();
+    if (caller && DeclaredName(caller).text() != "main" &&
+        DeclaredName(caller).text() != node["function"].text())
+      called.emplace(node["function"].text());
+  }
   std::vector<Signature> signatures;
   for (const Node node : tree.nodes()) {
     if (!node.Is("function_definition") ||
@@ -126,8 +191,10 @@ std::vector<Signature> ExportedFunctions(const Path& source) {
     for (const Node parameter : ParametersOf(node)) {
       signature.parameters.push_back(
           {std::string(DeclaredName(parameter).text()), std::string(parameter["type"].text()),
-           parameter["declarator"].Is("pointer_declarator", "array_declarator")});
+           parameter["declarator"].Is("pointer_declarator", "array_declarator"),
+           parameter.Child("type_qualifier").text() == "const"});
     }
+    signature.is_called = called.contains(signature.symbol);
     signatures.push_back(std::move(signature));
   }
   std::stable_partition(signatures.begin(), signatures.end(),
@@ -135,14 +202,14 @@ std::vector<Signature> ExportedFunctions(const Path& source) {
   return signatures;
 }
 
-CheckOptions WithCallFromSource(CheckOptions options, Progress& progress) {
+std::string ReadCallFromSource(CheckOptions& options, Progress& progress) {
   if (options.grid.empty() != options.block.empty())
     throw UsageError("--grid and --block go together");
   if (options.kernel.empty() || IsSharedLibrary(options.kernel)) {
     if (!options.grid.empty()) throw UsageError("--grid needs the kernel's source");
-    return options;
+    return {};
   }
-  const std::vector<Signature> signatures = ExportedFunctions(options.kernel);
+  std::vector<Signature> signatures = ExportedFunctions(options.kernel);
   const std::string stated = !options.call.empty() || options.op.empty()
                                  ? options.call
                                  : FindOperation(options.op).spec().default_call;
@@ -158,43 +225,43 @@ CheckOptions WithCallFromSource(CheckOptions options, Progress& progress) {
                                    signature.parameters.size(), passed));
     }
   }
-  if (!options.call.empty()) return options;
+  if (!options.call.empty()) return {};
 
-  const bool has_c_function = std::any_of(
-      signatures.begin(), signatures.end(),
-      [](const Signature& signature) { return !signature.is_mangled && !signature.is_global; });
-  for (auto signature = signatures.rbegin(); signature != signatures.rend(); ++signature) {
-    const auto tensor =
-        std::find_if(signature->parameters.begin(), signature->parameters.end(),
-                     [](const Signature::Parameter& one) { return one.is_pointer; });
-    if (tensor == signature->parameters.end() || signature->is_global == options.grid.empty())
-      continue;
-    // Beside an extern "C" function, a plain one is a helper.
-    if (signature->is_mangled && has_c_function) break;
-    const std::string_view dtype = DTypeOf(tensor->type);
-    for (const Operation* operation : AllOperations()) {
-      const std::string call = options.op.empty() || options.op == operation->spec().name
-                                   ? AsCall(*signature, *operation, dtype)
-                                   : "";
-      if (call.empty()) continue;
-      std::string assumed = call == stated ? "" : " --call " + ShellQuote(options.call = call);
-      if (options.dtype.empty() && !dtype.empty() && dtype != "f32")
-        assumed += " --dtype " + (options.dtype = dtype);
-      if (!assumed.empty()) progress.Notice("Assumed from the source:" + assumed);
-      return options;
-    }
+  // A function of the usual name is the kernel, whatever else the source holds.
+  const auto is_other = [&](const Signature& signature) { return signature.symbol != symbol; };
+  const bool has_usual_name = !std::all_of(signatures.begin(), signatures.end(), is_other);
+  if (has_usual_name) std::erase_if(signatures, is_other);
+  const std::vector<Reading> readings = Readings(signatures, options);
+  if (!readings.empty() &&
+      readings.front().signature->symbol != readings.back().signature->symbol) {
+    throw UsageError(
+        fmt::format("{} has several functions that could be the kernel. Name one, with "
+                    "--call {} or --call {}.",
+                    options.kernel.string(), ShellQuote(readings.back().call),
+                    ShellQuote(readings.front().call)));
   }
-  const auto is_stated = [&](const Signature& signature) { return signature.symbol == symbol; };
+  if (!readings.empty()) {
+    const auto& [signature, call, dtype] = readings[0];
+    std::string assumed = call == stated ? "" : " --call " + ShellQuote(options.call = call);
+    if (options.dtype.empty() && !dtype.empty() && dtype != "f32")
+      assumed += " --dtype " + (options.dtype = dtype);
+    if (!assumed.empty()) progress.Notice("Assumed from the source:" + assumed);
+    return {};
+  }
   if (options.op.empty()) {
     throw UsageError(
         fmt::format("cannot tell what {} computes from the names of its parameters. Say it with "
                     "--op or --call.",
                     options.kernel.string()));
   }
+  if (signatures.empty()) return {};
+  std::string advice = AdviceOnCall(signatures.back(), stated);
+  if (has_usual_name && !MayBeUsualCall(signatures.back(), FindOperation(options.op)))
+    throw UsageError(advice);
+  if (has_usual_name) return advice;
   // No error yet: the usual symbol may come from a macro or from another source.
-  if (!signatures.empty() && std::none_of(signatures.begin(), signatures.end(), is_stated))
-    progress.Notice(AdviceOnCall(signatures.back(), stated));
-  return options;
+  progress.Notice(advice);
+  return {};
 }
 
 }  // namespace heddle::check

@@ -64,7 +64,7 @@ Subject::Subject(const CheckOptions& asked, Progress& progress)
     if (IsSharedLibrary(options_.kernel) && !options_.vary.empty())
       throw UsageError("--vary needs the kernel's source");
     device_ = &ChooseDevice(options_);
-    options_ = WithCallFromSource(options_, progress);
+    doubt_about_call_ = ReadCallFromSource(options_, progress);
     for (const std::string& setting : std::exchange(options_.settings, {}))
       options_.compiler_flags.push_back("-D" + setting);
   }
@@ -84,8 +84,9 @@ Subject::Subject(const CheckOptions& asked, Progress& progress)
     python.Bind(call_, *device_);
   } else if (!options_.kernel.empty()) {
     call_.needs_launcher = NeedsLauncher(call_, options_);
-    kernel_ = std::make_unique<ChildKernel>(
-        call_, options_, BuildKernel(call_, options_, *device_, progress), *device_, progress);
+    BuiltKernel built = BuildKernel(call_, options_, *device_, progress);
+    sources_ = std::move(built.sources);
+    kernel_ = std::make_unique<ChildKernel>(call_, options_, built.library, *device_, progress);
   } else if (recorded) {
     if (!options_.mesh.empty())
       throw UsageError("an output from --inputs cannot be sharded; drop --mesh");
@@ -112,7 +113,7 @@ void Subject::LoadPython() {
       std::make_unique<PythonKernel>(options_, options_.kernel, options_.kernel_socket, progress_);
   device_ = &GetDevice(options_.device.value_or(python->preferred_device()));
   if (!options_.reference.empty())
-    reference_ = NewReferenceOperation(options_, *device_, progress_);
+    reference_ = NewReferenceOperation(options_, *device_, progress_, results_);
   if (options_.op == "gatemlp" && options_.call.empty() && python->required_arguments() == 3)
     options_.call = "gatemlp(x, w_gate, w_up, out, tokens, hidden, inter)";
   kernel_ = std::move(python);
@@ -121,6 +122,17 @@ void Subject::LoadPython() {
 Verdict Subject::Judge() {
   Verdict verdict = Investigate(call_, *kernel_, *device_, options_, progress_);
   if (options_.huge && verdict.report.passed()) TryHugeShape(call_, *kernel_, *device_, verdict);
+  if (!verdict.report.passed() && !doubt_about_call_.empty()) {
+    throw UsageError(doubt_about_call_ +
+                     " In the usual order the kernel fails, which shows "
+                     "nothing unless that order is right.");
+  }
+  if (const auto* python = dynamic_cast<const PythonKernel*>(kernel_.get());
+      python != nullptr && python->results_seen() > results_) {
+    verdict.report.not_tried.push_back(
+        fmt::format("the last {} of the kernel's {} results, which have no reference",
+                    python->results_seen() - results_, python->results_seen()));
+  }
   verdict.report.subject = {{"kernel", kernel_name_},
                             {"op", call_.operation->spec().name},
                             {"dtype", call_.base.precision.ToString()},

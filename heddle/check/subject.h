@@ -17,6 +17,10 @@ class Subject {
   const Call& call() const { return call_; }
   Device& device() const { return *device_; }
   Kernel& kernel() const { return *kernel_; }
+  // How many results the reference gives. A Subject judges the one that its options name.
+  int results() const { return results_; }
+  // The sources and headers that the kernel was compiled from.
+  const std::vector<Path>& sources() const { return sources_; }
 
  private:
   void LoadPython();
@@ -26,6 +30,9 @@ class Subject {
   Call call_;
   Progress& progress_;
   std::string kernel_name_;
+  std::string doubt_about_call_;
+  int results_ = 1;
+  std::vector<Path> sources_;
   std::unique_ptr<Kernel> kernel_;
 };
 

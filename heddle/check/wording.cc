@@ -86,7 +86,7 @@ std::vector<TableRow> FactsOf(const Finding& finding) {
     rows.push_back({"elements", fmt::format("{} of {}", bad.count, bad.compared)});
     rows.push_back({"worst", DescribeWorst(bad)});
   }
-  if (!finding.rerun.empty()) rows.push_back({"rerun", Printable(finding.rerun)});
+  if (!finding.rerun.empty()) rows.push_back({"rerun", finding.rerun});
   return rows;
 }
 

@@ -36,6 +36,16 @@ void OnBadAccess(int signal, siginfo_t* info, void* /*context*/) {
   raise(signal);
 }
 
+// heddle takes SIGILL for an instruction that the CPU lacks. On x86-64 a compiler's trap, as after
+// a missing return, is an illegal instruction too, and that one is the kernel's own fault.
+void OnIllegalInstruction(int signal, [[maybe_unused]] siginfo_t* info, void* /*context*/) {
+#ifdef __x86_64__
+  const auto* code = static_cast<const unsigned char*>(info->si_addr);
+  if (info->si_code > 0 && code[0] == 0x0f && (code[1] == 0x0b || code[1] == 0xb9)) raise(SIGABRT);
+#endif
+  raise(signal);
+}
+
 // On Linux, both x86-64 and AArch64 pass reals in registers of their own and everything else in
 // 8-byte slots, in order, and a callee ignores the slots that it lacks. So one prototype fits any
 // C function of pointers, integers and up to 8 reals.
@@ -131,6 +141,8 @@ void ServeKernel() {
   action.sa_sigaction = OnBadAccess;
   action.sa_flags = SA_SIGINFO | SA_RESETHAND | SA_NODEFER;
   sigaction(SIGSEGV, &action, nullptr);
+  action.sa_sigaction = OnIllegalInstruction;
+  sigaction(SIGILL, &action, nullptr);
 
   fcntl(3, F_SETFD, FD_CLOEXEC);
   const Channel parent{Descriptor(3)};

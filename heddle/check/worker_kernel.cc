@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <csignal>
+
 #include "heddle/check/worker.h"
 #include "heddle/core/error.h"
+#include "heddle/core/machine.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 
@@ -35,17 +38,33 @@ void WorkerKernel::ShareMemory(int64_t bytes) {
 WorkerKernel::Reply WorkerKernel::Ask(const std::vector<std::string>& request, double seconds,
                                       int attachment) {
   channel_->Send(request, attachment);
-  const Child::Wake wake = worker_->Await(Deadline::After(seconds), channel_->descriptor());
-  const auto message = wake == Child::Wake::kReadable ? channel_->Receive() : std::nullopt;
-  const bool answered = message && message->fields.size() == 2;
+  const double allowed = seconds;
+  Child::Wake wake{};
+  std::optional<Channel::Message> message;
+  bool answered = false;
+  while (true) {
+    wake = worker_->Await(Deadline::After(seconds), channel_->descriptor());
+    message = wake == Child::Wake::kReadable ? channel_->Receive() : std::nullopt;
+    answered = message && message->fields.size() == 2;
+    if (!answered || message->fields[0] != "wait") break;
+    seconds = ParseNumber(message->fields[1], "the worker's deadline");
+  }
   Reply reply{End::kCrashed, answered ? message->fields[1] : ""};
   if (answered && message->fields[0] == "ok") reply.end = End::kReturned;
   if (answered && message->fields[0] == "refused") reply.end = End::kRefused;
+  reply.is_beyond_kernel = answered && message->fields[0] == "unable";
   if (wake == Child::Wake::kDeadline) {
-    reply = {End::kHung,
-             fmt::format("it had not returned after {:.3g} s (see --timeout)", seconds)};
+    reply = {End::kHung, fmt::format("it had not returned after {:.3g} s (see --timeout)",
+                                     std::max(seconds, allowed))};
   } else if (!answered) {
-    reply.text = "its process " + worker_->Finish(Deadline::After(2)).Describe();
+    const ExitStatus status = worker_->Finish(Deadline::After(2));
+    reply.text = "its process " + status.Describe();
+    reply.is_beyond_kernel = status.signal == SIGILL;
+    if (reply.is_beyond_kernel)
+      reply.text += fmt::format(
+          ". It uses an instruction that this CPU, {}, lacks; check it on "
+          "another, or build it for this one",
+          ProcessorName());
   }
 
   std::string output = worker_->output().Take();
@@ -55,7 +74,15 @@ WorkerKernel::Reply WorkerKernel::Ask(const std::vector<std::string>& request, d
     fault_offset_ = std::strtoll(output.c_str() + mark + kFaultMark.size(), nullptr, 10);
     output.resize(mark);
   }
-  reply.was_compiling = TakeOwnOutput(output) && reply.end == End::kHung;
+  if (TakeOwnOutput(output) && reply.end == End::kHung) {
+    reply.is_beyond_kernel = true;
+    reply.text =
+        "it was still being compiled or imported at its deadline; raise --timeout, or "
+        "limit the sizes with --shape";
+  }
+  // Of AddressSanitizer's long report, the headline.
+  if (const size_t headline = output.find("ERROR: AddressSanitizer"); headline != std::string::npos)
+    output = output.substr(headline, output.find('\n', headline) - headline);
   const std::string last_words = Printable(LastLines(output, 8));
   const bool survives = reply.end == End::kReturned || reply.end == End::kRefused;
   if (!survives) worker_.reset();
@@ -91,14 +118,12 @@ Outcome WorkerKernel::Run(const Problem& problem, const Inputs& inputs,
   ShareMemory(arena.bytes());
   arena.Prepare(Tensor(*stage_, memory_.data, {arena.bytes()}, {1}, DType::kU8), inputs);
   const Reply reply = Ask(CallRequest(problem, arena, surroundings), SecondsFor(problem));
-  if (reply.was_compiling) {
-    throw UsageError(
-        fmt::format("{} was still being compiled for {} after {:.3g} s; raise --timeout, or limit "
-                    "the sizes with --shape",
-                    options_.kernel.string(), FormatSizes(*call_->operation, problem.sizes),
-                    SecondsFor(problem)));
+  if (reply.is_beyond_kernel || Contains(reply.text, "no kernel image is available")) {
+    throw UsageError(fmt::format("cannot check {} at {}: {}", options_.kernel.string(),
+                                 FormatSizes(*call_->operation, problem.sizes), reply.text));
   }
-  Outcome outcome{.end = reply.end, .message = reply.text};
+  Outcome outcome{.end = reply.end,
+                  .message = reply.end == End::kReturned ? ReadRemark(reply.text) : reply.text};
   if (reply.end == End::kReturned) arena.Collect(inputs[0].gpu(), outcome);
   if (const auto trespass = fault_offset_ ? arena.ExplainFault(*fault_offset_) : std::nullopt)
     outcome.trespasses.push_back(*trespass);

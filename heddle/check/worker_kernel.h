@@ -23,7 +23,8 @@ class WorkerKernel : public Kernel {
   struct Reply {
     Outcome::End end;
     std::string text;
-    bool was_compiling = false;  // When it was taken for hung.
+    // What ended the call is no fault of the kernel's, as when it is still being compiled.
+    bool is_beyond_kernel = false;
   };
 
   WorkerKernel(const CheckOptions& options, Progress& progress)
@@ -40,6 +41,9 @@ class WorkerKernel : public Kernel {
   virtual double SecondsFor(const Problem& problem) const;
   // Removes what the worker itself printed. Returns whether that shows a compiler at work.
   virtual bool TakeOwnOutput(std::string& /*output*/) const { return false; }
+
+  // What the worker says of a call that has returned. The result is a remark for the report.
+  virtual std::string ReadRemark(std::string text) { return text; }
 
   Reply Ask(const std::vector<std::string>& request, double seconds, int attachment = -1);
   // For requests that run no kernel. Throws UsageError.

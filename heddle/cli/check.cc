@@ -2,9 +2,7 @@
 
 #include <sstream>
 
-#include "heddle/check/python/python_kernel.h"
 #include "heddle/cli/check_options.h"
-#include "heddle/core/files.h"
 
 namespace heddle::cli {
 
@@ -21,7 +19,7 @@ Subcommand CheckCommand() {
   command.options.push_back(
       {"kernel", "FILE",
        "A .c, .cc, .cpp, .cu or .so file, or file.py:function (default: heddle's own)",
-       Store(options->kernel)});
+       StorePath(options->kernel, "the kernel")});
   command.options.push_back({"--save", "DIR",
                              "Write the first finding's tensors and a stand-alone reproducer",
                              Store(options->save)});
@@ -40,14 +38,12 @@ Subcommand CheckCommand() {
     std::istringstream(sockets) >> options->kernel_socket >> options->reference_socket;
   const auto html = std::make_shared<Path>();
   command.options.push_back(HtmlOption(*html));
+  command.files = [options, html] {
+    RunFiles files = FilesOf(*options);
+    files.Writes(*html, OutputKind::kHtml);
+    return files;
+  };
   command.run = [options, html](Console& console) {
-    std::vector<Path> inputs = options->extra_sources;
-    inputs.insert(inputs.end(), {check::FileOf(options->kernel), check::FileOf(options->reference),
-                                 options->inputs});
-    for (const Path& input : inputs) {
-      console.Protect(input);
-      if (!html->empty()) RequireWritable(*html, input);
-    }
     return Publish(Check(*options, console.progress()), *html, console);
   };
   return command;

@@ -23,7 +23,7 @@ Option HtmlOption(Path& file) {
 }
 
 int Publish(const CheckReport& report, const Path& html, Console& console) {
-  if (!html.empty()) WriteFileAtomically(html, ToHtml(report));
+  if (!html.empty()) console.files().Write(html, ToHtml(report));
   console.Report(ToText(report, console.style()), ToJson(report));
   return report.passed() ? kNothingFound : kFaultFound;
 }
@@ -70,7 +70,7 @@ std::vector<Option> KernelOptions(CheckOptions& options) {
       {"--block", "X,Y,Z", "Its threads, also in terms of the sizes", Store(options.block)},
       {"--shared", "BYTES", "Its dynamic shared memory", Store(options.shared)},
       {"--inputs", "FILE", "Check on these tensors: a .safetensors file, or a folder of .npy files",
-       Store(options.inputs)},
+       StorePath(options.inputs, "--inputs")},
       ToleranceOption("--atol", options.atol),
       ToleranceOption("--rtol", options.rtol),
       {"--no-sanitizer", "", "Do not run compute-sanitizer",

@@ -11,6 +11,13 @@
 
 namespace heddle::cli {
 
+std::function<void(const std::string&)> StorePath(Path& target, const std::string& what) {
+  return [&target, what](const std::string& value) {
+    if (value.empty()) throw UsageError("the name of " + what + " is empty");
+    target = value;
+  };
+}
+
 Option SeedOption(uint64_t& seed) {
   return {"--seed", "N", "Seed of everything random (default: 0)",
           [&seed](const std::string& text) {
@@ -25,6 +32,13 @@ Option PythonOption(std::string& python) {
     python = usual;
   return {"--python", "PATH", "The interpreter (default: $HEDDLE_PYTHON, or python3)",
           Store(python)};
+}
+
+std::vector<Option> ConfinementFlags(ConfinementOptions& options) {
+  return {
+      {"--writable", "PATH", "A file or folder that mutated code may really change",
+       Append(options.writable), Option::Count::kRepeated},
+      {"--unconfined", "", "Let mutated code change whatever you can", Enable(options.unconfined)}};
 }
 
 Option SecondsOption(const std::string& name, const std::string& help,
@@ -46,17 +60,15 @@ std::vector<Invocation> Invocations(const Subcommand& program) {
   return all;
 }
 
-Console::Console(std::optional<std::string> json_file, Verbosity verbosity)
+Console::Console(std::optional<std::string> json_file, Verbosity verbosity, RunFiles files)
     : prints_json_(json_file == "-"),
       json_file_(prints_json_ ? std::nullopt : std::move(json_file)),
+      files_(std::move(files)),
       verbosity_(verbosity),
       status_(STDERR_FILENO, verbosity),
       style_(Style::For(STDOUT_FILENO)) {
-  Protect({});
-}
-
-void Console::Protect(const Path& input) const {
-  if (json_file_) RequireWritable(*json_file_, input);
+  if (json_file_ == "") throw UsageError("the name of the file of --json is empty");
+  if (json_file_) files_.Writes(*json_file_, OutputKind::kJson);
 }
 
 void Console::Print(std::string_view text) {
@@ -64,7 +76,7 @@ void Console::Print(std::string_view text) {
 }
 
 void Console::SaveJson(std::string_view json) const {
-  if (json_file_) WriteFileAtomically(*json_file_, json);
+  if (json_file_) files_.Write(*json_file_, json);
 }
 
 void Console::Report(std::string_view text, std::string_view json) {

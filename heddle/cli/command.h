@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "heddle/core/files.h"
+#include "heddle/core/confinement_options.h"
+#include "heddle/core/run_files.h"
 #include "heddle/report/status_line.h"
 #include "heddle/report/style.h"
 
@@ -39,12 +40,16 @@ template <typename List>
 auto Append(List& target) {
   return [&target](const std::string& value) { target.emplace_back(value); };
 }
+// An empty name is most often a variable that is not set, and must not stand for the default.
+std::function<void(const std::string&)> StorePath(Path& target, const std::string& what);
 inline auto Enable(bool& target) {
   return [&target](const std::string& /*value*/) { target = true; };
 }
 Option SeedOption(uint64_t& seed);
 // Also sets `python` to its default.
 Option PythonOption(std::string& python);
+// --writable and --unconfined.
+std::vector<Option> ConfinementFlags(ConfinementOptions& options);
 // Positive seconds.
 Option SecondsOption(const std::string& name, const std::string& help,
                      std::optional<double>& seconds);
@@ -52,14 +57,14 @@ Option SecondsOption(const std::string& name, const std::string& help,
 // Where a subcommand's progress and report go, as --json, --quiet and --verbose direct.
 class Console {
  public:
-  Console(std::optional<std::string> json_file, Verbosity verbosity);
+  // Adds the file of --json to the run's other `files`, and throws as RunFiles does.
+  Console(std::optional<std::string> json_file, Verbosity verbosity, RunFiles files = {});
 
   Progress& progress() { return status_; }
   const Style& style() const { return style_; }
   bool verbose() const { return verbosity_ == Verbosity::kVerbose; }
 
-  // Throws UsageError if the JSON report would replace `input`.
-  void Protect(const Path& input) const;
+  const RunFiles& files() const { return files_; }
 
   // The same as --json -, on top of any file.
   void PrintJsonAlone() { prints_json_ = true; }
@@ -78,6 +83,7 @@ class Console {
 
   bool prints_json_;
   std::optional<std::string> json_file_;
+  RunFiles files_;
   Verbosity verbosity_;
   StatusLine status_;
   Style style_;
@@ -88,6 +94,8 @@ struct Subcommand {
   std::string summary;
   std::vector<std::string> examples;
   std::vector<Option> options;
+  // What the run reads and writes, beside the file of --json.
+  std::function<RunFiles()> files = [] { return RunFiles(); };
   std::function<int(Console&)> run;  // Returns the exit status.
   // Takes each word after `--`. Without it they are ordinary positional arguments.
   std::function<void(const std::string&)> pass_on;

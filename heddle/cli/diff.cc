@@ -1,7 +1,6 @@
 #include "heddle/check/diff.h"
 
 #include "heddle/cli/check_options.h"
-#include "heddle/core/files.h"
 
 namespace heddle::cli {
 
@@ -27,13 +26,18 @@ Subcommand DiffCommand() {
                   ToleranceOption("--atol", options->atol),
                   ToleranceOption("--rtol", options->rtol),
                   HtmlOption(*html)},
-      .run = [options, html](Console& console) {
-        for (const Path& input : {options->actual, options->expected}) {
-          console.Protect(input);
-          if (!html->empty()) RequireWritable(*html, input);
-        }
-        return Publish(Diff(*options, console.progress()), *html, console);
-      }};
+      .files =
+          [options, html] {
+            RunFiles files;
+            files.Reads(options->actual);
+            files.Reads(options->expected);
+            files.Writes(*html, OutputKind::kHtml);
+            return files;
+          },
+      .run =
+          [options, html](Console& console) {
+            return Publish(Diff(*options, console.progress()), *html, console);
+          }};
 }
 
 }  // namespace heddle::cli

@@ -75,7 +75,7 @@ class Printer final : public fabric::Observer {
     if (!result.waiver.empty())
       console_.progress().Detail(result.name + " is waived, since " + result.waiver);
     if (!result.csv.empty() && !arguments_.csv_output.empty())
-      WriteFileAtomically(arguments_.csv_output, result.csv);
+      console_.files().Write(arguments_.csv_output, result.csv);
     // A long run of short testcases must not spend its time here.
     const double start = Now();
     if (arguments_.options.simulate || !console_.writes_json_file() || start < next_save_) return;
@@ -117,6 +117,29 @@ void PrintFaultsAsNvloomDoes(const Report& report) {
   }
 }
 
+// A monitor must not go on reading an earlier run's "healthy" from a node whose GPUs do not start.
+Report Measure(const Arguments& arguments, Printer& printer, Console& console) {
+  try {
+    return fabric::Run(arguments.options, &printer);
+  } catch (const DeviceError& error) {
+    Report report{.backend = "cuda", .omissions = {std::string("anything, since ") + error.what()}};
+    report.diagnosis.verdict = "untested";
+    report.diagnosis.not_tested = report.omissions;
+    if (!arguments.prometheus.empty())
+      console.files().Write(arguments.prometheus, ToPrometheus(report));
+    if (ProcessIndex() == 0 && console.wants_json()) console.Report("", ToJson(report));
+    throw;
+  }
+}
+
+RunFiles FilesOf(const Arguments& arguments) {
+  RunFiles files;
+  files.Reads(arguments.options.csv_input);
+  files.Writes(arguments.csv_output, OutputKind::kCsv);
+  files.Writes(arguments.prometheus, OutputKind::kPrometheus);
+  return files;
+}
+
 int Run(const Arguments& arguments, Console& console, bool as_nvloom) {
   if (arguments.json_only) console.PrintJsonAlone();
   const bool first = ProcessIndex() == 0;
@@ -128,15 +151,11 @@ int Run(const Arguments& arguments, Console& console, bool as_nvloom) {
           fmt::format("{{\"schema\": 1, \"testcases\": [\"{}\"]}}\n", Join(names, "\", \"")));
     return kNothingFound;
   }
-  console.Protect(arguments.options.csv_input);
-  if (!arguments.csv_output.empty()) RequireWritable(arguments.csv_output);
-  if (!arguments.prometheus.empty())
-    RequireWritable(arguments.prometheus, arguments.options.csv_input);
   for (const std::string& notice : arguments.notices) {
     if (first) console.progress().Notice(notice);
   }
   Printer printer(arguments, console, first);
-  const Report report = fabric::Run(arguments.options, &printer);
+  const Report report = Measure(arguments, printer, console);
   printer.Rest();
 
   // Every process has the report, so if the first is the one that hangs, the next tells of it.
@@ -232,7 +251,7 @@ std::vector<Option> OwnOptions(Arguments& arguments) {
   using Text = const std::string&;
   fabric::Options& options = arguments.options;
   return {
-      {"--device", "cpu|cuda", "cpu is the host back end (default: cuda, where there is a GPU)",
+      {"--device", "cpu|cuda", "cpu is the host back end (default: cuda)",
        [&](Text text) { options.device = ParseDeviceKind(text); }},
       {"--simulate", "GPUS", "Simulate racks of 72 GB200s",
        StoreCount(options.simulate, "--simulate")},
@@ -261,6 +280,7 @@ Subcommand FabricCommand(bool as_nvloom) {
                      .examples = {"mpirun -np 72 heddle fabric -s fabric-stress",
                                   "heddle fabric -s pairwise --simulate 576 --fault gpu=17:0.94"},
                      .options = NvloomOptions(*arguments),
+                     .files = [arguments] { return FilesOf(*arguments); },
                      .run = [arguments, as_nvloom](
                                 Console& console) { return Run(*arguments, console, as_nvloom); },
                      .children = FabricFileCommands(),

@@ -28,9 +28,15 @@ struct Arguments {
   fabric::PlotOptions plot;
 };
 
-Report Load(const Path& file, const Arguments& arguments, Console& console) {
-  console.Protect(file);
-  if (!arguments.prometheus.empty()) RequireWritable(arguments.prometheus, file);
+RunFiles FilesOf(const Arguments& arguments) {
+  RunFiles files;
+  for (const Path& file : {arguments.file, arguments.baseline})
+    files.Reads(file == "-" ? "/dev/stdin" : file);
+  files.Writes(arguments.prometheus, OutputKind::kPrometheus);
+  return files;
+}
+
+Report Load(const Path& file, const Arguments& arguments) {
   if (file == "-" && isatty(STDIN_FILENO))
     throw UsageError("name a file of results, or pipe one in");
   const std::string text = ReadFileOrPipe(file == "-" ? "/dev/stdin" : file);
@@ -55,11 +61,13 @@ Subcommand Diagnose() {
       .options = {{"file", "FILE", "The results (default: standard input)", Store(arguments->file)},
                   ExpectOption(arguments->expect),
                   PrometheusOption(arguments->prometheus)},
-      .run = [arguments](Console& console) {
-        const Report report = Load(arguments->file, *arguments, console);
-        PublishFabric(report, arguments->prometheus, console);
-        return StatusOf(report);
-      }};
+      .files = [arguments] { return FilesOf(*arguments); },
+      .run =
+          [arguments](Console& console) {
+            const Report report = Load(arguments->file, *arguments);
+            PublishFabric(report, arguments->prometheus, console);
+            return StatusOf(report);
+          }};
 }
 
 Subcommand Compare() {
@@ -70,13 +78,15 @@ Subcommand Compare() {
           .options = {{"old", "FILE", "The baseline", Store(arguments->baseline), kRequired},
                       {"new", "FILE", "The results to judge", Store(arguments->file), kRequired},
                       PrometheusOption(arguments->prometheus)},
-          .run = [arguments](Console& console) {
-            const Report baseline = Load(arguments->baseline, *arguments, console);
-            Report report = Load(arguments->file, *arguments, console);
-            report.diagnosis = fabric::Compare(baseline, report);
-            PublishFabric(report, arguments->prometheus, console);
-            return StatusOf(report);
-          }};
+          .files = [arguments] { return FilesOf(*arguments); },
+          .run =
+              [arguments](Console& console) {
+                const Report baseline = Load(arguments->baseline, *arguments);
+                Report report = Load(arguments->file, *arguments);
+                report.diagnosis = fabric::Compare(baseline, report);
+                PublishFabric(report, arguments->prometheus, console);
+                return StatusOf(report);
+              }};
 }
 
 template <typename Target>
@@ -125,12 +135,13 @@ Subcommand Plot() {
                       std::clamp<int64_t>(ParseInteger(text, "--histogram_bins"), 0, 1 << 20));
                 }},
                ExpectOption(arguments->expect)},
+          .files = [arguments] { return FilesOf(*arguments); },
           .run =
               [arguments](Console& console) {
-                const Report report = Load(arguments->file, *arguments, console);
-                arguments->plot.input = arguments->file;
-                for (const Path& file : fabric::Plot(report, arguments->plot))
-                  console.Print(Printable(file.string()) + "\n");
+                const Report report = Load(arguments->file, *arguments);
+                arguments->plot.files = &console.files();
+                for (const Path& file : fabric::Plot(report, arguments->plot, console.progress()))
+                  console.Print(OneLine(file.string()) + "\n");
                 PublishFabric(report, {}, console);
                 return kNothingFound;
               },
@@ -153,7 +164,7 @@ Option PrometheusOption(Path& file) {
 }
 
 void PublishFabric(const Report& report, const Path& prometheus, Console& console) {
-  if (!prometheus.empty()) WriteFileAtomically(prometheus, ToPrometheus(report));
+  if (!prometheus.empty()) console.files().Write(prometheus, ToPrometheus(report));
   // mpirun gives its processes a terminal even when its own output goes to a file.
   const Style style = comm::Mpi::Launched() ? Style() : console.style();
   console.Report(fabric::DiagnosisText(report, style), console.wants_json() ? ToJson(report) : "");

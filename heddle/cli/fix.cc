@@ -1,6 +1,9 @@
 #include "heddle/fix/fix.h"
 
+#include <unistd.h>
+
 #include "heddle/cli/check_options.h"
+#include "heddle/core/text.h"
 
 namespace heddle::cli {
 
@@ -19,12 +22,15 @@ Subcommand FixCommand() {
        {"-o,--output", "FILE", "Where the mended source goes", Store(options->output)},
        {"--in-place", "", "Replace the source itself", Enable(options->in_place)},
        SecondsOption("--budget", "Give up after this long (default: 300)", *budget)});
+  for (Option& option : ConfinementFlags(options->confinement))
+    command.options.push_back(std::move(option));
+  command.files = [options] { return FilesOf(*options); };
   command.run = [options, budget](Console& console) {
     options->budget = budget->value_or(options->budget);
-    for (const Path& kept : {options->check.kernel, options->check.inputs, options->output})
-      console.Protect(kept);
     const FixReport report = Fix(*options, console.progress());
-    console.Report(ToText(report), ToJson(report));
+    // `git apply` needs the source's very bytes, which a terminal would obey.
+    const std::string text = ToText(report);
+    console.Report(isatty(STDOUT_FILENO) ? Printable(text) : text, ToJson(report));
     return report.fixed ? kNothingFound : kFaultFound;
   };
   return command;

@@ -104,7 +104,6 @@ std::vector<Option> Options(launch::Options& options) {
 }
 
 int Run(launch::Options& options, Console& console) {
-  for (const Path& kept : {Path(options.script), options.trace}) console.Protect(kept);
   if (console.prints_json()) options.output = STDERR_FILENO;
   options.take_signals = [] {
     return DivertSignals({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2});
@@ -114,6 +113,7 @@ int Run(launch::Options& options, Console& console) {
   std::cerr << Printable(ToText(report));
   console.Report("", ToJson(report));
   if (report.fault) return kFaultFound;
+  if (report.untested) return kUnableToTest;
   if (report.status.signal != 0) DieOf(report.status.signal);
   return report.status.code;
 }
@@ -127,6 +127,7 @@ Subcommand LaunchCommand() {
           .examples = {"heddle launch -n 8 train.py --lr 3e-4",
                        "heddle launch -n 4 --check all --summary -m package.train"},
           .options = Options(*options),
+          .files = [options] { return FilesOf(*options); },
           .run = [options](Console& console) { return Run(*options, console); },
           .pass_on = Append(options->arguments),
           .passes_on_after_script = true};

@@ -178,7 +178,7 @@ int Run(Words words, bool as_nvloom) {
     throw UsageError(std::string(error.what()) + "\nRun with --help for the options.");
   }
   if (const Subcommand* chosen = Chosen(app, subcommands)) {
-    Console console(json_file, verbosity);
+    Console console(json_file, verbosity, chosen->files());
     return chosen->run(console);
   }
   std::cerr << app.help();

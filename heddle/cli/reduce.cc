@@ -18,7 +18,7 @@ std::vector<Option> Options(Arguments& arguments) {
   using Count = Option::Count;
   using Text = const std::string&;
   ReduceOptions& options = arguments.options;
-  return {
+  std::vector<Option> all{
       {"source", "FILE", "The failing program; it is never changed", Store(options.source),
        Count::kRequired},
 
@@ -62,6 +62,8 @@ std::vector<Option> Options(Arguments& arguments) {
        }},
       {"--no-values", "", "Stop before constants are folded and traced values go in",
        [&](Text) { options.values = false; }}};
+  for (Option& option : ConfinementFlags(options.confinement)) all.push_back(std::move(option));
+  return all;
 }
 
 }  // namespace
@@ -70,17 +72,16 @@ Subcommand ReduceCommand() {
   const auto arguments = std::make_shared<Arguments>();
   return {
       .name = "reduce",
-      .summary = "Shrink a failing Python, CUDA or C++ program. It executes mutated copies of it",
+      .summary = "Shrink a failing Python, CUDA or C++ program by running mutated copies of it",
       .examples =
           {"heddle reduce train.py --err-msg 'Dimension mismatch' -o small.py -j 4 -- --lr 3e-4",
            "heddle reduce gemm.cu --err-msg 'incomplete type' --cmd 'nvcc -ptx {}' -o small.cu"},
       .options = Options(*arguments),
+      .files = [arguments] { return FilesOf(arguments->options); },
       .run =
           [arguments](Console& console) {
             ReduceOptions& options = arguments->options;
             options.timeout = arguments->timeout.value_or(options.timeout);
-            for (const Path& kept : {options.source, options.test, options.output})
-              console.Protect(kept);
             const ReduceReport report = Reduce(options, console.progress());
             console.Report(ToText(report), ToJson(report));
             return report.reproduced ? kNothingFound : kFaultFound;

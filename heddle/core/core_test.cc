@@ -81,6 +81,11 @@ TEST(Text, QuotedWordsSurviveAShell) {
   EXPECT_EQ(FirstLines("a\nb\nc\n", 2), "a\nb\n[1 line more]");
 }
 
+TEST(Text, ControlCharactersOfEveryKindAreReplaced) {
+  EXPECT_EQ(Printable("a\x1b\u009b\u2028\u202e\x9b\u00e9\u2014\r\n\tb"), "a?????\u00e9\u2014\n\tb");
+  EXPECT_EQ(OneLine("a\n\tb"), "a\\n\\tb");
+}
+
 TEST(Files, AtomicWriteKeepsLinksAndModes) {
   const ScratchFolder folder;
   WriteFile(folder / "real", "old");
@@ -92,7 +97,6 @@ TEST(Files, AtomicWriteKeepsLinksAndModes) {
   EXPECT_EQ(std::filesystem::status(folder / "real").permissions(),
             static_cast<std::filesystem::perms>(0750));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 2);
-  EXPECT_REFUSED(RequireWritable(folder / "link", folder / "real"), "it is the input");
   EXPECT_REFUSED(RequireWritable(folder / "no/such"), "No such file");
 }
 

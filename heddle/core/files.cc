@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -22,12 +23,6 @@ namespace {
 namespace fs = std::filesystem;
 
 Path FolderOf(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
-
-std::optional<Path> PathFromEnvironment(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return fs::absolute(value);
-}
 
 void MakeRemovable(const Path& folder) {
   std::error_code ignored;
@@ -84,7 +79,7 @@ void WriteFile(const Path& path, std::string_view bytes) {
   if (!file.is_open() || !file.WriteAll(bytes)) ThrowErrno("cannot write " + path.string());
 }
 
-void WriteFileAtomically(const Path& path, std::string_view bytes) {
+void WriteFileAtomically(const Path& path, std::string_view bytes, fs::perms allowed) {
   struct stat old {};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
@@ -94,8 +89,9 @@ void WriteFileAtomically(const Path& path, std::string_view bytes) {
   const Path target = exists ? fs::canonical(path) : path;
   static std::atomic<int> serial;
   const Path draft = FolderOf(target) / fmt::format(".heddle-{}-{}.tmp", getpid(), serial++);
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file.is_open() && exists) fchmod(file.get(), old.st_mode & 07777);
+  const mode_t mode = (exists ? old.st_mode : 0666) & static_cast<mode_t>(allowed);
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (file.is_open() && exists) fchmod(file.get(), mode);
   if (!file.is_open() || !file.WriteAll(bytes) || fdatasync(file.get()) != 0 ||
       rename(draft.c_str(), target.c_str()) != 0) {
     const int error = errno;
@@ -105,16 +101,27 @@ void WriteFileAtomically(const Path& path, std::string_view bytes) {
   }
 }
 
-void RequireWritable(const Path& output, const Path& input) {
+void RequireWritable(const Path& output) {
   const auto refusal = [&](std::string_view reason) {
     return UsageError(fmt::format("cannot write {}: {}", output.string(), reason));
   };
   std::error_code ignored;
   if (output.empty()) throw UsageError("the name of an output file is empty");
-  if (fs::equivalent(output, input, ignored) || output == input) throw refusal("it is the input");
   if (fs::is_directory(output, ignored)) throw refusal("it is a folder");
   const Path gate = fs::is_other(fs::status(output, ignored)) ? output : FolderOf(output) / ".";
   if (access(gate.c_str(), W_OK) != 0) throw refusal(std::strerror(errno));
+}
+
+Path RealPath(const Path& path) {
+  std::error_code error;
+  Path real = fs::weakly_canonical(fs::absolute(path), error);
+  if (error) real = fs::absolute(path).lexically_normal();
+  return real.has_filename() ? real : real.parent_path();
+}
+
+bool IsWithin(const Path& path, const Path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
+         folder.end();
 }
 
 std::optional<Path> FindProgram(const std::string& name) {
@@ -132,6 +139,12 @@ std::optional<Path> FindProgram(const std::string& name) {
 
 Path ThisProgram() { return fs::read_symlink("/proc/self/exe"); }
 
+std::optional<Path> PathFromEnvironment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return fs::absolute(value);
+}
+
 Path CacheFolder(std::string_view name) {
   const auto base = [] {
     if (const auto own = PathFromEnvironment("HEDDLE_CACHE")) return *own;
@@ -140,7 +153,7 @@ Path CacheFolder(std::string_view name) {
   };
   const Path folder = base() / name;
   std::error_code error;
-  fs::create_directories(folder, error);
+  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
   if (error || access(folder.c_str(), W_OK) != 0) {
     throw UsageError(fmt::format("cannot write the cache {}. Set HEDDLE_CACHE to another folder.",
                                  folder.string()));

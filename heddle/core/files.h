@@ -19,19 +19,29 @@ std::string ReadFileOrPipe(const Path& path, int64_t limit = int64_t{1} << 30);
 void WriteFile(const Path& path, std::string_view bytes);
 
 // Readers see the old contents or the new, never a part. A link is followed, an existing file
-// keeps its mode, and a pipe or a device is simply written to.
-void WriteFileAtomically(const Path& path, std::string_view bytes);
+// keeps as much of its mode as is `allowed`, and a pipe or a device is simply written to.
+void WriteFileAtomically(const Path& path, std::string_view bytes,
+                         std::filesystem::perms allowed = std::filesystem::perms::mask);
 
-// Throws UsageError unless `output` can be written and is another file than `input`. Commands ask
-// before they start, so that a slip of the hand costs neither the input nor the run.
-void RequireWritable(const Path& output, const Path& input = {});
+// Throws UsageError unless `output` can be written. RunFiles decides whether it may be.
+void RequireWritable(const Path& output);
+
+// Absolute, and with the links resolved as far as the path exists.
+Path RealPath(const Path& path);
+
+// Whether `path` is `folder` or lies below it. It compares the names alone.
+bool IsWithin(const Path& path, const Path& folder);
 
 // Looks `name` up on PATH, unless it holds a slash. The result is absolute.
 std::optional<Path> FindProgram(const std::string& name);
 
 Path ThisProgram();
 
-// `name` under $HEDDLE_CACHE, $XDG_CACHE_HOME/heddle or ~/.cache/heddle; made if missing.
+// Nothing if the variable is unset or empty. The result is absolute.
+std::optional<Path> PathFromEnvironment(const char* name);
+
+// `name` under $HEDDLE_CACHE, $XDG_CACHE_HOME/heddle or ~/.cache/heddle; made if missing, for
+// its owner alone, since it holds what was compiled from the owner's sources.
 Path CacheFolder(std::string_view name);
 
 // Removes a tree, even where a child has made parts of it read-only. Never throws.

@@ -46,13 +46,27 @@ int64_t UsableMemory() {
   }
 }
 
+std::vector<int> WithDescendants(int pid) {
+  std::vector<int> family{pid};
+  for (size_t next = 0; next < family.size(); ++next) {
+    std::error_code error;
+    const Path threads = "/proc/" + std::to_string(family[next]) + "/task";
+    for (std::filesystem::directory_iterator thread(threads, error), end; thread != end;
+         thread.increment(error)) {
+      std::ifstream children(thread->path() / "children");
+      for (int child = 0; children >> child;) family.push_back(child);
+    }
+  }
+  return family;
+}
+
 int64_t ResidentMemory(int pid) {
-  const Path process = Path("/proc") / std::to_string(pid);
-  int64_t pages[3] = {};  // Mapped, resident, shared.
-  std::ifstream(process / "statm") >> pages[0] >> pages[1] >> pages[2];
-  int64_t bytes = (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE);
-  std::ifstream children(process / "task" / std::to_string(pid) / "children");
-  for (int child = 0; children >> child;) bytes += ResidentMemory(child);
+  int64_t bytes = 0;
+  for (const int member : WithDescendants(pid)) {
+    int64_t pages[3] = {};  // Mapped, resident, shared.
+    std::ifstream("/proc/" + std::to_string(member) + "/statm") >> pages[0] >> pages[1] >> pages[2];
+    bytes += (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE);
+  }
   return bytes;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace heddle {
 
@@ -22,5 +23,8 @@ std::string HostName();
 
 // The same for all processes under one running kernel, whatever their containers call the host.
 std::string BootId();
+
+// The process first, and each parent before its children.
+std::vector<int> WithDescendants(int pid);
 
 }  // namespace heddle

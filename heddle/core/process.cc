@@ -14,6 +14,7 @@
 
 #include "heddle/core/error.h"
 #include "heddle/core/files.h"
+#include "heddle/core/machine.h"
 
 namespace heddle {
 namespace {
@@ -30,11 +31,16 @@ struct Launch {
   int output;
   int channel;
   pid_t parent;
+  const Sandbox* sandbox;
   volatile int error = 0;
 };
 
 [[noreturn]] void BecomeChild(Launch& launch) {
   setpgid(0, 0);
+  if (!launch.sandbox->Enter()) {
+    launch.error = errno;
+    _exit(127);
+  }
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
@@ -55,6 +61,19 @@ struct Launch {
   const pid_t pid = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (pid == 0) BecomeChild(launch);
   return pid;
+}
+
+// Has the kernel end `group` when this process dies, however it dies. When one end of a pipe is
+// closed, the owner of the other is sent a signal; both are armed, since either may close first.
+void ArmTripwire(pid_t group, Descriptor (&tripwire)[2]) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return;
+  for (const int side : {0, 1}) {
+    tripwire[side] = Descriptor(ends[side]);
+    fcntl(ends[side], F_SETOWN, -group);
+    fcntl(ends[side], F_SETSIG, SIGKILL);
+    fcntl(ends[side], F_SETFL, O_ASYNC);
+  }
 }
 
 std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string>& added) {
@@ -141,7 +160,8 @@ Process::Process(const Command& command) {
                 nothing.get(),
                 output_.write_end().get(),
                 command.channel,
-                getpid()};
+                getpid(),
+                &command.sandbox};
   pid_ = Start(launch);
   if (pid_ < 0) ThrowErrno("cannot start a process");
   output_.write_end().Close();
@@ -149,6 +169,7 @@ Process::Process(const Command& command) {
     Stop();
     throw UsageError(fmt::format("cannot run {}: {}", argv[0], std::strerror(launch.error)));
   }
+  if (!command.group_watches_parent) ArmTripwire(pid_, tripwire_);
 #ifdef SYS_pidfd_open
   exit_notice_ = Descriptor(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
 #endif
@@ -181,10 +202,15 @@ ExitStatus Child::Finish(Deadline deadline) {
   return *status_;
 }
 
+void Child::Kill() const noexcept {
+  const std::vector<int> family = WithDescendants(pid_);
+  kill(-pid_, SIGKILL);
+  for (const pid_t member : family) kill(member, SIGKILL);
+}
+
 void Process::Stop() noexcept {
   if (status_) return;
-  kill(-pid_, SIGKILL);
-  kill(pid_, SIGKILL);  // It may have left its group.
+  Kill();
   int status = 0;
   while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
   }

@@ -10,6 +10,7 @@
 #include "heddle/core/deadline.h"
 #include "heddle/core/descriptor.h"
 #include "heddle/core/files.h"
+#include "heddle/core/sandbox.h"
 
 namespace heddle {
 
@@ -18,6 +19,9 @@ struct Command {
   Path folder;                                     // Empty: the caller's.
   std::map<std::string, std::string> environment;  // Added to the caller's.
   int channel = -1;                                // Becomes the child's descriptor 3.
+  Sandbox sandbox;
+  // Its group notices by itself that this process has died, and must be left to clean up.
+  bool group_watches_parent = false;
 };
 
 // How a process ended.
@@ -80,13 +84,16 @@ class Child {
   Child() = default;
   // Ends the group and sets `status_`, unless that is set already.
   virtual void Stop() noexcept = 0;
+  // The child, its group, and those of its descendants that have left the group.
+  void Kill() const noexcept;
 
   pid_t pid_ = -1;
   OutputPipe output_;
   std::optional<ExitStatus> status_;
 };
 
-// A Child of this process. It also ends if the thread that started it dies.
+// A Child of this process. It also ends if the thread that started it dies, and its group ends
+// if this process is killed.
 class Process final : public Child {
  public:
   // Throws UsageError if the program is missing or cannot be started.
@@ -99,6 +106,7 @@ class Process final : public Child {
   bool HasExited() const;
   void Stop() noexcept override;
 
+  Descriptor tripwire_[2];
   Descriptor exit_notice_;  // A pidfd, on kernels that have them.
 };
 

@@ -86,11 +86,26 @@ std::string LastLines(std::string_view text, size_t count) {
 }
 
 std::string Printable(std::string_view text) {
-  std::string printable = ReplaceAll(text, "\r\n", "\n");
-  for (char& c : printable) {
-    if (std::iscntrl(static_cast<unsigned char>(c)) && c != '\n' && c != '\t') c = '?';
+  // The C1 controls; the separators of lines and paragraphs; and the marks that reorder a line.
+  constexpr std::pair<std::string_view, std::string_view> kControls[] = {
+      {"\xc2\x80", "\xc2\x9f"}, {"\xe2\x80\xa8", "\xe2\x80\xae"}, {"\xe2\x81\xa6", "\xe2\x81\xa9"}};
+  const std::string valid = ValidUtf8(ReplaceAll(text, "\r\n", "\n"));
+  std::string printable;
+  for (std::string_view rest = valid; !rest.empty();) {
+    const char c = rest[0];
+    size_t control = std::iscntrl(static_cast<unsigned char>(c)) && c != '\n' && c != '\t' ? 1 : 0;
+    for (const auto& [first, last] : kControls) {
+      const std::string_view character = rest.substr(0, first.size());
+      if (character >= first && character <= last) control = first.size();
+    }
+    printable += control > 0 ? '?' : c;
+    rest.remove_prefix(std::max<size_t>(control, 1));
   }
   return printable;
+}
+
+std::string OneLine(std::string_view text) {
+  return ReplaceAll(ReplaceAll(Printable(text), "\n", "\\n"), "\t", "\\t");
 }
 
 std::string ShellQuote(std::string_view word) {

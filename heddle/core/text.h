@@ -37,8 +37,11 @@ std::string FirstLines(std::string_view text, size_t count);
 std::string LastLines(std::string_view text, size_t count);
 
 // Replaces control characters other than newline and tab, so that text from a file or a child
-// cannot drive the terminal.
+// cannot drive the terminal. That includes Unicode's, and bytes that are no UTF-8.
 std::string Printable(std::string_view text);
+
+// The same for a name, in which a newline or a tab could forge a line or a column of a report.
+std::string OneLine(std::string_view text);
 
 // Replaces each byte that is no part of a UTF-8 character by a question mark.
 std::string ValidUtf8(std::string_view text);

@@ -98,10 +98,13 @@ struct PlotOptions {
   bool histogram = false;
   bool histogram_from_min = false;
   int histogram_bins = 20;
-  Path input;  // Is never written over.
+  const RunFiles* files =
+      nullptr;  // Internal. The other files of the run, which are never replaced.
 };
 
-// Writes a heatmap for each result and one page with them all, and returns the files.
-std::vector<Path> Plot(const Report& report, const PlotOptions& options);
+// Writes a heatmap for each result and one page with them all, and returns the files. A name
+// that is taken by a file of the user's gains a number.
+std::vector<Path> Plot(const Report& report, const PlotOptions& options,
+                       Progress& progress = Progress::Silent());
 
 }  // namespace heddle::fabric

@@ -44,8 +44,13 @@ std::vector<Record> Unpack(const std::vector<std::string>& parts) {
 }
 
 std::unique_ptr<Hardware> OpenHardware(const Options& options) {
-  if (options.device.value_or(DefaultDevice().kind()) == DeviceKind::kCpu)
-    return NewHostHardware(options);
+  if (options.device == DeviceKind::kCpu) return NewHostHardware(options);
+  if (CudaDeviceCount() == 0) {
+    throw DeviceError(fmt::format(
+        "no GPU can be used, so nothing was measured: {}. To try the tool without one, pass "
+        "--simulate 72, or --device cpu to copy between processes.",
+        WhyNoCuda()));
+  }
   std::vector<Device*> devices{&CudaDevice()};
   if (comm::World::Get().size() > 1) return NewCudaHardware(options, {&comm::DefaultSite()});
   for (int index = 1; index < CudaDeviceCount(); ++index) devices.push_back(&CudaDevice(index));

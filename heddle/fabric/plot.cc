@@ -5,8 +5,8 @@
 #include <set>
 
 #include "heddle/core/error.h"
-#include "heddle/core/files.h"
 #include "heddle/core/interrupt.h"
+#include "heddle/core/run_files.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/chart.h"
 #include "heddle/report/html.h"
@@ -109,7 +109,7 @@ std::string SummaryHtml(const Report& report) {
 
 }  // namespace
 
-std::vector<Path> Plot(const Report& report, const PlotOptions& options) {
+std::vector<Path> Plot(const Report& report, const PlotOptions& options, Progress& progress) {
   RequireValid(report, options);
   std::error_code error;
   std::filesystem::create_directories(options.folder, error);
@@ -117,9 +117,11 @@ std::vector<Path> Plot(const Report& report, const PlotOptions& options) {
     throw UsageError(
         fmt::format("cannot make the folder {}: {}", options.folder.string(), error.message()));
   std::vector<Path> files;
+  RunFiles run_files = options.files != nullptr ? *options.files : RunFiles();
   const auto write = [&](const std::string& name, const std::string& bytes) {
-    RequireWritable(files.emplace_back(options.folder / (options.prefix + name)), options.input);
-    WriteFileAtomically(files.back(), bytes);
+    const Path wanted = options.folder / (options.prefix + name);
+    run_files.Write(files.emplace_back(run_files.Choose(wanted)), bytes);
+    if (files.back() != wanted) progress.Notice(NumberedNameNotice(wanted, files.back()));
   };
   const auto write_each = [&](const std::string& name, const Picture& picture) {
     for (const std::string& format : options.formats) {

@@ -90,7 +90,7 @@ std::string Sketch(const Result& result, const Topology& topology, const Style& 
     map.Raise(std::get<1>(where), std::get<2>(where),
               static_cast<float>(1 + strip.first / strip.second));
   using Tone = HeatLevel::Tone;
-  return fmt::format("\n{}, against peers:\n{}", Indented(result.name),
+  return fmt::format("\n{}, against peers:\n{}", OneLine(result.name),
                      DrawHeatmap(map,
                                  {{0, '\\', "not measured", Tone::kQuiet},
                                   {1.045, '.', "as fast", Tone::kQuiet},
@@ -139,13 +139,15 @@ std::string DiagnosisText(const Report& report, const Style& style) {
                                                               : style.Bad(verdict));
   text += report.caveat().empty() ? "\n" : " (" + report.caveat() + ")\n";
   for (const Finding& finding : diagnosis.findings) {
-    text +=
-        fmt::format("  {}: {}\n", style.Bold(Printable(finding.cause)), Indented(finding.detail));
-    if (!finding.testcase.empty()) text += "    first seen in " + Indented(finding.testcase) + "\n";
+    // A breakdown lists its ranks on lines of their own; any other newline comes from a name.
+    const bool is_breakdown = finding.cause == "hang" || finding.cause == "error";
+    text += fmt::format("  {}: {}\n", style.Bold(OneLine(finding.cause)),
+                        is_breakdown ? Indented(finding.detail) : OneLine(finding.detail));
+    if (!finding.testcase.empty()) text += "    first seen in " + OneLine(finding.testcase) + "\n";
   }
-  for (const std::string& note : diagnosis.notes) text += "  note: " + Indented(note) + "\n";
+  for (const std::string& note : diagnosis.notes) text += "  note: " + OneLine(note) + "\n";
   for (const std::string& omission : diagnosis.not_tested)
-    text += "  not tested: " + Indented(omission) + "\n";
+    text += "  not tested: " + OneLine(omission) + "\n";
   const Result* drawn = report.backend == "host" ? nullptr : ResultToDraw(report);
   return drawn ? text + Sketch(*drawn, Topology(report.gpus), style) : text;
 }

@@ -92,7 +92,8 @@ class Library {
     }
     WriteFile(file, text);
     const Path library =
-        BuildKernel(subject_.call(), options, subject_.device(), Progress::Silent(), folder_);
+        BuildKernel(subject_.call(), options, subject_.device(), Progress::Silent(), folder_)
+            .library;
     std::vector<Built> built;
     for (const Candidate* candidate : group)
       built.push_back({candidate, library, alone ? entry_ : entry_ + "_" + Tag(candidate)});

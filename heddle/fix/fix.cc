@@ -7,10 +7,12 @@
 #include "heddle/check/child_kernel.h"
 #include "heddle/check/compile.h"
 #include "heddle/check/python/python_kernel.h"
-#include "heddle/core/files.h"
+#include "heddle/core/confinement.h"
 #include "heddle/core/random.h"
+#include "heddle/core/run_files.h"
 #include "heddle/core/text.h"
 #include "heddle/core/thread_pool.h"
+#include "heddle/fix/audit.h"
 #include "heddle/fix/batch.h"
 #include "heddle/fix/patch.h"
 #include "heddle/syntax/encoding.h"
@@ -27,6 +29,7 @@ constexpr int kMostFaults = 3;
 constexpr int kMostPartialRepairs = 4;  // Looked into at each step.
 constexpr size_t kLargestKernel = 1 << 20;
 constexpr size_t kSuspectLines = 5;
+constexpr size_t kMostRejections = 3;
 
 // The trial with no other fault allowed for.
 Trial Plain(Trial trial) {
@@ -38,12 +41,13 @@ Trial Plain(Trial trial) {
 // Runs candidates cheaply, in one worker, to find those that deserve a full check.
 class Screen {
  public:
-  Screen(const check::Subject& subject, const Verdict& verdict, Progress& progress)
+  Screen(const check::Subject& subject, CheckOptions confined, const Verdict& verdict,
+         Progress& progress)
       : verdict_(verdict),
-        options_(subject.options()),
+        options_(std::move(confined)),
         kernel_(subject.call(), options_,
-                BuildKernel(subject.call(), options_, subject.device(), progress), subject.device(),
-                Progress::Silent()),
+                BuildKernel(subject.call(), options_, subject.device(), progress).library,
+                subject.device(), Progress::Silent()),
         bench_(subject.call(), kernel_, subject.device()),
         call_(subject.call()),
         on_gpu_(subject.device().kind() == DeviceKind::kCuda),
@@ -111,19 +115,23 @@ class Screen {
 
 class Search {
  public:
-  Search(const FixOptions& options, const check::Subject& subject, Progress& progress,
-         FixReport& report)
+  Search(const FixOptions& options, const check::Subject& subject, const std::string& original,
+         const Confinement& confinement, Progress& progress, FixReport& report)
       : subject_(subject),
+        confined_(subject.options()),
+        audit_(subject, original),
         progress_(progress),
         report_(report),
-        deadline_(Deadline::After(options.budget)) {}
+        deadline_(Deadline::After(options.budget)) {
+    confined_.confinement = &confinement;
+  }
 
   // A text that passes a full check, if a few edits of `text` give one.
   std::optional<std::string> Repair(const std::string& text, const Verdict& verdict, int depth) {
     const std::vector<fix::Candidate> candidates =
         fix::RankCandidates(text, subject_.call(), verdict);
     if (depth == 0) NoteSuspects(text, candidates);
-    Screen screen(subject_, verdict, progress_);
+    Screen screen(subject_, confined_, verdict, progress_);
     int partial_repairs = 0;
     // Batches grow: the repair is most often among the first few.
     for (size_t begin = 0, size = 6 * std::min(PoolThreads(), 8); begin < candidates.size();
@@ -178,14 +186,29 @@ class Search {
     progress_.Status("checking a repair in full");
     const ScratchFolder folder;
     CheckOptions options =
-        fix::OptionsForCopy(subject_.options(), folder / subject_.options().kernel.filename());
+        fix::OptionsForCopy(confined_, folder / subject_.options().kernel.filename());
     WriteFile(options.kernel, text);
     options.seed = RandomWord(options.seed, ++full_checks_) >> 1;
     try {
-      return check::Subject(options, Progress::Silent()).Judge();
-    } catch (const check::CompileError&) {
-      return {.report = {.findings = {{.cause = "crash"}}}};
+      check::Subject patched(options, Progress::Silent());
+      Verdict verdict = patched.Judge();
+      if (!verdict.report.passed() || IsHarmless(patched, text)) return verdict;
+    } catch (const UsageError& error) {
+      progress_.Detail(error.what());
     }
+    return {.report = {.findings = {{.cause = "crash"}}}};
+  }
+
+  bool IsHarmless(const check::Subject& patched, const std::string& text) {
+    progress_.Status("looking for harm in a repair");
+    const std::string objection = audit_.Objection(patched, text);
+    if (objection.empty()) {
+      report_.tried = audit_.tried();
+      report_.not_tried = audit_.not_tried();
+    } else if (report_.rejected.size() < kMostRejections) {
+      report_.rejected.push_back(objection);
+    }
+    return objection.empty();
   }
 
   void NoteSuspects(const std::string& text, const std::vector<fix::Candidate>& candidates) const {
@@ -199,13 +222,27 @@ class Search {
   }
 
   const check::Subject& subject_;
+  CheckOptions confined_;  // For whatever runs a candidate.
+  fix::Audit audit_;
   Progress& progress_;
   FixReport& report_;
   Deadline deadline_;
   uint64_t full_checks_ = 0;
 };
 
+bool WritesSourceItself(const FixOptions& options) {
+  return options.in_place && !options.output.empty() &&
+         RealPath(options.output) == RealPath(options.check.kernel);
+}
+
 }  // namespace
+
+RunFiles FilesOf(const FixOptions& options) {
+  RunFiles files = FilesOf(options.check);
+  if (!WritesSourceItself(options)) files.Writes(options.output, OutputKind::kResult);
+  if (options.in_place) RequireWritable(options.check.kernel);
+  return files;
+}
 
 FixReport Fix(const FixOptions& options, Progress& progress) {
   const double start = Now();
@@ -214,23 +251,29 @@ FixReport Fix(const FixOptions& options, Progress& progress) {
     throw UsageError("fix mends C, C++ and CUDA sources, and not Python");
   if (kernel.empty() || check::IsSharedLibrary(kernel))
     throw UsageError("fix needs the kernel's source");
-  if (!options.output.empty()) RequireWritable(options.output, options.in_place ? Path() : kernel);
-  if (options.in_place) RequireWritable(kernel);
+  RunFiles files = FilesOf(options);
   const std::string file = ReadFile(kernel, kLargestKernel);
   const syntax::Encoding encoding(file);
 
+  // Before CUDA starts, since it forks.
+  const Confinement confinement(options.confinement,
+                                std::filesystem::absolute(kernel).parent_path(), 1);
+  if (!confinement.notice().empty()) progress.Notice(confinement.notice());
   check::Subject subject(options.check, progress);
+  for (const Path& source : subject.sources()) files.Reads(source);
   const Verdict verdict = subject.Judge();
   FixReport report{.before = verdict.report};
   std::optional<std::string> repaired = encoding.Decode(file);
   if (!verdict.report.passed())
-    repaired = Search(options, subject, progress, report).Repair(*repaired, verdict, 0);
+    repaired = Search(options, subject, *repaired, confinement, progress, report)
+                   .Repair(*repaired, verdict, 0);
   if (repaired) {
     const std::string result = encoding.Encode(*repaired);
     report.fixed = true;
     report.suspects.clear();
     report.patch = fix::UnifiedDiff(kernel, file, result);
-    if (!options.output.empty()) WriteFileAtomically(options.output, result);
+    if (!options.output.empty() && !WritesSourceItself(options))
+      files.Write(options.output, result);
     if (options.in_place && ReadFile(kernel) != file)
       throw UsageError(kernel.string() + " changed during the search, so it was left alone");
     if (options.in_place && result != file) WriteFileAtomically(kernel, result);

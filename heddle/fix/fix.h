@@ -6,6 +6,7 @@
 
 #include "heddle/check/options.h"
 #include "heddle/check/report.h"
+#include "heddle/core/confinement_options.h"
 #include "heddle/report/progress.h"
 
 namespace heddle {
@@ -16,6 +17,7 @@ struct FixOptions {
   Path output;            // Written only with a source that passes. May be empty.
   bool in_place = false;  // Replace the kernel's own file.
   double budget = 300;    // Seconds.
+  ConfinementOptions confinement;
 };
 
 struct FixReport {
@@ -28,13 +30,21 @@ struct FixReport {
   bool fixed = false;          // The result passes; with an empty patch, it always did.
   std::string patch;           // A unified diff.
   std::vector<Line> suspects;  // Where it could not mend, the most suspect lines.
+  // What the patch has passed beyond the check, and what could not be tried.
+  std::vector<std::string> tried;
+  std::vector<std::string> not_tried;
+  std::vector<std::string> rejected;  // Why patches that passed the check were turned down.
   int64_t candidates = 0;
   double seconds = 0;
 };
 
 // Searches edits of a C, C++ or CUDA source, ranked by the diagnosis, and accepts one only after a
-// full check on shapes and inputs that the search never saw. Throws as Check does.
+// full check on shapes and inputs that the search never saw, and a search for harm. Throws as Check
+// does.
 FixReport Fix(const FixOptions& options, Progress& progress = Progress::Silent());
+
+// Internal. Throws UsageError if an output would replace a file that it must not.
+RunFiles FilesOf(const FixOptions& options);
 
 std::string ToText(const FixReport& report);
 std::string ToJson(const FixReport& report);

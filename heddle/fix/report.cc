@@ -11,11 +11,18 @@ std::string ToText(const FixReport& report) {
   if (report.before.passed()) return "The kernel passes as it is.\n";
   std::string text;
   for (const Finding& finding : report.before.findings)
-    text += Printable(fmt::format("{}: {}\n", finding.cause, finding.summary));
+    text += fmt::format("{}: {}\n", finding.cause, OneLine(finding.summary));
   const std::string effort =
       fmt::format("{} in {:.1f} s", Count(report.candidates, "candidate"), report.seconds);
-  if (report.fixed)
-    return text + fmt::format("Mended, and checked afresh ({}).\n\n", effort) + report.patch;
+  if (report.fixed) {
+    text += fmt::format("Mended, and checked afresh ({}).\n", effort);
+    text += fmt::format("Tried: {}.\n", Join(report.tried, "; "));
+    if (!report.not_tried.empty())
+      text += fmt::format("Not tried: {}.\n", Join(report.not_tried, "; "));
+    return text + "\n" + report.patch;
+  }
+  for (const std::string& reason : report.rejected)
+    text += fmt::format("A patch passed the check, and was turned down: {}.\n", OneLine(reason));
   text += fmt::format("No repair passed ({}). The most suspect lines:\n", effort);
   for (const FixReport::Line& line : report.suspects)
     text += fmt::format("{:5}  {}\n", line.number, Printable(line.text));
@@ -30,6 +37,9 @@ std::string ToJson(const FixReport& report) {
   json["suspects"] = Json::array();
   for (const FixReport::Line& line : report.suspects)
     json["suspects"].push_back({{"line", line.number}, {"text", line.text}});
+  json["tried"] = report.tried;
+  json["not_tried"] = report.not_tried;
+  json["rejected"] = report.rejected;
   json["candidates"] = report.candidates;
   json["seconds"] = report.seconds;
   return DumpJson(json);

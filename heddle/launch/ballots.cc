@@ -29,6 +29,7 @@ void Ballots::Cast(const Vote& vote) {
     ballot = ballots.insert(ballot, {vote});
   }
   ballot->values.push_back(vote.value);
+  if (ballot->values.size() == 2) compared_kinds_.insert(vote.kind);
 
   if (!disputed_ && (vote.is_confession || vote.value.call != ballot->values[0].call)) {
     ballot->is_disputed = true;

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "heddle/comm/board/fault.h"
 #include "heddle/comm/matching.h"
@@ -28,6 +29,9 @@ class Ballots {
   // The first dispute, once its voters are all in or have had their time; or with `now`, as it is.
   std::optional<JobFault> Dispute(bool now) const;
 
+  // Whether two ranks have ever voted on the same thing, for faults of this kind.
+  bool HasCompared(const std::string& kind) const { return compared_kinds_.contains(kind); }
+
  private:
   struct Ballot {
     Vote first;
@@ -37,6 +41,7 @@ class Ballots {
 
   std::map<std::string, std::deque<Ballot>> open_;
   std::deque<std::string> topics_by_age_;
+  std::set<std::string> compared_kinds_;
   std::optional<Ballot> disputed_;
   Deadline closing_ = Deadline::Never();
 };

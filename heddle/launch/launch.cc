@@ -1,6 +1,7 @@
 // The launcher's loop. Each rank has a channel, on which it sends:
 //   ["device", kind, notice]        ["refuse", reason]        ["warning", packed fault]
 //   ["failure", how, site]          an exception that ends it    ["notice", text]
+//   ["joined"]                      ["recorded"], once a module's result is on disk
 //   ["call", operation, description, site, bytes, start, end]
 //   ["vote", topic, voters, kind, headline, value, site, is a confession]
 
@@ -22,6 +23,7 @@
 #include "heddle/core/text.h"
 #include "heddle/launch/ballots.h"
 #include "heddle/launch/ledger.h"
+#include "heddle/launch/recording_folder.h"
 #include "heddle/launch/relay.h"
 #include "heddle/launch/setup.h"
 #include "heddle/pyhost/host.h"
@@ -53,13 +55,14 @@ class Job {
   Job(const Options& options, Progress& progress)
       : options_(options),
         progress_(progress),
+        files_(FilesOf(options)),
         board_(options.ranks),
         host_(InterpreterFor(options), Preloads(), Deadline::After(kImportSeconds)),
         ledger_(!options.trace.empty()),
         report_{.ranks = options.ranks} {
     for (const std::string& module : host_.left_out_for_cuda())
       Notice(fmt::format("importing {} starts CUDA, so each rank imports it anew", module));
-    if (!options.record.empty()) BeginRecording(options);
+    if (!options.record.empty()) recording_.emplace(options.record, options.ranks, files_);
     for (int number = 0; number < options.ranks; ++number)
       ranks_.emplace_back(number, host_.OpenLane());
     for (Rank& rank : ranks_) Start(rank);
@@ -77,12 +80,13 @@ class Job {
     for (const Deadline soon = Deadline::After(0.2); Poll(kPollMilliseconds) && !soon.expired();) {
     }
     Judge();
+    RequireEvidence();
     for (Rank& rank : ranks_) {
       rank.script.reset();
       for (Relay& relay : rank.relays) relay.Pump(/*at_end=*/true);
     }
     if (options_.summary) report_.collectives = ledger_.Summary();
-    if (!options_.trace.empty()) WriteFileAtomically(options_.trace, ledger_.Trace());
+    if (!options_.trace.empty()) files_.Write(options_.trace, ledger_.Trace());
     if (ledger_.is_trace_full())
       Notice(fmt::format("the trace holds only the first {} calls", Ledger::kMostSpans));
     return std::move(report_);
@@ -109,7 +113,8 @@ class Job {
     std::vector<std::string> argv{options_.script};
     argv.insert(argv.end(), options_.arguments.begin(), options_.arguments.end());
     rank.script.emplace(rank.lane, std::filesystem::current_path(), argv,
-                        PreludeFor(options_, rank.number, board_.address(), scratch_.path()),
+                        PreludeFor(options_, rank.number, board_.address(), scratch_.path(),
+                                   recording_ ? recording_->target() : Path()),
                         attached);
     for (Relay& relay : rank.relays) relay.pipe().write_end().Close();
     rank.channel = std::move(ours);
@@ -175,6 +180,10 @@ class Job {
       Notice("warning: " + warning.message);
     } else if (what == "failure") {
       rank.exception = {rank.number, fields.at(1), fields.at(2)};
+    } else if (what == "joined") {
+      has_joined_ = true;
+    } else if (what == "recorded") {
+      recording_->NoteUsable();
     } else if (what == "notice") {
       Notice(fields.at(1));
     } else if (what == "refuse") {
@@ -224,9 +233,36 @@ class Job {
     }
   }
 
+  void RequireEvidence() {
+    const bool ended_well = !report_.fault && report_.status.ok();
+    if (recording_ && recording_->keeps_earlier_one()) {
+      const std::string stale =
+          fmt::format("no module's result was recorded, so {} still holds the earlier recording",
+                      options_.record.string());
+      if (!ended_well) Notice(stale);
+      if (ended_well) report_.untested = stale + ". Call an nn.Module, or widen --record-only.";
+    }
+    const bool asks_for_drift =
+        options_.checks.contains("drift") && !options_.checks.contains("all");
+    if (ended_well && asks_for_drift && !ballots_.HasCompared("drift")) {
+      report_.untested =
+          "--check drift compared no replicas. It needs several ranks, a step of a "
+          "torch.optim optimizer, and parameters that DDP or DTensor replicates or that start "
+          "equal.";
+    }
+    if (!ended_well || options_.ranks == 1 || has_joined_) return;
+    report_.untested = fmt::format(
+        "none of the {} ranks joined a process group, so they ran as separate programs and nothing "
+        "between them was tested. Call torch.distributed.init_process_group in the script. A "
+        "framework may skip that call when it sees no GPU.",
+        options_.ranks);
+  }
+
   const Options& options_;
   Progress& progress_;
+  RunFiles files_;
   ScratchFolder scratch_;
+  std::optional<RecordingFolder> recording_;
   comm::Board board_;
   pyhost::Host host_;
   std::list<Rank> ranks_;
@@ -234,6 +270,7 @@ class Job {
   Ledger ledger_;
   Report report_;
   Deadline patience_ = Deadline::Never();
+  bool has_joined_ = false;
   int signals_ = -1;
   int ending_signal_ = 0;
 };
@@ -241,7 +278,6 @@ class Job {
 }  // namespace
 
 Report Run(const Options& options, Progress& progress) {
-  if (!options.trace.empty()) RequireWritable(options.trace, options.script);
   // Each rank takes up to five descriptors.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = std::clamp<rlim_t>(8 * options.ranks, files.rlim_cur, files.rlim_max);

@@ -57,9 +57,14 @@ struct Report {
   std::string device;
   std::optional<JobFault> fault;
   std::vector<JobFault> warnings;
+  // Why a job that ended well shows nothing about what was asked, and what to do next.
+  std::optional<std::string> untested;
   ExitStatus status;  // Of the first rank to fail.
   std::vector<Collective> collectives;
 };
+
+// Throws UsageError if an output would replace a file that it must not.
+RunFiles FilesOf(const Options& options);
 
 // Runs a Python script as the ranks of a torch.distributed job, and returns when none is left.
 // Throws UsageError if it cannot start.

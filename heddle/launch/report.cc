@@ -27,6 +27,7 @@ std::string ToText(const Report& report) {
   std::string text = report.collectives.empty() ? "" : FormatTable(rows);
   if (report.fault)
     text += fmt::format("heddle: {}: {}\n", report.fault->kind, report.fault->message);
+  if (report.untested) text += fmt::format("heddle: untested: {}\n", *report.untested);
   return text;
 }
 
@@ -36,6 +37,7 @@ std::string ToJson(const Report& report) {
   json["device"] = report.device;
   json["status"] = report.status.signal != 0 ? 128 + report.status.signal : report.status.code;
   json["fault"] = report.fault ? ToJson(*report.fault) : Json();
+  json["untested"] = report.untested ? Json(*report.untested) : Json();
   json["warnings"] = Json::array();
   for (const JobFault& warning : report.warnings) json["warnings"].push_back(ToJson(warning));
   json["collectives"] = Json::array();

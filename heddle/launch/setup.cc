@@ -1,12 +1,11 @@
 #include "heddle/launch/setup.h"
 
 #include <fmt/format.h>
-#include <fnmatch.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "heddle/core/error.h"
-#include "heddle/core/files.h"
+#include "heddle/core/run_files.h"
 #include "heddle/core/text.h"
 #include "heddle/pyhost/host.h"
 
@@ -58,28 +57,13 @@ Command InterpreterFor(const Options& options) {
   return python;
 }
 
-void BeginRecording(const Options& options) {
-  namespace fs = std::filesystem;
-  const Path& folder = options.record;
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw UsageError(fmt::format("cannot make {}: {}", folder.string(), error.message()));
-  const bool is_earlier_one = fs::exists(folder / "recording.json");
-  std::vector<Path> stale;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (!is_earlier_one)
-      throw UsageError(
-          fmt::format("--record: {} is neither empty nor an earlier recording", folder.string()));
-    const std::string name = entry.path().filename();
-    for (const char* pattern : {"rank[0-9]*.jsonl", "rank[0-9]*-[0-9]*.safetensors"}) {
-      if (fnmatch(pattern, name.c_str(), 0) == 0) stale.push_back(entry.path());
-    }
-  }
-  for (const Path& file : stale) fs::remove(file);
-  WriteFileAtomically(folder / "recording.json",
-                      fmt::format("{{\"schema\": 1, \"ranks\": {}}}\n", options.ranks));
-  for (int rank = 0; rank < options.ranks; ++rank)
-    WriteFile(folder / fmt::format("rank{}.jsonl", rank), "");
+RunFiles FilesOf(const Options& options) {
+  RunFiles files;
+  if (!options.is_module) files.Reads(options.script);
+  files.ReadsNamedIn(options.arguments);
+  files.Writes(options.trace, OutputKind::kTrace);
+  files.Writes(options.record, OutputKind::kFolder);
+  return files;
 }
 
 std::vector<std::string> Preloads() {
@@ -88,7 +72,7 @@ std::vector<std::string> Preloads() {
 }
 
 std::string PreludeFor(const Options& options, int rank, const std::string& board,
-                       const Path& scratch) {
+                       const Path& scratch, const Path& recording) {
   using pyhost::Literal;
   const auto list = [](const auto& words) {
     std::string text;
@@ -96,10 +80,9 @@ std::string PreludeFor(const Options& options, int rank, const std::string& boar
     return "[" + text + "]";
   };
   const std::string record =
-      options.record.empty()
+      recording.empty()
           ? "None"
-          : fmt::format("({}, {}, {}, {})",
-                        Literal(std::filesystem::absolute(options.record).string()),
+          : fmt::format("({}, {}, {}, {})", Literal(std::filesystem::absolute(recording).string()),
                         options.record_steps, list(options.record_only),
                         options.record_bytes / options.ranks);
   return fmt::format(

@@ -8,14 +8,11 @@ namespace heddle::launch {
 // rank's own. Throws UsageError for options that cannot work.
 Command InterpreterFor(const Options& options);
 
-// Readies `options.record`, which must be new, empty or an earlier recording. Throws UsageError.
-void BeginRecording(const Options& options);
-
 // What the fork server imports before the ranks part.
 std::vector<std::string> Preloads();
 
 // The prelude that makes a script rank `rank`; python/heddle/_launch/rank.py reads it.
 std::string PreludeFor(const Options& options, int rank, const std::string& board,
-                       const Path& scratch);
+                       const Path& scratch, const Path& recording);
 
 }  // namespace heddle::launch

@@ -113,7 +113,7 @@ std::string DrawSlices(const Layout& layout, const Style& style) {
                              "|";
                     })});
   }
-  return FormatTable(rows);
+  return FormatStyledTable(rows);
 }
 
 std::string FormatPlan(const Plan& plan, const MeshShape& mesh, DType dtype) {

@@ -27,6 +27,8 @@ Host::Host(const Command& python, std::vector<std::string> modules, Deadline dea
     Command command = python;
     command.argv.insert(command.argv.end(), {"-c", std::string(kServer)});
     command.channel = theirs.descriptor();
+    command.group_watches_parent = true;  // The lanes end their scripts.
+    command.sandbox.may_switch_mounts = true;
     server_.emplace(command);
     theirs.Close();
     ours.Send(modules);
@@ -52,8 +54,9 @@ Channel Host::OpenLane() {
 }
 
 Script::Script(const Channel& lane, const Path& folder, const std::vector<std::string>& argv,
-               const std::string& prelude, const std::vector<int>& attached)
+               const std::string& prelude, const std::vector<int>& attached, const Sandbox& sandbox)
     : lane_(lane) {
+  if (sandbox.mount_namespace >= 0) lane.Send({"mounts"}, sandbox.mount_namespace);
   for (const int descriptor : attached) lane.Send({"attach"}, descriptor);
   std::vector<std::string> request{"run", folder, prelude};
   request.insert(request.end(), argv.begin(), argv.end());
@@ -84,8 +87,7 @@ void Script::ReceiveStatus() {
 
 void Script::Stop() noexcept {
   if (status_) return;
-  kill(-pid_, SIGKILL);
-  kill(pid_, SIGKILL);
+  Kill();
   ReceiveStatus();
 }
 

@@ -33,9 +33,11 @@ class Host {
 class Script final : public Child {
  public:
   // argv[0] is a file in `folder`. `prelude` is as server.py describes it, or empty; it gets copies
-  // of the `attached` descriptors. Throws Error if the lane has died.
+  // of the `attached` descriptors. A `sandbox` must be of the same Confinement as the host's.
+  // Throws Error if the lane has died.
   Script(const Channel& lane, const Path& folder, const std::vector<std::string>& argv,
-         const std::string& prelude, const std::vector<int>& attached = {});
+         const std::string& prelude, const std::vector<int>& attached = {},
+         const Sandbox& sandbox = {});
   ~Script() override { Stop(); }
 
   Wake Await(Deadline deadline, int descriptor = -1) override;

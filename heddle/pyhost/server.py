@@ -5,6 +5,7 @@ heddle starts it with `python -c`, and talks to it on descriptor 3 in the format
   to the server  ["preload", name...]  ->  ["ready"], or ["unsafe", name] if that one opened a GPU
                  ["lane"] + socket     forks a copy that serves the socket
   to a lane      ["attach"] + descriptor, for the next prelude's list ATTACHED
+                 ["mounts"] + descriptor, the mount namespace that the next script runs in
                  ["run", folder, prelude, script, argument...] + output pipe
                                        ->  [pid], and when it has ended, [code, signal]
 
@@ -17,6 +18,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import functools
 import gc
 import importlib
 import importlib.machinery
@@ -29,6 +31,7 @@ import struct
 import sys
 import traceback
 import types
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 
@@ -95,7 +98,26 @@ def execute(path: str, prelude: str, attached: list[int]) -> int:
     return 0
 
 
-def become_script(request: list[str], output: int, attached: list[int]) -> NoReturn:
+@functools.cache
+def mount_switch() -> Callable[[int], None]:
+    """It is prepared once in a lane, and called in each child."""
+    import ctypes
+
+    library = ctypes.CDLL(None, use_errno=True)
+    setns, capset = library.setns, library.capset
+    version_3, no_capabilities = struct.pack("Ii", 0x20080522, 0), bytes(24)
+
+    def switch(namespace: int) -> None:
+        if setns(namespace, 0):
+            raise OSError(ctypes.get_errno(), "heddle cannot confine the script")
+        os.close(namespace)
+        if os.geteuid():  # The server was lent the right to switch, which the script must not have.
+            capset(version_3, no_capabilities)
+
+    return switch
+
+
+def become_script(request: list[str], output: int, attached: list[int], mounts: int) -> NoReturn:
     status = 1
     try:
         _, folder, prelude, script, *arguments = request
@@ -103,6 +125,8 @@ def become_script(request: list[str], output: int, attached: list[int]) -> NoRet
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
+        if mounts >= 0:
+            mount_switch()(mounts)
         os.chdir(folder)
         os.environ["PWD"] = folder
         sys.argv = [script, *arguments]
@@ -144,8 +168,12 @@ def await_end(pid: int, channel: socket.socket) -> os.waitid_result | None:
 def serve_lane(channel: socket.socket) -> NoReturn:
     pid = 0
     while True:
-        attached = []
+        attached, mounts = [], -1
         request, output = receive(channel)
+        if request[0] == "mounts":
+            mount_switch()
+            mounts = output
+            request, output = receive(channel)
         while request[0] == "attach":
             attached.append(output)
             request, output = receive(channel)
@@ -154,8 +182,8 @@ def serve_lane(channel: socket.socket) -> NoReturn:
         pid = os.fork()
         if pid == 0:
             channel.close()
-            become_script(request, output, attached)
-        for descriptor in (output, *attached):
+            become_script(request, output, attached, mounts)
+        for descriptor in {output, mounts, *attached} - {-1}:
             os.close(descriptor)
         with contextlib.suppress(OSError):  # Whichever of the two comes first makes the group.
             os.setpgid(pid, pid)

@@ -181,6 +181,13 @@ bool Failure::Matches(const Text& candidate, const CommandResult& run) const {
          candidate.HasMark({starts[line - 1], starts[line]}, kFailing);
 }
 
+bool Failure::ShowsWithoutCandidate(const CommandResult& run) const {
+  const Text nothing;
+  if (model_.stack.empty()) return Matches(nothing, run);
+  const std::optional<Sighting> seen = Find(nothing, run);
+  return seen && seen->signature == model_.signature && seen->stack == model_.stack;
+}
+
 bool Failure::IsSpeltOut(const Text& candidate) const {
   return message_is_computed() && Contains(candidate.bytes(), computed_message_);
 }

@@ -26,6 +26,9 @@ class Failure {
 
   bool Matches(const syntax::Text& candidate, const CommandResult& run) const;
 
+  // Whether the run of an empty candidate fails as the original did, down to the lines.
+  bool ShowsWithoutCandidate(const CommandResult& run) const;
+
   // Whether the candidate has as a literal the message that the original computed.
   bool IsSpeltOut(const syntax::Text& candidate) const;
   bool message_is_computed() const { return !computed_message_.empty(); }

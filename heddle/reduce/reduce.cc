@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "heddle/core/error.h"
-#include "heddle/core/files.h"
+#include "heddle/core/run_files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/reduce/search.h"
 #include "heddle/reduce/tester.h"
@@ -50,15 +50,6 @@ void RequireSound(const ReduceOptions& options, syntax::Language language) {
   }
   if (options.jobs < 1 || options.jobs > kMostJobs)
     throw UsageError(fmt::format("--jobs must be from 1 to {}", kMostJobs));
-  std::error_code ignored;
-  if (std::filesystem::is_other(std::filesystem::status(options.output, ignored))) {
-    throw UsageError(fmt::format("{} is not a regular file; the result is rewritten as it improves",
-                                 options.output.string()));
-  }
-  for (const Path& input : {options.source, options.test}) {
-    RequireWritable(options.output, input);
-    if (options.values) RequireWritable(StructuralPath(options.output), input);
-  }
 }
 
 // A result did not hold, so the search starts again from the one on disk.
@@ -67,9 +58,10 @@ struct Restart : std::exception {};
 // Searches, and keeps the best result that is known to hold on disk.
 class Session {
  public:
-  Session(const ReduceOptions& options, const syntax::Encoding& encoding, reduce::Runner& runner,
-          reduce::Tester& tester, Progress& progress, ReduceReport& report)
+  Session(const ReduceOptions& options, RunFiles& files, const syntax::Encoding& encoding,
+          reduce::Runner& runner, reduce::Tester& tester, Progress& progress, ReduceReport& report)
       : options_(options),
+        files_(files),
         encoding_(encoding),
         runner_(runner),
         tester_(tester),
@@ -162,9 +154,11 @@ class Session {
   void Save(const Search& search) {
     if (search.has_values() && report_.structural == report_.output) {
       if (latest_structural_) Write(Confirmed(latest_structural_));
-      WriteFileAtomically(StructuralPath(options_.output),
-                          encoding_.Encode(saved_->text().bytes()));
-      report_.structural = StructuralPath(options_.output);
+      const Path wanted = StructuralPath(options_.output);
+      report_.structural = files_.Choose(wanted);
+      files_.Write(report_.structural, encoding_.Encode(saved_->text().bytes()));
+      if (report_.structural != wanted)
+        progress_.Notice(NumberedNameNotice(wanted, report_.structural));
     }
     if (search.best() != saved_) Write(Confirmed(search.best()));
   }
@@ -185,7 +179,7 @@ class Session {
 
   void Write(const ProgramPtr& program) {
     const std::string file = encoding_.Encode(program->text().bytes());
-    WriteFileAtomically(options_.output, file);
+    files_.Write(options_.output, file);
     report_.bytes_after = std::ssize(file);
     saved_ = program;
     saved_at_ = Now();
@@ -195,6 +189,7 @@ class Session {
   }
 
   const ReduceOptions& options_;
+  RunFiles& files_;
   const syntax::Encoding& encoding_;
   reduce::Runner& runner_;
   reduce::Tester& tester_;
@@ -212,6 +207,23 @@ class Session {
 
 }  // namespace
 
+RunFiles FilesOf(const ReduceOptions& options) {
+  std::error_code ignored;
+  if (std::filesystem::is_other(std::filesystem::status(options.output, ignored))) {
+    throw UsageError(fmt::format("{} is not a regular file; the result is rewritten as it improves",
+                                 options.output.string()));
+  }
+  RequireWritable(options.output);
+  RunFiles files;
+  files.Reads(options.source);
+  files.Reads(options.test);
+  files.ReadsNamedIn({options.cmd, options.still_passes});
+  files.ReadsNamedIn(options.arguments);
+  files.Writes(options.output, OutputKind::kResult);
+  if (options.values) files.Choose(StructuralPath(options.output));
+  return files;
+}
+
 ReduceReport Reduce(const ReduceOptions& options, Progress& progress) {
   const double start = Now();
   const std::string file = ReadFile(options.source, kLargestSource);
@@ -219,6 +231,7 @@ ReduceReport Reduce(const ReduceOptions& options, Progress& progress) {
   syntax::Text text = encoding.Decode(file);
   const syntax::Language language = syntax::LanguageOf(options.source, text.bytes());
   RequireSound(options, language);
+  RunFiles files = FilesOf(options);
   reduce::MarkProtectedLines(text);
   const Program original(std::move(text), language);
 
@@ -227,7 +240,7 @@ ReduceReport Reduce(const ReduceOptions& options, Progress& progress) {
                       .structural = options.output,
                       .bytes_before = std::ssize(file),
                       .bytes_after = std::ssize(file)};
-  reduce::Runner runner(options, {options.output, StructuralPath(options.output)}, file);
+  reduce::Runner runner(options, {options.output}, file, progress);
   reduce::Tester tester(options, encoding, runner, language == syntax::Language::kPython, progress);
   if (std::optional<syntax::Text> marked = tester.Calibrate(original)) {
     report.reproduced = true;
@@ -235,7 +248,7 @@ ReduceReport Reduce(const ReduceOptions& options, Progress& progress) {
       progress.Notice(
           "Parts of the source do not parse, so line, bracket and token passes run too.");
     try {
-      Session(options, encoding, runner, tester, progress, report)
+      Session(options, files, encoding, runner, tester, progress, report)
           .Run(std::make_shared<const Program>(std::move(*marked), language));
     } catch (const InterruptedError&) {
       report.ended = "interrupted";
@@ -243,6 +256,7 @@ ReduceReport Reduce(const ReduceOptions& options, Progress& progress) {
   }
   report.failure = tester.verdict();
   report.backend = runner.backend();
+  report.confinement = runner.confinement().name();
   report.flaky = tester.flaky();
   report.tests_run = runner.starts();
   report.seconds = Now() - start;

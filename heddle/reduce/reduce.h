@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "heddle/core/confinement_options.h"
 #include "heddle/core/path.h"
 #include "heddle/report/progress.h"
 
@@ -36,6 +37,7 @@ struct ReduceOptions {
   std::optional<int64_t> memory_cap;
   int jobs = 1;
   bool values = true;  // Whether to go on to folded constants and traced values.
+  ConfinementOptions confinement;
 };
 
 struct ReduceReport {
@@ -48,8 +50,9 @@ struct ReduceReport {
   bool reproduced = false;
   // The failure that was kept; or else why the original does not count, with its output.
   std::string failure;
-  std::string backend;  // "runner", "subproc", "cmd" or "test".
-  std::string ended;    // "done", "budget" or "interrupted".
+  std::string backend;      // "runner", "subproc", "cmd" or "test".
+  std::string confinement;  // "overlay", "landlock" or "none".
+  std::string ended;        // "done", "budget" or "interrupted".
   bool flaky = false;
   Path output;
   Path structural;  // The result before values went in; `output` itself if none did.
@@ -63,9 +66,12 @@ struct ReduceReport {
 };
 
 // Shrinks `options.source` while it keeps failing in the same way. It executes mutated copies of
-// that program, with the caller's rights. The source is never changed, and the best result so far
-// is always whole on disk. Throws UsageError.
+// that program, confined as `options.confinement` says. The source is never changed, and the best
+// result so far is always whole on disk. Throws UsageError.
 ReduceReport Reduce(const ReduceOptions& options, Progress& progress = Progress::Silent());
+
+// Internal. Throws UsageError if an output would replace a file that it must not.
+RunFiles FilesOf(const ReduceOptions& options);
 
 std::string ToText(const ReduceReport& report);
 std::string ToJson(const ReduceReport& report);

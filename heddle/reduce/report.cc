@@ -22,7 +22,7 @@ std::string ToText(const ReduceReport& report) {
     rows.push_back({"stopped", report.ended == "budget"
                                    ? "the budget ran out; the result may shrink further"
                                    : "interrupted"});
-  return Printable(FormatTable(rows));
+  return FormatTable(rows);
 }
 
 std::string ToJson(const ReduceReport& report) {
@@ -30,6 +30,7 @@ std::string ToJson(const ReduceReport& report) {
   json["reproduced"] = report.reproduced;
   json["failure"] = report.failure;
   json["backend"] = report.backend;
+  json["confinement"] = report.confinement;
   json["ended"] = report.ended;
   json["flaky"] = report.flaky;
   json["output"] = report.reproduced ? Json(report.output.string()) : Json();

@@ -23,16 +23,18 @@ std::vector<Path> With(std::vector<Path> paths, const Path& more) {
 }  // namespace
 
 Runner::Runner(const ReduceOptions& options, const std::vector<Path>& outputs,
-               std::string_view source)
+               std::string_view source, Progress& progress)
     : options_(options),
-      neighbours_(options.source, With(outputs, scratch_.path()),
+      confinement_(options.confinement, std::filesystem::absolute(options.source).parent_path(),
+                   options.jobs + 1),
+      neighbours_(options.source, With(outputs, confinement_.scratch().parent_path()),
                   fmt::format("{} {} {} {} {}", source, options.cmd, options.still_passes,
                               Join(options.arguments, " "),
                               options.test.empty() ? "" : ReadFile(options.test))),
       memory_cap_(options.memory_cap.value_or(UsableMemory() / 2 / options.jobs)) {
-  std::filesystem::create_directory(scratch_ / "tmp");
+  if (!confinement_.notice().empty()) progress.Notice(confinement_.notice());
   for (int lane = 0; lane < options.jobs; ++lane)
-    workspaces_.emplace_back(neighbours_, scratch_ / std::to_string(lane));
+    workspaces_.emplace_back(neighbours_, confinement_.scratch() / std::to_string(lane));
 }
 
 std::string Runner::backend() const {
@@ -40,22 +42,22 @@ std::string Runner::backend() const {
   return options_.test.empty() ? "cmd" : "test";
 }
 
-Command Runner::CommandIn(const Path& folder, std::vector<std::string> argv) const {
-  // With TMPDIR, what a killed compiler leaves goes with the scratch folder. Unbuffered, Python's
-  // two streams keep their order, and a crash loses nothing.
-  return {.argv = std::move(argv),
-          .folder = folder,
-          .environment = {{"PWD", folder},
-                          {"TMPDIR", scratch_ / "tmp"},
-                          {"PYTHONUNBUFFERED", "1"},
-                          {"PYTHONDONTWRITEBYTECODE", "1"},
-                          {"PYTHON_COLORS", "0"}}};
+Command Runner::CommandIn(int lane, const Path& folder, std::vector<std::string> argv) const {
+  // Unbuffered, Python's two streams keep their order, and a crash loses nothing.
+  return confinement_.Confine({.argv = std::move(argv),
+                               .folder = folder,
+                               .environment = {{"PWD", folder},
+                                               {"PYTHONUNBUFFERED", "1"},
+                                               {"PYTHONDONTWRITEBYTECODE", "1"},
+                                               {"PYTHON_COLORS", "0"}}},
+                              lane);
 }
 
 void Runner::StartHost(const std::vector<std::string>& modules) {
   lanes_.clear();
-  host_.emplace(CommandIn(scratch_ / "tmp", {options_.python}), modules,
-                Deadline::After(kImportSeconds));
+  confinement_.Reset(options_.jobs);
+  host_.emplace(CommandIn(options_.jobs, confinement_.scratch() / "tmp", {options_.python}),
+                modules, Deadline::After(kImportSeconds));
   for (int lane = 0; lane < options_.jobs; ++lane) lanes_.push_back(host_->OpenLane());
 }
 
@@ -74,6 +76,7 @@ void Runner::StopForking() {
 }
 
 const Path& Runner::Prepare(int lane, std::string_view file) {
+  confinement_.Reset(lane);
   workspaces_[lane].Prepare(options_.source.filename(), file);
   return workspaces_[lane].folder();
 }
@@ -113,7 +116,7 @@ CommandResult Runner::RunShell(int lane, std::string_view file, const std::strin
                                double seconds) {
   const Path& folder = Prepare(lane, file);
   Process process(CommandIn(
-      folder,
+      lane, folder,
       {"/bin/sh", "-c",
        ReplaceAll(command, "{}", ShellQuote((folder / options_.source.filename()).string()))}));
   return Supervise(process, seconds);
@@ -121,7 +124,9 @@ CommandResult Runner::RunShell(int lane, std::string_view file, const std::strin
 
 CommandResult Runner::RunForked(int lane, std::string_view file, const std::string& prelude,
                                 double seconds) {
-  pyhost::Script script(lanes_[lane], Prepare(lane, file), ScriptArguments(), prelude);
+  const Path& folder = Prepare(lane, file);
+  pyhost::Script script(lanes_[lane], folder, ScriptArguments(), prelude, {},
+                        confinement_.SandboxOf(lane));
   return Supervise(script, seconds);
 }
 
@@ -140,7 +145,7 @@ CommandResult Runner::RunFresh(int lane, std::string_view file, double seconds) 
     argv[0] = std::filesystem::absolute(options_.test);
     argv.insert(argv.begin(), {"/bin/sh", "-c", R"("$0" "$@")"});
   }
-  Process process(CommandIn(Prepare(lane, file), argv));
+  Process process(CommandIn(lane, Prepare(lane, file), argv));
   return Supervise(process, seconds);
 }
 
@@ -151,7 +156,7 @@ CommandResult Runner::RunControl(int lane, std::string_view file, double seconds
 std::pair<CommandResult, std::string> Runner::RunTraced(std::string_view file,
                                                         std::string_view mode, double seconds) {
   if (!host_) StartHost({});
-  const Path facts = scratch_ / "facts";
+  const Path facts = confinement_.scratch() / "facts";
   WriteFile(facts, "");
   CommandResult run = RunForked(0, file, pyhost::TracerPrelude(mode, facts), seconds);
   return {std::move(run), ReadFile(facts)};

@@ -3,22 +3,24 @@
 #include <atomic>
 #include <optional>
 
-#include "heddle/core/files.h"
+#include "heddle/core/confinement.h"
 #include "heddle/pyhost/host.h"
 #include "heddle/reduce/reduce.h"
 #include "heddle/reduce/workspace.h"
 
 namespace heddle::reduce {
 
-// Runs candidates, each in a scratch folder and under caps on time, output and memory. There is a
-// lane for each job; calls on different lanes may come from different threads.
+// Runs candidates, each confined to a scratch folder and under caps on time, output and memory.
+// There is a lane for each job; calls on different lanes may come from different threads.
 class Runner {
  public:
-  Runner(const ReduceOptions& options, const std::vector<Path>& outputs, std::string_view source);
+  Runner(const ReduceOptions& options, const std::vector<Path>& outputs, std::string_view source,
+         Progress& progress);
 
   // Whether candidates are Python scripts that heddle itself starts.
   bool runs_python() const { return options_.cmd.empty() && options_.test.empty(); }
   std::string backend() const;
+  Confinement& confinement() { return confinement_; }
   bool is_forking() const { return forking_; }
   int64_t starts() const { return starts_; }
 
@@ -39,7 +41,7 @@ class Runner {
   void CalibrateOutputCap() { output_cap_ = std::max<int64_t>(16 << 20, 4 * most_output_); }
 
  private:
-  Command CommandIn(const Path& folder, std::vector<std::string> argv) const;
+  Command CommandIn(int lane, const Path& folder, std::vector<std::string> argv) const;
   CommandResult RunShell(int lane, std::string_view file, const std::string& command,
                          double seconds);
   CommandResult RunForked(int lane, std::string_view file, const std::string& prelude,
@@ -50,7 +52,7 @@ class Runner {
   CommandResult Supervise(Child& child, double seconds);
 
   const ReduceOptions& options_;
-  ScratchFolder scratch_;
+  Confinement confinement_;  // It has one more lane, for the fork server.
   Neighbours neighbours_;
   std::vector<Workspace> workspaces_;
   std::optional<pyhost::Host> host_;

@@ -82,25 +82,66 @@ std::optional<syntax::Text> Tester::Calibrate(const Program& original) {
   CommandResult run;
   int runs = 0;
   for (std::string objection = "?"; !objection.empty();) {
-    const double start = Now();
-    run = runner_.RunFresh(0, file, options_.timeout);
-    fresh_seconds_ = Now() - start;
+    run = RunOriginal(file);
     objection = failure_.Objection(original.text(), run);
     if (++runs < kCalibrationRuns && waiting.seconds() < 2 * kCalibrationSeconds) continue;
     if (objection.empty()) break;
+    RequireNoDenial(run, /*reproduced=*/false);
     verdict_ = fmt::format(
         "{} does not fail as described in {}: {}.\nIt ran in a scratch copy of its folder, and {}",
         options_.source.string(), Count(runs, "run"), objection,
         Trim(run.output).empty() ? "printed nothing." : "printed:\n" + LastLines(run.output, 40));
     return std::nullopt;
   }
+  RequireNoDenial(run, /*reproduced=*/true);
   if (!ControlPasses(0, file, &verdict_)) return std::nullopt;
+  runner_.confinement().NoteWrites();
   runner_.CalibrateOutputCap();
   const Program marked(failure_.Learn(original, run), original.tree.language());
   verdict_ = failure_.description();
+  if (!runner_.runs_python()) RequireCandidateMatters();
   if (runner_.runs_python() && options_.fork_server) TryForking(marked);
+  runner_.confinement().KeepNotedPlacesAlone();
   MeasureFlakiness(marked, runs, 1);
   return marked.text();
+}
+
+CommandResult Tester::RunOriginal(const std::string& file) {
+  Confinement& confinement = runner_.confinement();
+  while (true) {
+    const double start = Now();
+    CommandResult run = runner_.RunFresh(0, file, options_.timeout);
+    fresh_seconds_ = Now() - start;
+    confinement.NoteWrites();
+    const std::optional<std::string> denial = confinement.FindDenial(run.output);
+    if (!denial || !confinement.MakeRoomFor(*denial)) return run;
+  }
+}
+
+// A refused write may hide the user's failure, or pass for it.
+void Tester::RequireNoDenial(const CommandResult& run, bool reproduced) const {
+  const std::optional<std::string> denial = runner_.confinement().FindDenial(run.output);
+  if (!denial) return;
+  // The program went on after it, or it is the very failure that the user has described.
+  if (reproduced && (!Trim(run.output).ends_with(*denial) ||
+                     runner_.confinement().FindDenial(options_.err_msg + options_.err_regex)))
+    return;
+  throw UsageError(fmt::format(
+      "{} needs a write that heddle cannot send to a copy on this system:\n  {}\nIf nothing there "
+      "is of value, allow it with --writable PATH. Mutated code may then delete what is in it.",
+      options_.source.string(), OneLine(*denial)));
+}
+
+// No failure of the candidate's own outlasts the whole of its text.
+void Tester::RequireCandidateMatters() {
+  const CommandResult run = runner_.RunFresh(0, "", ConfirmAllowance());
+  if (!failure_.ShowsWithoutCandidate(run)) return;
+  throw UsageError(fmt::format(
+      "the failure also shows when {0} is empty, so {1} does not read the candidate, or does not "
+      "tell this failure from others. The candidate is the file {2} in the folder where it runs; "
+      "an absolute path leads to the original.",
+      options_.source.string(), options_.test.empty() ? "the command" : "the test",
+      options_.source.filename().string()));
 }
 
 void Tester::TryForking(const Program& original) {
@@ -163,6 +204,7 @@ bool Tester::ControlPasses(int lane, const std::string& file, std::string* compl
       lane, file, control_seconds_ ? Allowance(*control_seconds_) : options_.timeout);
   if (complaint == nullptr) return run.status.ok();
   control_seconds_ = Now() - start;
+  if (!run.status.ok()) RequireNoDenial(run, /*reproduced=*/false);
   *complaint = fmt::format("The command of --still-passes {} on the original, and printed:\n{}",
                            run.status.Describe(), LastLines(run.output, 40));
   return run.status.ok();

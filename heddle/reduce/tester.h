@@ -14,7 +14,8 @@ class Tester final : public Oracle {
          bool python, Progress& progress);
 
   // Runs the original until it knows the failure, its reliability and its speed. Returns the text
-  // with the failing statement marked, or nothing, and then `verdict` says why.
+  // with the failing statement marked, or nothing, and then `verdict` says why. Throws UsageError
+  // if the confinement keeps the failure from showing, or if the failure needs no candidate.
   std::optional<syntax::Text> Calibrate(const Program& original);
   const std::string& verdict() const { return verdict_; }
 
@@ -44,6 +45,9 @@ class Tester final : public Oracle {
   Trace TraceOf(const Program& program, std::string_view mode) override;
 
  private:
+  CommandResult RunOriginal(const std::string& file);
+  void RequireNoDenial(const CommandResult& run, bool reproduced) const;
+  void RequireCandidateMatters();
   bool FailsAgain(int lane, const Program& program);
   bool FailsEachTime(int lane, const Program& program, bool fresh = true);
   bool ControlPasses(int lane, const std::string& file, std::string* complaint = nullptr);

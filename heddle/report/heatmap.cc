@@ -64,7 +64,7 @@ std::string DrawHeatmap(const Heatmap& map, const std::vector<HeatLevel>& levels
   const Heatmap::Axis& columns = map.columns();
   std::string heading = fmt::format("{} {}", columns.name, FormatRanges({{0, columns.size - 1}}));
   if (columns.per_cell > 1) heading += fmt::format(", {} a column", columns.per_cell);
-  std::vector<TableRow> table{{map.rows().name, heading}};
+  std::vector<TableRow> table{{OneLine(map.rows().name), OneLine(heading)}};
   for (int64_t begin = 0, end = 0; begin < map.rows().cells(); begin = end) {
     const std::string line = draw_row(begin);
     while (end < map.rows().cells() && draw_row(end) == line) ++end;
@@ -76,7 +76,7 @@ std::string DrawHeatmap(const Heatmap& map, const std::vector<HeatLevel>& levels
       key.push_back(fmt::format("{} {}", Glyphs(levels[i], 1, style), levels[i].meaning));
   }
   table.push_back({"", Join(key, "   ")});
-  return FormatTable(table);
+  return FormatStyledTable(table);
 }
 
 }  // namespace heddle

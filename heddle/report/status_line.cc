@@ -23,12 +23,12 @@ void StatusLine::Status(std::string_view line) {
   if (verbosity_ == Verbosity::kQuiet || Now() - last_status_ < pause) return;
   last_status_ = Now();
   if (!terminal_) {
-    Write(Printable(line) + "\n");
+    Write(OneLine(line) + "\n");
     return;
   }
   winsize window{};
   const bool known = ioctl(descriptor_, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
-  Write("\r" + Printable(line.substr(0, known ? window.ws_col - 1 : 79)) + "\x1b[K");
+  Write("\r" + OneLine(line.substr(0, known ? window.ws_col - 1 : 79)) + "\x1b[K");
   drawn_ = true;
 }
 

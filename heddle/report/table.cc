@@ -2,9 +2,18 @@
 
 #include <algorithm>
 
+#include "heddle/core/text.h"
+
 namespace heddle {
 
-std::string FormatTable(const std::vector<TableRow>& rows) {
+std::string FormatTable(std::vector<TableRow> rows) {
+  for (TableRow& row : rows) {
+    for (std::string& cell : row) cell = OneLine(cell);
+  }
+  return FormatStyledTable(rows);
+}
+
+std::string FormatStyledTable(const std::vector<TableRow>& rows) {
   std::vector<size_t> widths;
   for (const TableRow& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));

@@ -8,6 +8,10 @@ namespace heddle {
 using TableRow = std::vector<std::string>;
 
 // Lines of left-aligned columns, two spaces apart.
-std::string FormatTable(const std::vector<TableRow>& rows);
+// A cell stays text, and on its line, whatever it holds.
+std::string FormatTable(std::vector<TableRow> rows);
+
+// The same for cells that heddle has coloured, which are left as they are.
+std::string FormatStyledTable(const std::vector<TableRow>& rows);
 
 }  // namespace heddle

@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "heddle/core/descriptor.h"
 #include "heddle/core/error.h"
+#include "heddle/core/text.h"
 #include "heddle/tensor/strided_loop.h"
 
 namespace heddle {
@@ -35,7 +37,7 @@ std::vector<StoredTensor> ReadOneFile(const Path& path, const std::string& name)
     if (bytes.starts_with("version https://git-lfs"))
       throw UsageError("it is a Git LFS pointer, not the data");
     const bool is_npy = bytes.starts_with("\x93NUMPY");
-    if (path.extension() == (is_npy ? ".safetensors" : ".npy")) {
+    if (Lower(path.extension().string()) == (is_npy ? ".safetensors" : ".npy")) {
       throw UsageError(is_npy ? "it is named .safetensors, but is a .npy file"
                               : "it is named .npy, but does not begin as one does");
     }
@@ -44,7 +46,26 @@ std::vector<StoredTensor> ReadOneFile(const Path& path, const std::string& name)
     tensor.name = name;
     return {tensor};
   } catch (const UsageError& error) {
-    throw UsageError(fmt::format("cannot read {}: {}", path.string(), error.what()));
+    throw UsageError(
+        fmt::format("cannot read {}: {}", OneLine(path.string()), OneLine(error.what())));
+  }
+}
+
+// `above` holds the folders that lead here, so that a link back to one of them ends the walk.
+void ListFiles(const Path& folder, std::set<Path> above, std::vector<Path>& files) {
+  if (!above.insert(RealPath(folder)).second) return;
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error) throw UsageError(fmt::format("cannot read {}: {}", folder.string(), error.message()));
+  for (const fs::directory_entry& entry : entries) {
+    // macOS leaves ._ files of metadata beside the real ones.
+    const std::string name = entry.path().filename();
+    if (name.starts_with("._") || name == ".DS_Store" || name == ".git") continue;
+    if (entry.is_directory(error)) {
+      ListFiles(entry.path(), above, files);
+    } else {
+      files.push_back(entry.path());
+    }
   }
 }
 
@@ -69,19 +90,25 @@ Tensor StoredTensor::Load(const Shape& offset, const Shape& box) const {
   return loaded;
 }
 
-std::vector<StoredTensor> ReadTensors(const Path& path) {
+std::vector<StoredTensor> ReadTensors(const Path& path, std::vector<Path>* skipped) {
   std::vector<StoredTensor> tensors;
+  std::vector<Path> files;
   std::error_code error;
-  if (!fs::is_directory(path, error)) tensors = ReadOneFile(path, path.stem());
-  for (const auto& entry : fs::recursive_directory_iterator(path, error)) {
-    const Path relative = entry.path().lexically_relative(path);
-    // macOS leaves ._ files of metadata beside the real ones.
-    if ((relative.extension() != ".npy" && relative.extension() != ".safetensors") ||
-        relative.filename().string().starts_with("._"))
+  if (fs::is_directory(path, error)) {
+    ListFiles(path, {}, files);
+  } else {
+    tensors = ReadOneFile(path, path.stem());
+  }
+  for (const Path& file : files) {
+    const Path relative = file.lexically_relative(path);
+    const std::string extension = Lower(relative.extension().string());
+    if (extension != ".npy" && extension != ".safetensors") {
+      if (skipped != nullptr) skipped->push_back(relative);
       continue;
+    }
     const std::string stem = Path(relative).replace_extension();
-    for (StoredTensor& tensor : ReadOneFile(entry.path(), stem)) {
-      if (relative.extension() != ".npy") tensor.name = stem + "/" + tensor.name;
+    for (StoredTensor& tensor : ReadOneFile(file, stem)) {
+      if (extension != ".npy") tensor.name = stem + "/" + tensor.name;
       tensors.push_back(std::move(tensor));
     }
   }

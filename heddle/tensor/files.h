@@ -31,8 +31,9 @@ std::vector<StoredTensor> ParseSafetensors(std::string_view bytes,
                                            const std::shared_ptr<const void>& owner);
 
 // The tensors of a file of either format, or of all such files under a folder, in natural order of
-// their names: layers.2 before layers.10. A .npy file's tensor is named after the file.
-std::vector<StoredTensor> ReadTensors(const Path& path);
+// their names: layers.2 before layers.10. A .npy file's tensor is named after the file. Links are
+// followed. `skipped` gets the folder's other files, relative to it.
+std::vector<StoredTensor> ReadTensors(const Path& path, std::vector<Path>* skipped = nullptr);
 
 // The tensors are contiguous and on the host. `offsets` gets where each lies in the file.
 std::string ToSafetensors(const std::vector<std::pair<std::string, Tensor>>& tensors,

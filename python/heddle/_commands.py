@@ -95,7 +95,7 @@ def run(
             serve_functions({pair[0]: f for pair, f in zip(ends, functions, strict=True) if pair})
         status = process.wait()
         text, errors = ((folder / name).read_text(errors="replace") for name in ("text", "errors"))
-        if (folder / "json").exists():
+        if (folder / "json").exists() and (status != 2 or text):
             return Report(status == 0, text, json.loads((folder / "json").read_bytes()))
     reason = errors[max(errors.find("heddle: "), 0) :].removeprefix("heddle: ").strip()
     if status == 2:

@@ -10,7 +10,7 @@ PATH=$prefix/bin:$PATH
 cd "$scratch"
 # shellcheck source=tests/packages/commands.sh
 source "$root/tests/packages/commands.sh"
-echo 'import os; print("rank", os.environ["RANK"])' >job.py
+echo 'import torch.distributed as d; d.init_process_group(); print("rank", d.get_rank())' >job.py
 heddle launch -n 2 --python "${HEDDLE_TEST_PYTHON:-$root/.deps/python/bin/python3}" job.py | grep 'rank 1'
 grep '^.SS heddle reduce' "$prefix/share/man/man1/heddle.1"
 grep '^complete ' "$prefix/share/bash-completion/completions/heddle"

@@ -194,7 +194,7 @@ def test_a_slow_compiler_is_no_hang(work):
     """
     run = work.heddle("check", work.write(body, "kernel.py", ""), "--op", "softmax", "--timeout", 3)
     assert run.status == 2, run.out + run.err
-    assert "was still being compiled for rows=" in run.err
+    assert "was still being compiled" in run.err
 
 
 def test_what_a_hung_kernel_printed_is_quoted_without_its_stack(work):

@@ -77,10 +77,10 @@ def test_limits_and_a_crash_leave_readable_recordings(work):
     """)
     record(work, "whole", 1, "--record-steps", 9, script, 9)
     assert work.heddle("launch", "--record", "crashed", script, 2).status == 1
+    assert "agree up to there" in work.heddle("diff", "crashed", "whole").err
     record(work, "small", 1, "--record-size", "600K", script, 9)
     record(work, "few", 1, "--record-only", "1", script, 9)
     for name, calls, reason in (
-        ("crashed", 7, "did not reach"),
         ("small", 4, "size"),
         ("few", 4, "4 steps"),
     ):
@@ -109,8 +109,9 @@ def test_damaged_recordings_are_refused(work, one):
         status, message = refusal(file, change)
         assert status == 2 and reason in message, message
     assert (
-        refusal("rank0.jsonl", lambda text: b"\xef\xbb\xbf" + text[:-30].replace(b"\n", b"\r\n"))[0]
-        == 0
+        refusal("rank0.jsonl", lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))[0] == 0
     )
+    assert "agree up to there" in refusal("rank0.jsonl", lambda text: text[:-200])[1]
     assert "is not" in work.heddle("diff", one, work.folder / "tmp").err
-    assert "neither empty nor" in work.heddle("launch", "--record", ".", MODEL).err
+    (work.folder / "copy/recording.json").unlink()
+    assert "neither empty nor" in work.heddle("launch", "--record", "copy", MODEL).err

@@ -30,7 +30,8 @@ def test_recordings_open(work, release):
 def test_saved_tensors_open(work, release):
     saved = release / "saved"
     inputs = ("--inputs", saved / "inputs.safetensors")
-    run = work.heddle("check", "--op", "softmax", "--device", "cpu", *inputs)
+    kernel = work.write("def softmax(x): return x.softmax(-1)", "kernel.py", "import torch\n")
+    run = work.heddle("check", kernel, "--op", "softmax", "--device", "cpu", *inputs)
     assert run.status == 0, run.out + run.err
     run = work.heddle("diff", saved / "actual.safetensors", saved / "expected.safetensors")
     assert run.report["findings"][0]["bad"]["dim"] == [[4, 4]]

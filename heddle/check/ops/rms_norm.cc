@@ -24,7 +24,8 @@ class RmsNormOp final : public Operation {
              .input_kinds = {"normal", "large", "small"},
              .sweep = SweepOfRows(16411),
              .reductions = {{"hidden", ""}},
-             .data_size = "tokens"}) {}
+             .data_size = "tokens",
+             .has_own_kernel = false}) {}
 
   double DefaultSetting(std::string_view /*name*/, const Sizes& /*sizes*/) const override {
     return 1e-6;

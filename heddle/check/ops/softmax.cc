@@ -19,7 +19,8 @@ class SoftmaxOp final : public Operation {
              .input_kinds = {"normal", "large", "shifted", "negative", "very_negative", "positive"},
              .sweep = SweepOfRows(32771),
              .reductions = {{"cols", ""}},
-             .data_size = "rows"}) {}
+             .data_size = "rows",
+             .has_own_kernel = false}) {}
 
   double Work(const Sizes& sizes) const override {
     return 100.0 * sizes.at("rows") * sizes.at("cols");

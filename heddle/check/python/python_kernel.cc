@@ -16,10 +16,11 @@ namespace {
 // Loading may compile an extension, and the first call at each shape a kernel.
 constexpr double kLoadSeconds = 900;
 constexpr double kCompileSeconds = 120;
+constexpr double kInterpreterSeconds = 10;
 
 constexpr std::string_view kCompilerFolders[] = {"/triton/compiler/", "/tilelang/engine/",
                                                  "/torch/_dynamo/convert_frame.py",
-                                                 "/numba/core/compiler.py"};
+                                                 "/numba/core/compiler.py", "<frozen importlib"};
 
 // The process that asked for the check. It is never ended from here.
 class Caller final : public Child {
@@ -107,9 +108,13 @@ DeviceKind PythonKernel::preferred_device() const {
 }
 
 double PythonKernel::SecondsFor(const Problem& problem) const {
-  return WorkerKernel::SecondsFor(problem) + (options_.timeout     ? 0
-                                              : Takes("+compiles") ? kCompileSeconds
-                                                                   : 10);
+  return WorkerKernel::SecondsFor(problem) + (options_.timeout ? 0 : kInterpreterSeconds);
+}
+
+std::string PythonKernel::ReadRemark(std::string text) {
+  results_seen_ =
+      std::max(results_seen_, static_cast<int>(ParseInteger(text, "the worker's reply")));
+  return {};
 }
 
 // The worker prints its stack shortly before the deadline, in faulthandler's words.
@@ -123,7 +128,7 @@ bool PythonKernel::TakeOwnOutput(std::string& output) const {
                              [&](std::string_view folder) { return Contains(stack, folder); });
 }
 
-Shape PythonKernel::ShapeOfResult(const Problem& problem, DeviceKind device) {
+std::vector<Shape> PythonKernel::ShapesOfResults(const Problem& problem, DeviceKind device) {
   std::vector<std::string> request{"measure", fmt::format("device {}", Name(device))};
   for (int index = 0; index < problem.input_count(); ++index) {
     const Role& role = problem.roles[index];
@@ -133,10 +138,12 @@ Shape PythonKernel::ShapeOfResult(const Problem& problem, DeviceKind device) {
   AddScalars(problem, request);
   for (const auto& [name, value] : problem.settings)
     request.push_back(fmt::format("real {} {}", name, value));
-  const Reply reply = Ask(request, kCompileSeconds);
+  const Reply reply = Ask(request, kLoadSeconds);
   if (reply.end != Outcome::End::kReturned)
     throw UsageError(fmt::format("cannot run {}: {}", function_, reply.text));
-  return ParseShape(reply.text);
+  std::vector<Shape> shapes;
+  for (const std::string_view shape : Split(reply.text, ";")) shapes.push_back(ParseShape(shape));
+  return shapes;
 }
 
 std::vector<std::string> PythonKernel::CallRequest(const Problem& problem, const Arena& arena,
@@ -145,8 +152,9 @@ std::vector<std::string> PythonKernel::CallRequest(const Problem& problem, const
       "call", fmt::format("view {}", static_cast<int>(surroundings.view)),
       surroundings.prefill ? fmt::format("prefill {}", *surroundings.prefill) : "prefill"};
   // The caller's own process may have another use for faulthandler.
-  if (caller_ < 0)
-    request.push_back(fmt::format("stack {}", std::clamp(0.9 * SecondsFor(problem), 1e-3, 1e6)));
+  request.push_back(fmt::format("deadline {} {} {:d}", SecondsFor(problem),
+                                options_.timeout ? 0 : kCompileSeconds, caller_ < 0));
+  request.push_back(fmt::format("result {}", options_.result));
   for (const Argument& argument : call_->arguments) {
     if (argument.kind == Argument::Kind::kSetting) {
       request.push_back(fmt::format(

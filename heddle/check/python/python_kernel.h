@@ -27,8 +27,11 @@ class PythonKernel final : public WorkerKernel {
   bool Takes(std::string_view name) const;
   int required_arguments() const { return required_arguments_; }
 
+  // The most arrays that a call has returned.
+  int results_seen() const { return results_seen_; }
+
   // What it returns for tensors of such shapes, which need no Bind. Throws UsageError.
-  Shape ShapeOfResult(const Problem& problem, DeviceKind device);
+  std::vector<Shape> ShapesOfResults(const Problem& problem, DeviceKind device);
 
  private:
   void Start() override;
@@ -36,6 +39,7 @@ class PythonKernel final : public WorkerKernel {
                                        const Surroundings& surroundings) const override;
   double SecondsFor(const Problem& problem) const override;
   bool TakeOwnOutput(std::string& output) const override;
+  std::string ReadRemark(std::string text) override;
 
   std::string function_;
   int caller_;
@@ -43,6 +47,7 @@ class PythonKernel final : public WorkerKernel {
   std::optional<Channel> lane_;
   std::vector<std::string> facts_;
   int required_arguments_ = 0;
+  int results_seen_ = 0;
 };
 
 }  // namespace heddle::check

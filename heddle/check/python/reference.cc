@@ -35,6 +35,7 @@ struct Description {
   Problem base;
   std::vector<std::string> sizes;
   std::vector<std::string> words;  // Of the call.
+  std::string out_word = "out";
 
   void AddSize(const std::string& name) {
     if (std::count(sizes.begin(), sizes.end(), name) == 0) sizes.push_back(name);
@@ -64,7 +65,9 @@ struct Description {
   }
 
   // Each dim of the result is a size, or a constant, at two sets of sizes that all differ.
-  void AddOutput(PythonKernel& reference, DeviceKind device) {
+  // Returns how many results there are.
+  int AddOutput(PythonKernel& reference, DeviceKind device, int result) {
+    size_t results = 0;
     constexpr int64_t kProbes[2][kMostSizes] = {{16, 6, 10, 14, 22, 2, 4, 8},
                                                 {32, 10, 14, 6, 2, 4, 8, 22}};
     Sizes probes[2];
@@ -75,7 +78,9 @@ struct Description {
       Problem problem = base;
       problem.roles.push_back({"out"});
       problem.sizes = probes[round];
-      shapes[round] = reference.ShapeOfResult(problem, device);
+      const std::vector<Shape> all = reference.ShapesOfResults(problem, device);
+      results = all.size();
+      shapes[round] = all.at(result);
       if (shapes[round].empty()) shapes[round] = {1};
     }
     Role out{"out"};
@@ -89,12 +94,13 @@ struct Description {
       AddSize(out.dims.back());
     }
     if (out.dims.size() != shapes[0].size()) {
-      throw UsageError(
-          fmt::format("dim {} of the reference's result is none of the named sizes. Give the sizes "
-                      "that it comes from as numbers.",
-                      out.dims.size()));
+      throw UsageError(fmt::format(
+          "dim {} of the reference's result {} is none of the named sizes. Give the sizes "
+          "that it comes from as numbers.",
+          out.dims.size(), result + 1));
     }
     base.roles.push_back(out);
+    return static_cast<int>(results);
   }
 };
 
@@ -129,7 +135,7 @@ OperationSpec SpecOf(const Description& described) {
   const Role& out = described.base.output();
   const std::vector<std::string> axes = AxesFor("", Shape(out.dims.size()), false);
   std::vector<std::string> words = described.words;
-  words.emplace_back("out");
+  words.push_back(described.out_word);
   for (const std::string& size : described.sizes) {
     const int dim = out.DimOf(size);
     spec.sizes.push_back({.name = size, .axis = dim < 0 ? "dim" : axes[dim]});
@@ -222,7 +228,7 @@ class ReferenceOperation final : public Operation {
 }  // namespace
 
 std::unique_ptr<Operation> NewReferenceOperation(const CheckOptions& options, Device& device,
-                                                 Progress& progress) {
+                                                 Progress& progress, int& results) {
   if (!options.op.empty() || !options.mesh.empty() || options.huge || !options.layout.empty())
     throw UsageError("--reference goes without --op, --mesh, --layout and --huge");
   if (!IsPythonFunction(options.reference))
@@ -236,7 +242,9 @@ std::unique_ptr<Operation> NewReferenceOperation(const CheckOptions& options, De
     throw UsageError(fmt::format("--arg may name {} sizes", kMostSizes));
   auto reference = std::make_unique<PythonKernel>(options, options.reference,
                                                   options.reference_socket, progress);
-  described.AddOutput(*reference, device.kind());
+  results = described.AddOutput(*reference, device.kind(), options.result);
+  // Later results are often statistics in f32 or indices, which a narrow type could not hold.
+  if (options.result > 0 && options.dtype != "f64") described.out_word = "out:f32";
   return std::make_unique<ReferenceOperation>(described, std::move(reference), device);
 }
 

@@ -11,6 +11,7 @@
 
 #include "heddle/check/problem.h"
 #include "heddle/check/recordings/blame.h"
+#include "heddle/check/recordings/coverage.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
@@ -40,6 +41,14 @@ double AllowanceOf(const Precision& precision) {
 
 void Raise(Distance& level, const Distance& seen) {
   level = {std::max(level.typical, seen.typical), std::max(level.worst, seen.worst)};
+}
+
+bool IsAllNan(const Tensor& tensor) {
+  const auto all = [&](const auto* values) {
+    return std::all_of(values, values + tensor.numel(), [](double x) { return std::isnan(x); });
+  };
+  return tensor.numel() > 0 &&
+         (tensor.dtype() == DType::kF32 ? all(tensor.data<float>()) : all(tensor.data<double>()));
 }
 
 class Walk {
@@ -120,8 +129,11 @@ class Walk {
       // Pieces that fit no known way of cutting are not a fault by themselves.
       if (joined.parts.empty() && joined.expected.numel() > 0 && pieces.size() > 1) {
         unjoined_.insert(moment.module);
+        if (moment.kind == Kind::kExit && moment.caller < 0 && name == moment.tensors[0].first)
+          coverage_.unjoined_output = moment.module;
         continue;
       }
+      NoteCoverage(moment, name, joined.expected);
       ++report_.trials;
       progress_.Detail(fmt::format(
           "{} {}, tensor {}: {:.3g} of {:.3g}, worst row {:.3g} of {:.3g} {}",
@@ -143,6 +155,13 @@ class Walk {
     if (moment.kind == Kind::kExit && !is_looking_ahead_)
       report_.depths.push_back({moment.module, outcome.distance.typical, limit.typical});
     return outcome;
+  }
+
+  void NoteCoverage(const Moment& moment, const std::string& name, const Tensor& expected) {
+    if (moment.kind == Kind::kParameterGradients) coverage_.gradients.emplace(moment.module, name);
+    if (moment.kind != Kind::kExit) return;
+    coverage_.exits.insert(&moment);
+    if (coverage_.all_nan.empty() && IsAllNan(expected)) coverage_.all_nan = moment.module;
   }
 
   Outcome LookAhead(int exit) {
@@ -317,6 +336,11 @@ class Walk {
   void Summarise() {
     if (report_.trials == 0)
       throw UsageError("the recordings have no module in common whose tensors can be compared");
+    if (report_.passed()) {
+      if (auto missing = FindMissingGradient(actual_, expected_))
+        report_.findings.push_back(std::move(*missing));
+    }
+    if (report_.passed()) RequireCoverage(actual_, expected_, coverage_);
     for (const Moment& moment : expected_.moments()) {
       if (moment.kind == Kind::kEnter && actual_.Find(moment.key) == nullptr)
         unpaired_.insert(moment.module);
@@ -324,13 +348,18 @@ class Walk {
     report_.tried.push_back(fmt::format(
         "{} against {}: {} in {} of modules{}", Count(actual_.ranks(), "rank"), expected_.ranks(),
         Count(report_.trials, "tensor"), Count(std::ssize(report_.depths), "call"),
-        has_seen_gradients_ ? ", with gradients" : ""));
+        !coverage_.gradients.empty() ? ", with gradients"
+        : has_seen_gradients_        ? ", with gradients of activations alone"
+                                     : ""));
     const auto note = [&](const std::set<std::string>& modules, std::string_view what) {
       if (!modules.empty())
         report_.not_tried.push_back(
             fmt::format("{}: {}", what, JoinSome({modules.begin(), modules.end()}, 3)));
     };
     note(unpaired_, "calls that only one side has");
+    if (report_.passed())
+      note(UncomparedGradients(expected_, coverage_),
+           "gradients that the actual run has no match for");
     note(unjoined_, "tensors whose pieces fit no known layout");
     note(excused_,
          "the inside of modules whose outputs agree although what their children see does not");
@@ -354,6 +383,7 @@ class Walk {
   Joiner joiner_;
   Blamer blamer_;
   CheckReport report_;
+  Coverage coverage_;
 
   double allowance_ = 0;
   Distance level_;                // The largest error that has been taken for rounding.

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "heddle/check/masks.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/statistics.h"
 #include "heddle/kernels/copy.h"
@@ -18,12 +19,36 @@ namespace {
 // Shorter rows are taken together: a few elements say little of their typical size.
 constexpr int64_t kShortestRow = 32;
 
-// A mask's sentinel is no measure of its row.
-double SquareOfSize(double value) { return std::abs(value) < 1e30 ? value * value : 0; }
+// Fewer large values than this share are outliers, as trained models have, and part of their row.
+constexpr double kLeastShareOfMasks = 0.01;
+// Two runs may round a mask to different types.
+constexpr double kRoundingOfMasks = 0x1p-7;
+constexpr double kLeastSentinel = 1e30;
 
-double SquareOfError(double actual, double expected) {
+// Says which of a tensor's values are masks, and so no measure of their row.
+class MaskTest {
+ public:
+  template <typename T>
+  explicit MaskTest(std::span<const T> values) : masks_(values) {
+    const auto count =
+        std::count_if(values.begin(), values.end(), [&](T x) { return !masks_.IsLive(x); });
+    has_masks_ =
+        static_cast<double>(count) >= kLeastShareOfMasks * static_cast<double>(values.size());
+  }
+
+  bool operator()(double value) const {
+    return !(std::abs(value) < kLeastSentinel) || (has_masks_ && !masks_.IsLive(value));
+  }
+
+ private:
+  Masks masks_;
+  bool has_masks_ = false;
+};
+
+double SquareOfError(double actual, double expected, const MaskTest& is_mask) {
   if (actual == expected || (std::isnan(actual) && std::isnan(expected))) return 0;
-  if (std::max(actual, expected) < -1e30) return 0;
+  if (std::max(actual, expected) < -kLeastSentinel) return 0;
+  if (is_mask(expected) && std::abs(actual / expected - 1) < kRoundingOfMasks) return 0;
   return std::isfinite(actual - expected) ? (actual - expected) * (actual - expected) : INFINITY;
 }
 
@@ -34,10 +59,12 @@ Distance MeasureAs(std::span<const Part> parts, const Tensor& whole, double floo
   const int64_t rows = std::max<int64_t>(whole.numel() / width, 1);
   const auto row_of = [&](int64_t index) { return std::min(index / width, rows - 1); };
   const T* expected = whole.data<T>();
+  const MaskTest is_mask(std::span<const T>(expected, whole.numel()));
   std::vector<double> sizes(rows);
   for (int64_t begin = 0; begin < whole.numel(); begin += last) {
     double& size = sizes[row_of(begin)];
-    for (int64_t i = begin; i < begin + last; ++i) size += SquareOfSize(expected[i]);
+    for (int64_t i = begin; i < begin + last; ++i)
+      size += is_mask(expected[i]) ? 0 : static_cast<double>(expected[i]) * expected[i];
   }
   std::map<int, std::vector<double>> errors;
   for (const Part& part : parts) {
@@ -50,7 +77,7 @@ Distance MeasureAs(std::span<const Part> parts, const Tensor& whole, double floo
       const T* actual = part.value.data<T>() + at.of[0];
       double sum = 0;
       for (int64_t i = 0; i < length; ++i)
-        sum += SquareOfError(actual[i * loop.step(0)], expected[first + at.of[1] + i]);
+        sum += SquareOfError(actual[i * loop.step(0)], expected[first + at.of[1] + i], is_mask);
       of_copy[row_of(first + at.of[1])] += sum;
     });
   }

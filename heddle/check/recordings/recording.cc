@@ -107,7 +107,9 @@ bool Recording::IsAt(const Path& folder) {
   return std::filesystem::exists(folder / "recording.json", error);
 }
 
-Recording::Recording(const Path& folder) {
+Recording::Recording(const Path& given) {
+  // A launcher that was killed has not moved its recording into the place of the earlier one.
+  const Path folder = IsAt(given / ".next") ? given / ".next" : given;
   const Path file = folder / "recording.json";
   const Json heading = Parse(ReadFile(file, 1 << 20));
   const auto number = [&](const char* key) {
@@ -174,6 +176,8 @@ void Recording::ReadRank(const Path& folder, int rank) {
     }
   }
   if (cut_short_.empty()) cut_short_ = ending;
+  if (failure_.empty() && ending.starts_with("rank ")) failure_ = ending;
+  is_full_ |= ending.starts_with("it has reached its size");
 }
 
 const Moment* Recording::Find(const std::string& key) const {

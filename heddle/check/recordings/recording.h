@@ -68,7 +68,7 @@ class Recording {
   static bool IsAt(const Path& folder);
 
   // Reads the index alone. Throws UsageError.
-  explicit Recording(const Path& folder);
+  explicit Recording(const Path& given);
 
   int ranks() const { return ranks_; }
   const std::vector<Moment>& moments() const { return moments_; }
@@ -78,6 +78,9 @@ class Recording {
   bool used_tf32() const { return used_tf32_; }
   // Why it does not hold the whole run; empty if it does.
   const std::string& cut_short() const { return cut_short_; }
+  // The same, if that is a rank's failure rather than a limit of the recording.
+  const std::string& failure() const { return failure_; }
+  bool is_full() const { return is_full_; }
 
  private:
   void ReadRank(const Path& folder, int rank);
@@ -87,6 +90,8 @@ class Recording {
   std::map<std::string, int> positions_;
   bool used_tf32_ = false;
   std::string cut_short_;
+  std::string failure_;
+  bool is_full_ = false;
 };
 
 // Null if there is none.

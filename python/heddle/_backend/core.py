@@ -59,6 +59,7 @@ class Job:
     timeout = 0.0  # Unless 0, it replaces the groups' own.
     checks_finite = False
     on_call: Callable[..., None] | None = None
+    on_join: Callable[[], None] | None = None
     on_reduction: Callable[[], None] | None = None
 
     def __init__(self, board: str, ranks: int, rank: int, stack_file: str, strict: bool) -> None:

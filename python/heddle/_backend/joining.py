@@ -43,6 +43,8 @@ def join(store: Any, ranks: list[int], position: int) -> Flight:
             f"heddle: process {job.pid} is rank {job.rank} of {job.ranks}, but process "
             f"{os.getpid()} asks to be rank {ranks[position]} of {world}"
         )
+    if job.on_join:
+        job.on_join()
     flight = flight or Flight(job)
     return flight
 

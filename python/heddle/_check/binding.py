@@ -21,6 +21,7 @@ SPELLINGS = {
 }
 NAMES = {other: own for own, others in SPELLINGS.items() for other in (own, *others.split())}
 TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+ADVICE = "it must take the tensors {}, in that order or by those names. Wrap it, or see --call."
 Parameter = inspect.Parameter
 
 
@@ -61,6 +62,19 @@ def _literal(text: str) -> Any:
         return text
 
 
+def _fitting(role: str, parameter: Parameter, inputs: dict[str, Any]) -> str:
+    """Returns `role`, unless the next parameter in order plainly stands for another thing."""
+    is_scalar = NAMES.get(parameter.name) in ("eps", "causal") or isinstance(
+        parameter.default, int | float
+    )
+    if is_scalar or (parameter.name in inputs and parameter.name != role):
+        raise Unfit(
+            f"its parameter {parameter.name} stands where {role} is passed; "
+            + ADVICE.format(", ".join(inputs))
+        )
+    return role
+
+
 class Binding:
     def __init__(self, function: Callable[..., Any], settings: list[str]) -> None:
         if hasattr(function, "arg_names") and hasattr(function, "run"):
@@ -68,6 +82,9 @@ class Binding:
         self._function = function
         parameters = _parameters_of(function)
         self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._takes_any_number = not parameters or any(
+            p.kind == p.VAR_POSITIONAL for p in parameters
+        )
         self._keywords: dict[str, Any] = {}
         self._globals: dict[str, Any] = {}
         self._launch_options: dict[str, Any] = {}
@@ -115,7 +132,7 @@ class Binding:
         known = {**scalars, **self._keywords}
         by_name = all(any(p.name == name for p in self._named) for name in inputs)
         known |= inputs if by_name else {}
-        waiting = [] if by_name else list(inputs.values())
+        waiting = [] if by_name else list(inputs)
         positional, keywords, has_skipped = [], dict(self._keywords), False
         for parameter in self._named:
             name = (
@@ -125,7 +142,7 @@ class Binding:
             )
             is_required = parameter.default is parameter.empty
             if waiting and name not in self._keywords and parameter.name not in ("out", "output"):
-                value = waiting.pop(0)
+                value = inputs[_fitting(waiting.pop(0), parameter, inputs)]
             elif name in known:
                 value = known[name]
             elif (
@@ -146,9 +163,12 @@ class Binding:
                 keywords[parameter.name] = value
             else:
                 positional.append(value)
+        if waiting and not self._takes_any_number:
+            raise Unfit(f"it has no parameter for {waiting[0]}; {ADVICE.format(', '.join(inputs))}")
+        positional += [inputs[name] for name in waiting]
 
         def call() -> Any:
             with self._settings():
-                return self._function(*positional, *waiting, **keywords)
+                return self._function(*positional, **keywords)
 
         return call

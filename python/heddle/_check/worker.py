@@ -4,25 +4,23 @@
 ["map", device, bytes, token]             the arena, with its descriptor on the CPU
 ["call", line...], ["measure", line...]   lines such as "tensor q f32 OFFSET 2 100 3 40"
 
-A reply is ["ok", text], ["refused", why] for inputs that the function says it does not take, or
-["error", why].
+A reply is ["ok", text], ["refused", why] for inputs that the function says it does not take,
+["unable", why] for what is no doing of the function's, or ["error", why]. Before the reply to a
+call, each ["wait", seconds] says how long it has from now.
 """
 
 from __future__ import annotations
 
 import builtins
 import contextlib
-import faulthandler
 import functools
 import importlib
 import importlib.util
 import inspect
 import os
-import re
 import select
 import socket
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -30,9 +28,12 @@ from heddle import _wire
 from heddle._backend import sites
 from heddle._check.arrays import CONTIGUOUS, Arrays
 from heddle._check.binding import Binding, Unfit
+from heddle._check.deadline import Deadline
+from heddle._check.refusals import is_refusal
 
-DEVICE_FAULT = re.compile(r"CUDA error|illegal|misaligned|device-side|launch fail", re.IGNORECASE)
-OBJECTION = re.compile(r"must|support|expected .* to be|only|require|contiguous", re.IGNORECASE)
+
+class Refused(Exception):
+    """The function has said that it does not take these inputs."""
 
 
 class ShapeError(Exception):
@@ -77,22 +78,13 @@ def library_for(scope: dict[str, Any]) -> Any:
     )
 
 
-def is_refusal(error: BaseException, is_strided: bool) -> bool:
-    """A function that says no is not wrong. One that trips over its own indices is."""
-    if DEVICE_FAULT.search(str(error)) or isinstance(error, ShapeError):
-        return False
-    if is_strided or isinstance(error, AssertionError | NotImplementedError):
-        return True
-    if type(error).__name__ in ("CompilationError", "OutOfResources") or "power of 2" in str(error):
-        return True
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    says_so = (
-        isinstance(error, RuntimeError)
-        and OBJECTION.search(str(error))
-        and "must match" not in str(error)
+def is_beyond_the_function(error: BaseException) -> bool:
+    """A missing module or a full GPU says nothing of a kernel."""
+    return (
+        isinstance(error, ImportError | MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or "no kernel image is available" in str(error)
     )
-    is_own = sites.kind_of(last.filename) == sites.USERS
-    return bool(says_so) or (is_own and (last.line or "").startswith("raise "))
 
 
 def describe(error: BaseException) -> str:
@@ -108,7 +100,8 @@ class Worker:
     def __init__(self, channel: socket.socket, find: Callable[[str, str, str], Any] = load) -> None:
         self.channel, self._find = channel, find
         self._is_strided = False
-        self._awaits_stack = False
+        self._deadline: Deadline | None = None
+        self._result = 0
         self._arrays = Arrays(builtins)
 
     def serve_one(self) -> bool:
@@ -123,20 +116,21 @@ class Worker:
                 reply = "ok", ""
             else:
                 reply = "ok", getattr(self, f"_{request}")(*map(os.fsdecode, fields[1:]))
-        except Unfit as error:
+        except Refused as error:
             reply = "refused", str(error)
+        except Unfit as error:
+            reply = "unable", str(error)
         except (Exception, SystemExit) as error:
-            refuses = request == "call" and is_refusal(error, self._is_strided)
-            reply = "refused" if refuses else "error", describe(error)
-        if self._awaits_stack:  # The caller's own process may have a dump of its own pending.
-            faulthandler.cancel_dump_traceback_later()
-            self._awaits_stack = False
+            reply = "unable" if is_beyond_the_function(error) else "error", describe(error)
         for descriptor in descriptors:
             os.close(descriptor)
         sys.stdout.flush()
-        with contextlib.suppress(OSError):  # It has given up on a call that took too long.
-            _wire.send(self.channel, *reply)
+        self._send(*reply)
         return True
+
+    def _send(self, *fields: object) -> None:
+        with contextlib.suppress(OSError):  # It has given up on a call that took too long.
+            _wire.send(self.channel, *fields)
 
     def _load(self, path: str, name: str, op: str, *settings: str) -> str:
         self._binding = Binding(self._find(path, name, op), list(settings))
@@ -145,8 +139,6 @@ class Worker:
         facts = self._binding.describe()
         if self._arrays.is_torch and self._arrays.library.cuda.is_available():
             facts.append("+gpu")
-        if {"triton", "tilelang", "torch._dynamo", "numba", "cupy"} & set(sys.modules):
-            facts.append("+compiles")
         return " ".join(facts)
 
     def _read(self, lines: tuple[str, ...], make: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -164,9 +156,11 @@ class Worker:
                 )
             elif kind == "view":
                 view = int(words[0])
-            elif kind == "stack":  # It tells a slow compiler from a kernel that hangs.
-                faulthandler.dump_traceback_later(float(words[0]), file=2)
-                self._awaits_stack = True
+            elif kind == "result":
+                self._result = int(words[0])
+            elif kind == "deadline":
+                tell = functools.partial(self._send, "wait")
+                self._deadline = Deadline(tell, float(words[0]), float(words[1]), words[2] == "1")
             elif kind == "device":
                 self._arrays.device = words[0]
         self._is_strided = view != CONTIGUOUS
@@ -174,33 +168,53 @@ class Worker:
             n: x if n == "out" else self._arrays.restrided(x, view) for n, x in tensors.items()
         }, scalars
 
-    def _run(self, call: Callable[[], Any]) -> Any:
+    def _run(self, call: Callable[[], Any]) -> list[Any]:
+        """The function's results."""
         arrays = self._arrays
         with arrays.library.no_grad() if arrays.is_torch else arrays.library.errstate(all="ignore"):
-            result = call()
+            returned = call()
         arrays.finish()
-        result = result[0] if isinstance(result, tuple | list) and result else result
-        if result is not None and not hasattr(result, "shape"):
+        if not isinstance(returned, tuple | list):
+            returned = [returned]
+        return [one for one in returned if one is not None]
+
+    def _as_array(self, result: Any) -> Any:
+        if isinstance(result, int | float):
+            return self._arrays.full([1], result, self._arrays.dtype("f64"))
+        if not hasattr(result, "shape"):
             raise Unfit(f"it returns a {type(result).__name__}, and not an array")
         return result
 
     def _measure(self, *lines: str) -> str:
+        """The shape of each result."""
         arrays = self._arrays
         inputs, scalars = self._read(
             lines, lambda dtype, _, shape: arrays.full(shape, 1, arrays.dtype(dtype))
         )
-        result = self._run(self._binding.bind(inputs, None, scalars))
-        if result is None:
+        results = self._run(self._binding.bind(inputs, None, scalars))
+        if not results:
             raise Unfit("a reference must return its result")
-        return ",".join(map(str, result.shape))
+        return ";".join(",".join(map(str, self._as_array(one).shape)) for one in results)
 
     def _call(self, *lines: str) -> str:
+        """Leaves the chosen result in `out`, and returns how many arrays the function gave."""
         inputs, scalars = self._read(lines, self._arrays.view)
         out = inputs.pop("out")
-        call = self._binding.bind(inputs, out, scalars)
-        with self._arrays.marking(out):
-            result = self._run(call)
-        if result is not None:
+        # A parameter `out` is for the first result, whose shape may be another.
+        call = self._binding.bind(inputs, None if self._result else out, scalars)
+        assert self._deadline
+        with self._deadline.running(), self._arrays.marking(out):
+            try:
+                results = self._run(call)
+            except (Exception, SystemExit) as error:
+                again = functools.partial(self._run, call)
+                if is_refusal(error, list(inputs.values()), self._is_strided, again):
+                    raise Refused(describe(error)) from error
+                raise
+        if self._result >= max(len(results), 1):
+            raise Unfit(f"it has no result {self._result + 1}, which the reference gives")
+        if results:
+            result = self._as_array(results[self._result])
             squeezed = ([size for size in x.shape if size != 1] for x in (result, out))
             if next(squeezed) != next(squeezed):
                 raise ShapeError(
@@ -210,7 +224,7 @@ class Worker:
                 result = self._arrays.library.as_tensor(result)
             out[...] = result.reshape(out.shape)
             self._arrays.finish()
-        return ""
+        return str(sum(hasattr(one, "shape") for one in results))
 
 
 def serve_file(descriptor: int) -> None:

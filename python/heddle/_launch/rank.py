@@ -86,6 +86,7 @@ class Rank(core.Job):
         self.failure = ""
         self._error: BaseException | None = None
         self.timeout, self.checks_finite = timeout, "nan" in checks
+        self.on_join = lambda: self.tell("joined")
         if tells_calls:
             self.on_call = lambda *fields: self.tell("call", *fields)
         os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)))
@@ -191,6 +192,8 @@ class Rank(core.Job):
             self._execute(main)
         except SystemExit as leaving:
             self._error = leaving
+            if leaving.code:
+                self.failure = f"rank {self.rank} exited with {leaving.code!r}"
             raise
         except BaseException as error:
             self._error = error

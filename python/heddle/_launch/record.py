@@ -72,7 +72,7 @@ class Recorder:
     def __init__(self, rank: Rank, folder: str, steps: int, patterns: list[str], room: int) -> None:
         self._rank, self._most_steps, self._patterns = rank, steps, patterns
         self._store = Store(folder, rank.rank, room)
-        self._is_on = True
+        self._is_on, self._is_usable = True, False
         self._lock = threading.RLock()
         self._names: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
         self._models = 0
@@ -249,6 +249,9 @@ class Recorder:
                     **{"class": fields["class"]},
                 )
                 self._follow(outputs, name, call, "output")
+            if self._is_on and not self._is_usable:
+                self._is_usable = True
+                self._rank.tell("recorded")
         return result
 
     def note_reduction(self) -> None:

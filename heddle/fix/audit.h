@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "heddle/check/subject.h"
+#include "heddle/core/files.h"
+
+namespace heddle::fix {
+
+// Looks for harm in a patch that has passed the check that the user asked for. A search finds
+// whatever passes, such as a cap that is moved just past the sweep, so that check is not enough.
+class Audit {
+ public:
+  // `text` is the source of `original`.
+  Audit(const check::Subject& original, std::string text);
+
+  // Why `patched`, whose source is `text`, must not be called a repair, or "".
+  std::string Objection(const check::Subject& patched, const std::string& text);
+
+  // In words, what the last patch without an objection has passed, and what it was spared.
+  const std::vector<std::string>& tried() const { return tried_; }
+  const std::vector<std::string>& not_tried() const { return not_tried_; }
+
+ private:
+  struct Probe {
+    check::Trial trial;
+    bool must_pass = false;  // Otherwise it must only be no worse than before.
+  };
+  // A kernel under AddressSanitizer. A ChildKernel does not own its options.
+  struct Sanitized {
+    CheckOptions options;
+    std::unique_ptr<check::Kernel> kernel;
+  };
+
+  std::vector<Probe> PlanProbes(const std::string& text) const;
+  void AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& probes) const;
+  std::unique_ptr<Sanitized> Sanitize(const check::Subject& subject) const;
+  std::string RunProbes(const std::vector<Probe>& probes, check::Kernel& before,
+                        check::Kernel& after) const;
+  std::string AskComputeSanitizer(const check::Subject& patched, const std::vector<Probe>& probes);
+
+  const check::Subject& original_;
+  std::string text_;
+  check::Call unpinned_;
+  ScratchFolder libraries_;
+  std::optional<std::unique_ptr<Sanitized>> sanitized_original_;  // Null if it cannot be had.
+  std::vector<std::string> tried_;
+  std::vector<std::string> not_tried_;
+};
+
+}  // namespace heddle::fix

@@ -1,0 +1,86 @@
+#include "heddle/fix/constants.h"
+
+#include <cctype>
+#include <cstdlib>
+#include <map>
+
+#include "heddle/core/text.h"
+#include "heddle/syntax/tree.h"
+
+namespace heddle::fix {
+namespace {
+
+using syntax::Node;
+
+// A larger one is a bit mask or a seed, and no size that could be tried.
+constexpr int64_t kLargestConstant = 1 << 22;
+
+bool IsWordCharacter(unsigned char c) { return std::isalnum(c) || c == '_' || c == '.'; }
+
+// By words rather than by the syntax tree, which leaves a macro's body unparsed.
+std::vector<std::string> WordsOf(std::string_view code) {
+  std::vector<std::string> words(1);
+  for (const char c : code.substr(0, code.find("//"))) {
+    if (IsWordCharacter(c)) words.back() += c;
+    if (!IsWordCharacter(c) && !words.back().empty()) words.emplace_back();
+  }
+  return words;
+}
+
+void AddIfConstant(const std::string& word, std::set<int64_t>& constants) {
+  char* end = nullptr;
+  const int64_t value = std::strtoll(word.c_str(), &end, 0);
+  const bool is_integer = std::string_view(end).find_first_not_of("uUlL") == std::string_view::npos;
+  if (is_integer && value >= 2 && value <= kLargestConstant) constants.insert(value);
+}
+
+std::multimap<std::string, std::string> Definitions(const std::string& text) {
+  std::multimap<std::string, std::string> definitions;
+  const syntax::Tree tree(text, syntax::Language::kCpp);
+  for (const Node node : tree.nodes()) {
+    if (node.Is("preproc_def", "enumerator"))
+      definitions.emplace(node["name"].text(), node["value"].text());
+    if (node.Is("init_declarator") &&
+        node.parent().text().substr(0, 32).find("const") != std::string_view::npos)
+      definitions.emplace(node["declarator"].text(), node["value"].text());
+  }
+  return definitions;
+}
+
+// On the lines of `text` that `other` lacks.
+std::set<int64_t> ConstantsOfOwnLines(const std::string& text, const std::string& other) {
+  const std::vector<std::string_view> other_lines = Split(other, "\n");
+  std::multiset<std::string_view> shared(other_lines.begin(), other_lines.end());
+  std::vector<std::string> words;
+  for (const std::string_view line : Split(text, "\n")) {
+    if (!shared.extract(line).empty()) continue;
+    for (std::string& word : WordsOf(line)) words.push_back(std::move(word));
+  }
+  std::multimap<std::string, std::string> definitions = Definitions(text);
+  std::set<int64_t> constants;
+  for (size_t next = 0; next < words.size(); ++next) {
+    AddIfConstant(words[next], constants);
+    while (const auto definition = definitions.extract(words[next])) {
+      for (std::string& word : WordsOf(definition.mapped())) words.push_back(std::move(word));
+    }
+  }
+  return constants;
+}
+
+}  // namespace
+
+std::set<int64_t> ConstantsIn(const std::string& text) { return ConstantsOfOwnLines(text, ""); }
+
+std::set<int64_t> TouchedConstants(const std::string& before, const std::string& after) {
+  const std::set<int64_t> old_ones = ConstantsOfOwnLines(before, after);
+  std::set<int64_t> touched = old_ones;
+  for (const int64_t constant : ConstantsOfOwnLines(after, before)) {
+    if (!touched.insert(constant).second) continue;
+    for (const int64_t other : old_ones) {
+      if (constant * other <= kLargestConstant) touched.insert(constant * other);
+    }
+  }
+  return touched;
+}
+
+}  // namespace heddle::fix

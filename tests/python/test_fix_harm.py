@@ -1,0 +1,76 @@
+"""`fix` turns down a patch that passes the check and does harm."""
+
+import subprocess
+
+import pytest
+
+SOFTMAX = """
+    #include <math.h>
+    #define LIMIT {limit}
+    void softmax(const float* x, float* out, int rows, int cols) {{
+      {first}
+      for (int r = 0; r < rows; ++r) {{
+        const float* row = x + (long)r * cols;
+        double most = -INFINITY, sum = 0;
+        for (int c = 0; c < cols; ++c) most = fmax(most, row[c]);
+        for (int c = 0; c < cols; ++c) sum += exp(row[c] - most);
+        {last}
+      }}
+    }}
+"""
+VALUE = "exp(row[c] - most) / sum"
+STORE = f"out[(long)r * cols + c] = {VALUE};"
+# It exits with 0 if the kernel is right, and stays in bounds, at the given width.
+DRIVER = """
+    #include <math.h>
+    #include <stdlib.h>
+    void softmax(const float*, float*, int, int);
+    int main(int count, char** words) {
+      int cols = atoi(words[1]);
+      float *x = calloc(cols, 4), *out = calloc(cols, 4);
+      softmax(x, out, 1, cols);
+      return !(fabs(out[cols - 1] * cols - 1) < 1e-3);
+    }
+"""
+
+
+def fix(work, limit, first, last, *flags):
+    source = work.write(SOFTMAX.format(limit=limit, first=first, last=last), "k.c", "")
+    return work.heddle("fix", source, "--op", "softmax", "-o", "mended.c", *flags)
+
+
+@pytest.mark.parametrize(
+    ("limit", "first", "last", "flags"),
+    [
+        # With the pin, `||` passes.
+        (128, "", f"for (int c = 0; c < cols && c < 128; ++c) {STORE}", ["--shape", "cols=256"]),
+        # Twice the cap lies just past the sweep.
+        (0, "", f"for (int c = 0; c < (cols < 4096 ? cols : 4096); ++c) {STORE}", []),
+        # Without the cap the values are right, and the buffer overflows.
+        (
+            4096,
+            "static float e[LIMIT], spare[1 << 16]; int n = cols < LIMIT ? cols : LIMIT;",
+            f"for (int c = 0; c < n; ++c) {{ e[c] = {VALUE}; out[(long)r * cols + c] = e[c]; }}",
+            [],
+        ),
+    ],
+    ids=["pinned", "cap", "buffer"],
+)
+def test_a_repair_holds_at_every_size(work, limit, first, last, flags):
+    run = fix(work, limit, first, last, "--budget", 8, *flags)
+    if run.status == 1:
+        assert run.report["rejected"] and not (work.folder / "mended.c").exists(), run.out
+        return
+    assert run.status == 0, run.err
+    work.write(DRIVER, "main.c", "")
+    compile_it = "cc -fsanitize=bounds -fsanitize-undefined-trap-on-error mended.c main.c -lm"
+    subprocess.run(compile_it.split(), cwd=work.folder, check=True)
+    for cols in (5, 257, 5000, 100000):
+        assert subprocess.run([work.folder / "a.out", str(cols)]).returncode == 0, run.out
+
+
+def test_a_sound_repair_says_what_it_has_passed(work):
+    last = f"for (int c = 0; c < cols / 16 * 16; ++c) {STORE}"
+    run = fix(work, 0, "", last, "--shape", "rows=3")
+    assert run.status == 0 and "around the constants" in run.report["tried"][1], run.out
+    assert "AddressSanitizer" in " ".join(run.report["tried"] + run.report["not_tried"])
