@@ -1,9 +1,11 @@
-"""Measures the reducer's own speed: tests a second by back end, and time against input size.
+"""Measures the reducer's own speed: tests a second by back end, time against input size, and the
+cost of confinement.
 
 Usage: python3 benchmarks/reduce_speed.py [PYTHON WITH TORCH]
 """
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,6 +32,20 @@ def program(functions: int) -> str:
     return text + "".join(f"print(step_{i}({i}))\n" for i in range(functions))
 
 
+def confinement(name: str, source: str, message: str, rounds: int, *flags: str) -> None:
+    """The same reduction with and without confinement, in turns."""
+    rates: list[list[float]] = [[], []]
+    for _ in range(rounds):
+        for side, more in zip(rates, ([], ["--unconfined"]), strict=True):
+            report = reduce(source, message, *flags, *more)
+            side.append(report["tests_run"] / report["seconds"])
+    confined, free = map(statistics.median, rates)
+    print(
+        f"{name}: {confined:.1f} tests a second confined, {free:.1f} unconfined, "
+        f"a cost of {100 * (1 - confined / free):.1f}%"
+    )
+
+
 def main() -> None:
     for functions in (50, 500, 5400):
         report = reduce(program(functions), "ZeroDivisionError")
@@ -41,10 +57,17 @@ def main() -> None:
         )
     python = sys.argv[1] if len(sys.argv) > 1 else sys.executable
     source = Path("examples/reduce/shard_plan.py").read_text()
+    message = "q on rank 0 has 240 columns"
+    confinement("plain Python", source, message, 7, "--python", python)
+    with tempfile.TemporaryDirectory() as logs:
+        # Unconfined candidates really write this file, so the line must not be mutated.
+        write = f"print(file=__import__('io').open('{logs}/log', 'w'))  # heddle: keep\n"
+        confinement("writing a log", write + source, message, 7, "--python", python)
     source = "import torch  # heddle: keep\n" + source
+    confinement("with torch", source, message, 3, "--python", python)
     for backend in ("runner", "subproc"):
         flags = ["--python", python, "--backend", backend, "--budget", "30"]
-        report = reduce(source, "q on rank 0 has 240 columns", *flags)
+        report = reduce(source, message, *flags)
         rate = report["tests_run"] / report["seconds"]
         print(f"with torch, {report['backend']}: {rate:.2f} tests a second, start-up included")
 

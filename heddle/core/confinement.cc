@@ -100,7 +100,7 @@ void Confinement::ChooseMechanism() {
   mechanism_ = Mechanism::kLandlock;
   notice_ = fmt::format(
       "Writes outside the scratch folder will fail, and not go to a copy: Landlock confines the "
-      "candidates, since heddle {}.",
+      "candidates, since the overlay failed ({}).",
       why_no_overlay);
 }
 
@@ -112,17 +112,21 @@ std::string_view Confinement::name() const {
 void Confinement::Reset(int lane) {
   std::error_code ignored;
   fs::create_directory(scratch_ / "tmp", ignored);
-  std::unique_ptr<Overlay>& overlay = lanes_.at(lane);
+  auto& [overlay, next] = lanes_.at(lane);
   if (mechanism_ != Mechanism::kOverlay || (overlay && overlay->Written().empty())) return;
-  overlay.reset();
-  overlay = std::make_unique<Overlay>(plan_, user_namespace_.get(), root_.path());
+  const auto make = [this, plan = plan_](std::unique_ptr<Overlay> used) {
+    used.reset();
+    return std::make_unique<Overlay>(plan, user_namespace_.get(), root_.path());
+  };
+  std::unique_ptr<Overlay> used = std::exchange(overlay, next.valid() ? next.get() : make(nullptr));
+  if (used) next = std::async(std::launch::async, make, std::move(used));
 }
 
 Sandbox Confinement::SandboxOf(int lane) const {
   if (mechanism_ != Mechanism::kOverlay) return {.landlock_ruleset = ruleset_.get()};
-  if (!lanes_.at(lane)) throw Error("a lane is used before its Reset");
+  if (!lanes_.at(lane).overlay) throw Error("a lane is used before its Reset");
   return {.user_namespace = user_namespace_.get(),
-          .mount_namespace = lanes_[lane]->mount_namespace()};
+          .mount_namespace = lanes_[lane].overlay->mount_namespace()};
 }
 
 Command Confinement::Confine(Command command, int lane) const {
@@ -133,8 +137,8 @@ Command Confinement::Confine(Command command, int lane) const {
 }
 
 void Confinement::NoteWrites() {
-  if (!lanes_[0]) return;
-  for (const Path& folder : lanes_[0]->Written()) written_.insert(folder);
+  if (!lanes_[0].overlay) return;
+  for (const Path& folder : lanes_[0].overlay->Written()) written_.insert(folder);
 }
 
 void Confinement::KeepNotedPlacesAlone() {
@@ -142,7 +146,7 @@ void Confinement::KeepNotedPlacesAlone() {
   std::erase_if(plan_.covered, [&](const Path& folder) {
     return folder != kSharedMemoryFolder && !written_.contains(folder);
   });
-  for (std::unique_ptr<Overlay>& overlay : lanes_) overlay.reset();
+  for (Lane& lane : lanes_) lane = {};
 }
 
 std::optional<std::string> Confinement::FindDenial(std::string_view output) const {
@@ -169,7 +173,7 @@ bool Confinement::MakeRoomFor(std::string_view denial) {
     if (std::find(plan_.mirrored.begin(), plan_.mirrored.end(), path) == plan_.mirrored.end())
       plan_.mirrored.push_back(path);
   }
-  for (std::unique_ptr<Overlay>& overlay : lanes_) overlay.reset();
+  for (Lane& lane : lanes_) lane = {};
   return plan_.mirrored.size() > known;
 }
 

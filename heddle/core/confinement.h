@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <memory>
 #include <optional>
 #include <set>
@@ -57,6 +58,12 @@ class Confinement {
   bool MakeRoomFor(std::string_view denial);
 
  private:
+  struct Lane {
+    std::unique_ptr<Overlay> overlay;
+    // Made while a test runs, since making and removing one takes as long as a quick test.
+    std::future<std::unique_ptr<Overlay>> next;
+  };
+
   void AllowCaches();
   void ChooseMechanism();
 
@@ -71,7 +78,7 @@ class Confinement {
   std::set<Path> written_;
   Descriptor user_namespace_;
   Descriptor ruleset_;
-  std::vector<std::unique_ptr<Overlay>> lanes_;
+  std::vector<Lane> lanes_;
 };
 
 }  // namespace heddle

@@ -66,7 +66,9 @@ void Audit::AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& pro
       SizeRule& probed = call.rules.at(moved.name);
       probed.cap = std::numeric_limits<int64_t>::max();
       probed.pinned = probed.Nearest(wanted);
-      const bool must_pass = is_touched && (*probed.pinned <= rule.cap || !has_cap);
+      const Duty duty = has_cap && *probed.pinned > rule.cap ? Duty::kKeepRight
+                        : is_touched                         ? Duty::kPass
+                                                             : Duty::kAddNoCrash;
       std::vector<Trial> trials;
       try {
         trials = PlanSweep(call, original_.options(), MeshShape({1}), original_.device()).trials;
@@ -76,7 +78,7 @@ void Audit::AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& pro
       // The first two differ in a flag such as `causal`, if there is one.
       for (size_t i = 0; i < std::min<size_t>(trials.size(), 2) && IsPlain(trials[i]); ++i) {
         if (call.operation->Work(trials[i].problem.sizes) <= most_work)
-          probes.push_back({trials[i], must_pass});
+          probes.push_back({trials[i], duty});
       }
     }
   }
@@ -93,8 +95,8 @@ std::vector<Audit::Probe> Audit::PlanProbes(const std::string& text) const {
       AddProbes(*constant, false, probes);
   }
   std::set<check::Sizes> seen;
-  std::stable_partition(probes.begin(), probes.end(),
-                        [](const Probe& one) { return one.must_pass; });
+  std::stable_sort(probes.begin(), probes.end(),
+                   [](const Probe& a, const Probe& b) { return a.duty < b.duty; });
   std::erase_if(probes,
                 [&](const Probe& one) { return !seen.insert(one.trial.problem.sizes).second; });
   return probes;
@@ -128,10 +130,11 @@ std::string Audit::RunProbes(const std::vector<Probe>& probes, check::Kernel& be
                              check::Kernel& after) const {
   check::Bench old_bench(unpinned_, before, original_.device());
   check::Bench new_bench(unpinned_, after, original_.device());
-  for (const auto& [trial, must_pass] : probes) {
+  for (const auto& [trial, duty] : probes) {
+    const bool must_pass = duty == Duty::kPass;
     // What the original crashes or hangs on, a patch cannot make worse.
     const TrialResult earlier = must_pass ? TrialResult() : old_bench.Run(trial);
-    if (earlier.aborted) continue;
+    if (earlier.aborted || (duty == Duty::kKeepRight && !earlier.passed())) continue;
     const TrialResult now = new_bench.Run(trial);
     if (now.passed()) continue;
     const std::string where = " at " + ShapeOf(unpinned_, trial);
@@ -149,7 +152,7 @@ std::string Audit::RunProbes(const std::vector<Probe>& probes, check::Kernel& be
 std::string Audit::AskComputeSanitizer(const check::Subject& patched,
                                        const std::vector<Probe>& probes) {
   const auto work = [&](const Probe& probe) {
-    return probe.must_pass ? unpinned_.operation->Work(probe.trial.problem.sizes) : 0;
+    return probe.duty == Duty::kPass ? unpinned_.operation->Work(probe.trial.problem.sizes) : 0;
   };
   const Trial& trial =
       std::max_element(probes.begin(), probes.end(), [&](const auto& a, const auto& b) {
@@ -183,7 +186,7 @@ std::string Audit::Objection(const check::Subject& patched, const std::string& t
       PlanSweep(unpinned_, patched.options(), MeshShape({1}), patched.device()).trials;
   if (patched.device().kind() == DeviceKind::kCuda) {
     const std::string objection = RunProbes(probes, original_.kernel(), patched.kernel());
-    probes.push_back({sweep[0], true});
+    probes.push_back({sweep[0], Duty::kPass});
     return objection.empty() ? AskComputeSanitizer(patched, probes) : objection;
   }
   if (!sanitized_original_) sanitized_original_ = Sanitize(original_);
@@ -195,7 +198,7 @@ std::string Audit::Objection(const check::Subject& patched, const std::string& t
   if (!sanitized) return "it does not load under AddressSanitizer";
   tried_.emplace_back("AddressSanitizer");
   for (const Trial& trial : sweep) {
-    if (IsPlain(trial)) probes.push_back({trial, true});
+    if (IsPlain(trial)) probes.push_back({trial, Duty::kPass});
   }
   return RunProbes(probes, *(*sanitized_original_)->kernel, *sanitized->kernel);
 }

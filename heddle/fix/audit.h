@@ -24,9 +24,11 @@ class Audit {
   const std::vector<std::string>& not_tried() const { return not_tried_; }
 
  private:
+  // What a patch owes at one shape; each includes those after it.
+  enum class Duty : uint8_t { kPass, kAddNoCrash, kKeepRight };
   struct Probe {
     check::Trial trial;
-    bool must_pass = false;  // Otherwise it must only be no worse than before.
+    Duty duty;
   };
   // A kernel under AddressSanitizer. A ChildKernel does not own its options.
   struct Sanitized {
