@@ -252,9 +252,10 @@ class Job {
     }
     if (!ended_well || options_.ranks == 1 || has_joined_) return;
     report_.untested = fmt::format(
-        "none of the {} ranks joined a process group, so they ran as separate programs and nothing "
-        "between them was tested. Call torch.distributed.init_process_group in the script. A "
-        "framework may skip that call when it sees no GPU.",
+        "none of the {} ranks joined a process group and used it, so they ran as separate programs "
+        "and nothing between them was tested. Call torch.distributed.init_process_group in the "
+        "script. A framework that sees no GPU may run as a single process; accelerate and Trainer "
+        "use the ranks with cpu=True or use_cpu=True.",
         options_.ranks);
   }
 

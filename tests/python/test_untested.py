@@ -12,6 +12,13 @@ def test_ranks_that_never_join_are_untested(work):
     assert (run.status, run.report["untested"]) == (7, None)
 
 
+def test_a_framework_that_runs_as_a_single_process_is_untested(work):
+    body = "accelerate.Accelerator(cpu=bool(sys.argv[1:])).wait_for_everyone()"
+    work.write(body, preamble="import accelerate, sys\n")
+    assert work.heddle("launch", "-n", 2, "--device", "cpu", "job.py").status == 2
+    work.heddle("launch", "-n", 2, "--device", "cpu", "job.py", "cpu").assert_clean()
+
+
 def test_drift_with_no_step_is_untested(work):
     run = work.launch("dist.all_reduce(x)", "--check", "drift", ranks=2)
     assert run.status == 2 and "compared no replicas" in run.report["untested"]

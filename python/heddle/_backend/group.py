@@ -97,6 +97,8 @@ class Group(dist.ProcessGroup):
             self._handle = job.check(
                 job.native.heddle_join(self._name.encode(), title.encode(), ranks, len(ranks))
             )
+            if job.on_join and len(ranks) > 1:
+                job.on_join()
         return self._handle
 
     def shares_gpus(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from heddle._backend import sites
 from heddle._backend.core import Job
 from heddle._backend.work import Flight
 
@@ -43,7 +44,9 @@ def join(store: Any, ranks: list[int], position: int) -> Flight:
             f"heddle: process {job.pid} is rank {job.rank} of {job.ranks}, but process "
             f"{os.getpid()} asks to be rank {ranks[position]} of {world}"
         )
-    if job.on_join:
+    # accelerate makes a group even where it goes on as a single process, so a library's counts only
+    # from its first call.
+    if job.on_join and sites.is_called_by_users_code():
         job.on_join()
     flight = flight or Flight(job)
     return flight

@@ -48,6 +48,12 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_called_by_users_code() -> bool:
+    """Whether no library lies between the user's code and PyTorch's or heddle's."""
+    kinds = (kind_of(frame.f_code.co_filename) for frame in outwards(sys._getframe(1)))
+    return next((kind for kind in kinds if kind != PLUMBING), USERS) == USERS
+
+
 @functools.lru_cache(maxsize=4096)
 def _name(file: str, line: int) -> str:
     return f"{os.path.normpath(file).removeprefix(_start)}:{line}"
