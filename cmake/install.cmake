@@ -29,7 +29,7 @@ if(fmt_FOUND AND fmt_type STREQUAL SHARED_LIBRARY AND (SKBUILD OR NOT fmt_DIR MA
   set(installed_fmt $<INSTALL_PREFIX>/${private_dir}/${fmt_soname})
 elseif(fmt_FOUND)
   set(installed_fmt fmt::fmt)
-  set(find_fmt "find_dependency(fmt ${fmt_VERSION} HINTS \"${fmt_DIR}\")")
+  set(find_fmt "find_dependency(fmt ${fmt_VERSION} EXACT HINTS \"${fmt_DIR}\")")
 else()
   target_sources(heddle PRIVATE $<TARGET_OBJECTS:fmt>)
 endif()

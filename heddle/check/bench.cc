@@ -140,7 +140,7 @@ TrialResult Bench::Run(const Trial& trial) {
   }
   result.wrong = locator.wrong();
   result.unwritten = locator.unwritten();
-  result.numbers_compared = locator.compared() - locator.both_nan();
+  result.numbers_compared = locator.compared() - locator.not_finite();
   result.closest_call = locator.closest_call();
   if (!result.passed() || mesh_.ranks() == 1 || !trial.assumed.empty()) return result;
 

@@ -22,7 +22,7 @@ struct TrialResult {
   std::optional<Incident> trespass;
   std::string remark;  // From CUDA, about a launch that it refused.
   double closest_call = 0;
-  int64_t numbers_compared = 0;  // NaN against NaN does not count.
+  int64_t numbers_compared = 0;  // NaN and Inf do not count.
   // Of the first rank that failed, or else of the first that ran.
   Problem failing_problem;
   Inputs inputs;

@@ -19,7 +19,7 @@ void NameResult(int number, int results, CheckReport& report) {
 }
 
 CheckReport CheckOnce(CheckOptions options, Progress& progress) {
-  const RunFiles files = FilesOf(options);
+  RunFiles files = FilesOf(options);
   if (!options.save.empty()) check::RequireFreshFolder(options.save);
   std::optional<check::Subject> subject;
   check::Verdict verdict;
@@ -27,6 +27,7 @@ CheckReport CheckOnce(CheckOptions options, Progress& progress) {
   for (int results = 1; options.result < results && verdict.report.passed(); ++options.result) {
     subject.emplace(options, progress);
     results = subject->results();
+    for (const Path& source : subject->sources()) files.Reads(source);
     if (!options.save.empty()) files.MakeFolder(options.save);
     const double closest_call = verdict.report.closest_call;
     verdict = subject->Judge();

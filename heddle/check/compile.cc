@@ -189,10 +189,11 @@ class Build {
         RunCommand({.argv = argv, .environment = {{"TMPDIR", scratch_.path()}}},
                    Deadline::After(kCompileSeconds));
     if (result.status.ok()) return;
-    throw CompileError(fmt::format("{} does not compile: {} {}\n{}", options_.kernel.string(),
-                                   compiler_.filename().string(), result.status.Describe(),
-                                   Printable(FirstLines(result.output, 25))),
-                       result.output);
+    throw CompileError(
+        fmt::format("{} does not compile: {} {}\n{}", OneLine(options_.kernel.string()),
+                    compiler_.filename().string(), result.status.Describe(),
+                    Printable(FirstLines(result.output, 25))),
+        result.output);
   }
 
   const CheckOptions& options_;

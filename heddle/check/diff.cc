@@ -44,8 +44,8 @@ double SlackOf(const check::Precision& precision) {
 // What the tensors that agree have shown.
 struct Evidence {
   int64_t elements = 0;
-  int64_t both_nan = 0;
-  Names all_nan;
+  int64_t not_finite = 0;
+  Names without_numbers;
 };
 
 class TensorDiff {
@@ -84,9 +84,9 @@ class TensorDiff {
       Scan(locator, Shape(shape.size()), shape);
       closest_call = std::max(closest_call, locator.closest_call());
       evidence.elements += locator.compared();
-      evidence.both_nan += locator.both_nan();
-      if (locator.both_nan() > 0 && locator.both_nan() == locator.compared())
-        evidence.all_nan.push_back(OneLine(expected_.name));
+      evidence.not_finite += locator.not_finite();
+      if (locator.not_finite() > 0 && locator.not_finite() == locator.compared())
+        evidence.without_numbers.push_back(OneLine(expected_.name));
       finding.bad = locator.wrong();
       if (finding.bad.count == 0) return std::nullopt;
       finding.summary = check::Sentence(finding.bad, "wrong");
@@ -150,11 +150,11 @@ class TensorDiff {
 void RequireEvidence(const Evidence& evidence) {
   if (evidence.elements == 0)
     throw UsageError("the tensors have no elements, so nothing was compared");
-  if (evidence.all_nan.empty()) return;
+  if (evidence.without_numbers.empty()) return;
   throw UsageError(
-      fmt::format("both sides are NaN throughout in {}, which shows nothing. Find out "
-                  "why the expected side is NaN, or leave that tensor out.",
-                  JoinSome(evidence.all_nan, kMostFindings)));
+      fmt::format("both sides are NaN or Inf throughout in {}, which shows nothing. Find out "
+                  "why the expected side has no number, or leave that tensor out.",
+                  JoinSome(evidence.without_numbers, kMostFindings)));
 }
 
 bool HaveSameBytes(const Path& one, const Path& other) {
@@ -315,9 +315,10 @@ CheckReport check::DiffTensors(const std::vector<StoredTensor>& actual,
   report.findings.insert(report.findings.end(), missing.begin(),
                          missing.begin() + std::min(missing.size(), kMostFindings));
   if (report.passed()) RequireEvidence(evidence);
-  if (evidence.both_nan > 0)
-    report.not_tried.push_back(fmt::format("{} of {}, which are NaN on both sides",
-                                           evidence.both_nan, Count(evidence.elements, "element")));
+  if (evidence.not_finite > 0)
+    report.not_tried.push_back(fmt::format("{} of {}, which are NaN or Inf on both sides",
+                                           evidence.not_finite,
+                                           Count(evidence.elements, "element")));
   if (!unpaired.empty())
     report.not_tried.push_back(fmt::format("{} that only the actual side has, such as {}",
                                            Count(std::ssize(unpaired), "tensor"),

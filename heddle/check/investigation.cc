@@ -89,7 +89,7 @@ class Investigation {
   void RequireEvidence() const {
     if (numbers_compared_ == 0) {
       throw UsageError(
-          "the reference and the kernel give NaN for every element, so nothing was "
+          "the reference and the kernel give NaN or Inf for every element, so nothing was "
           "compared. Give inputs on which the reference is defined, with --inputs.");
     }
     const auto stays_at_one = [&](const SizeSpec& size) {

@@ -94,7 +94,7 @@ void Locator::Scan(int rank, const Shape& offset, const Comparison& piece) {
         actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]));
     const double error = std::abs(actual[i] - expected[i]);
     if (!unwritten && (same || (std::isfinite(error) && error <= tolerance[i]))) {
-      both_nan_ += std::isnan(actual[i]) ? 1 : 0;
+      not_finite_ += std::isfinite(actual[i]) ? 0 : 1;
       if (!same) closest_call_ = std::max(closest_call_, error / tolerance[i]);
     } else {
       element.actual = actual[i];

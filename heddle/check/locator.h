@@ -39,8 +39,8 @@ class Locator {
   Region wrong() const { return wrong_.Finish(compared_); }
   Region unwritten() const { return unwritten_.Finish(compared_); }
   int64_t compared() const { return compared_; }
-  // Elements that are NaN on both sides, and so show nothing.
-  int64_t both_nan() const { return both_nan_; }
+  // Elements that are NaN or Inf on both sides, and so show little.
+  int64_t not_finite() const { return not_finite_; }
   // The largest error of a right element, as a part of its tolerance.
   double closest_call() const { return closest_call_; }
 
@@ -63,7 +63,7 @@ class Locator {
   Tally wrong_;
   Tally unwritten_;
   int64_t compared_ = 0;
-  int64_t both_nan_ = 0;
+  int64_t not_finite_ = 0;
   double closest_call_ = 0;
 };
 

@@ -38,6 +38,19 @@ std::vector<Cache> CompilerCaches(const Path& home) {
       {"TRITON_CACHE_DIR", PathFromEnvironment("TRITON_HOME").value_or(home) / ".triton/cache"}};
 }
 
+// A variable such as TRITON_CACHE_DIR=/scratch/me may name a folder that holds the user's data too.
+bool LooksLikeCache(const Path& folder) {
+  std::error_code ignored;
+  const Path name = folder.has_filename() ? folder : folder.parent_path();
+  const auto says_so = [&](const char* word) {
+    return Contains(Lower(name.filename().string()), word);
+  };
+  const auto words = {"cache", "extensions", "inductor", "triton"};
+  return fs::is_directory(folder, ignored) &&
+         (fs::is_empty(folder, ignored) || Contains(name.parent_path().string(), "/.cache") ||
+          std::any_of(words.begin(), words.end(), says_so));
+}
+
 Path Home() { return RealPath(PathFromEnvironment("HOME").value_or("/nonexistent")); }
 
 }  // namespace
@@ -67,8 +80,7 @@ void Confinement::AllowCaches() {
     const Path named = PathFromEnvironment(cache.variable).value_or(cache.usual);
     if (named.empty()) continue;
     const Path folder = RealPath(named);
-    std::error_code ignored;
-    const bool is_cache_alone = fs::is_directory(folder, ignored) && !IsWithin(project_, folder) &&
+    const bool is_cache_alone = LooksLikeCache(named) && !IsWithin(project_, folder) &&
                                 !IsWithin(Home(), folder) && !IsWithin(root_.path(), folder);
     if (is_cache_alone) plan_.writable.push_back(folder);
     const Path own = scratch_ / "caches" / cache.variable;

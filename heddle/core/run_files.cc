@@ -75,6 +75,15 @@ void RequireEarlierReport(const Path& file, OutputKind kind) {
                            format.name));
 }
 
+// The rights that a file may have which is made from `input`.
+fs::perms ReadersOf(const Path& input) {
+  struct stat status {};
+  if (IsStream(input) || stat(input.c_str(), &status) != 0 || (status.st_mode & S_IROTH) != 0)
+    return fs::perms::mask;
+  const bool group_reads = (status.st_mode & S_IRGRP) != 0 && status.st_gid == getegid();
+  return group_reads ? fs::perms::owner_all | fs::perms::group_all : fs::perms::owner_all;
+}
+
 // A source or a picture has no room for a mark, so the cache remembers what heddle has written.
 Path ReceiptFor(const Path& file) {
   return CacheFolder("written") / Fingerprint(RealPath(file).string());
@@ -97,12 +106,10 @@ void RunFiles::Reads(const Path& input) {
     if (!clash.empty()) Refuse(output.path, clash);
   }
   inputs_.push_back(input);
-  struct stat status {};
-  if (IsStream(input) || stat(input.c_str(), &status) != 0 || (status.st_mode & S_IROTH) != 0)
-    return;
-  allowed_ &= ~fs::perms::others_all;
-  if ((status.st_mode & S_IRGRP) == 0 || status.st_gid != getegid())
-    allowed_ &= ~fs::perms::group_all;
+  allowed_ &= ReadersOf(input);
+  std::error_code error;
+  for (fs::recursive_directory_iterator part(input, error), end; part != end; part.increment(error))
+    allowed_ &= ReadersOf(part->path());
 }
 
 void RunFiles::ReadsNamedIn(const std::vector<std::string>& words) {

@@ -10,6 +10,7 @@
 #include "heddle/check/diagnosis/rules.h"
 #include "heddle/core/text.h"
 #include "heddle/fix/constants.h"
+#include "heddle/fix/reach.h"
 
 namespace heddle::fix {
 namespace {
@@ -166,6 +167,8 @@ std::string Audit::AskComputeSanitizer(const check::Subject& patched,
 }
 
 std::string Audit::Objection(const check::Subject& patched, const std::string& text) {
+  if (std::string reach = ObjectionToReach(text_, text, unpinned_.symbol); !reach.empty())
+    return reach;
   tried_ = {"the whole sweep"};
   not_tried_.clear();
   const Call& asked = original_.call();

@@ -17,16 +17,6 @@ constexpr int64_t kLargestConstant = 1 << 22;
 
 bool IsWordCharacter(unsigned char c) { return std::isalnum(c) || c == '_' || c == '.'; }
 
-// By words rather than by the syntax tree, which leaves a macro's body unparsed.
-std::vector<std::string> WordsOf(std::string_view code) {
-  std::vector<std::string> words(1);
-  for (const char c : code.substr(0, code.find("//"))) {
-    if (IsWordCharacter(c)) words.back() += c;
-    if (!IsWordCharacter(c) && !words.back().empty()) words.emplace_back();
-  }
-  return words;
-}
-
 void AddIfConstant(const std::string& word, std::set<int64_t>& constants) {
   char* end = nullptr;
   const int64_t value = std::strtoll(word.c_str(), &end, 0);
@@ -68,6 +58,17 @@ std::set<int64_t> ConstantsOfOwnLines(const std::string& text, const std::string
 }
 
 }  // namespace
+
+std::vector<std::string> WordsOf(std::string_view code) {
+  std::vector<std::string> words(1);
+  for (const std::string_view line : Split(code, "\n")) {
+    for (const char c : std::string(line.substr(0, line.find("//"))) + ' ') {
+      if (IsWordCharacter(c)) words.back() += c;
+      if (!IsWordCharacter(c) && !words.back().empty()) words.emplace_back();
+    }
+  }
+  return words;
+}
 
 std::set<int64_t> ConstantsIn(const std::string& text) { return ConstantsOfOwnLines(text, ""); }
 

@@ -5,8 +5,12 @@
 #include <cstdint>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace heddle::fix {
+
+// Names and numbers, also those in a macro's body, which the syntax tree leaves unparsed.
+std::vector<std::string> WordsOf(std::string_view code);
 
 std::set<int64_t> ConstantsIn(const std::string& text);
 

@@ -159,7 +159,11 @@ class Search {
         if (rest.report.passed()) return candidate->text;
         if (!IsProgress(verdict.report, rest.report)) continue;
         progress_.Detail(fmt::format("an edit of line {} removes one fault", candidate->line));
-        if (auto whole = Repair(candidate->text, rest, depth + 1)) return whole;
+        if (auto whole = Repair(candidate->text, rest, depth + 1)) {
+          // The later edits may have made this one needless.
+          const std::optional<std::string> lean = fix::Revert(text, candidate->text, *whole);
+          return lean && CheckAfresh(*lean).report.passed() ? lean : whole;
+        }
       }
     }
     return std::nullopt;
@@ -205,7 +209,8 @@ class Search {
     if (objection.empty()) {
       report_.tried = audit_.tried();
       report_.not_tried = audit_.not_tried();
-    } else if (report_.rejected.size() < kMostRejections) {
+    } else if (report_.rejected.size() < kMostRejections &&
+               std::count(report_.rejected.begin(), report_.rejected.end(), objection) == 0) {
       report_.rejected.push_back(objection);
     }
     return objection.empty();

@@ -46,15 +46,46 @@ std::vector<Line> Align(const std::vector<std::string_view>& old,
   return lines;
 }
 
+std::string AsGitNames(const std::string& name) {
+  // A tab ends a name that holds spaces.
+  if (OneLine(name) == name) return Contains(name, " ") ? name + "\t" : name;
+  std::string quoted = "\"";
+  for (const unsigned char byte : name) {
+    const bool is_plain = byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+    quoted += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\{:03o}", byte);
+  }
+  return quoted + '"';
+}
+
 }  // namespace
+
+std::optional<std::string> Revert(std::string_view before, std::string_view after,
+                                  std::string later) {
+  // Whole lines, so that the changed part can be found again.
+  const size_t same_start =
+      std::mismatch(before.begin(), before.end(), after.begin(), after.end()).first -
+      before.begin();
+  const size_t begin = before.substr(0, same_start).rfind('\n') + 1;
+  before.remove_prefix(begin);
+  after.remove_prefix(begin);
+  const size_t same_end =
+      std::mismatch(before.rbegin(), before.rend(), after.rbegin(), after.rend()).first -
+      before.rbegin();
+  const size_t tail =
+      after.size() - std::min(after.find('\n', after.size() - same_end), after.size());
+  before.remove_suffix(tail);
+  after.remove_suffix(tail);
+  const size_t place = later.find(after);
+  if (place == std::string::npos || place != later.rfind(after)) return std::nullopt;
+  return later.replace(place, after.size(), before);
+}
 
 std::string UnifiedDiff(const Path& file, std::string_view before, std::string_view after) {
   if (before == after) return {};
   const Path relative = std::filesystem::proximate(file);
   const std::string name = (*relative.begin() == ".." ? file.filename() : relative).string();
-  // A tab ends a name that holds spaces.
   std::string patch =
-      fmt::format("--- a/{0}{1}\n+++ b/{0}{1}\n", name, Contains(name, " ") ? "\t" : "");
+      fmt::format("--- {}\n+++ {}\n", AsGitNames("a/" + name), AsGitNames("b/" + name));
   const std::vector<Line> lines = Align(LinesOf(before), LinesOf(after));
   const auto changed = [](const Line& line) { return line.sign != ' '; };
   const auto count = [&](size_t begin, size_t end, char absent) {

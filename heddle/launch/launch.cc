@@ -235,12 +235,14 @@ class Job {
 
   void RequireEvidence() {
     const bool ended_well = !report_.fault && report_.status.ok();
-    if (recording_ && recording_->keeps_earlier_one()) {
+    if (recording_ && !recording_->is_usable()) {
       const std::string stale =
-          fmt::format("no module's result was recorded, so {} still holds the earlier recording",
-                      options_.record.string());
-      if (!ended_well) Notice(stale);
-      if (ended_well) report_.untested = stale + ". Call an nn.Module, or widen --record-only.";
+          fmt::format("{} still holds the earlier recording", options_.record.string());
+      if (recording_->has_earlier_one()) Notice(stale);
+      if (ended_well)
+        report_.untested =
+            "no module's result was recorded. Call an nn.Module, or widen --record-only or "
+            "--record-size.";
     }
     const bool asks_for_drift =
         options_.checks.contains("drift") && !options_.checks.contains("all");

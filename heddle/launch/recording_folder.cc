@@ -33,7 +33,10 @@ void Settle(const Path& folder) {
     for (const Path& file : FilesOfRanks(next)) fs::rename(file, folder / file.filename());
     fs::rename(next / kManifest, folder / kManifest);
   }
-  RemoveTree(next);
+  if (!fs::exists(next)) return;
+  for (const Path& file : FilesOfRanks(next)) fs::remove(file);
+  std::error_code holds_other_files;
+  fs::remove(next, holds_other_files);
 }
 
 }  // namespace
@@ -51,7 +54,7 @@ RecordingFolder::RecordingFolder(Path folder, int ranks, const RunFiles& files)
     target_ /= kNext;
     files.MakeFolder(target_);
   } else {
-    NoteUsable();
+    WriteManifest();
   }
   for (int rank = 0; rank < ranks; ++rank)
     WriteFile(target_ / fmt::format("rank{}.jsonl", rank), "");
@@ -66,7 +69,10 @@ RecordingFolder::~RecordingFolder() {
 }
 
 void RecordingFolder::NoteUsable() {
-  if (std::exchange(is_usable_, true)) return;
+  if (!std::exchange(is_usable_, true)) WriteManifest();
+}
+
+void RecordingFolder::WriteManifest() const {
   WriteFileAtomically(target_ / kManifest,
                       fmt::format("{{\"schema\": 1, \"ranks\": {}}}\n", ranks_));
 }

@@ -19,9 +19,12 @@ class RecordingFolder {
 
   // A rank has recorded a module's result.
   void NoteUsable();
-  bool keeps_earlier_one() const { return !is_usable_; }
+  bool is_usable() const { return is_usable_; }
+  bool has_earlier_one() const { return target_ != folder_; }
 
  private:
+  void WriteManifest() const;
+
   Path folder_;
   Path target_;
   int ranks_;

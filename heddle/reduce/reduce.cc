@@ -8,6 +8,7 @@
 #include "heddle/core/error.h"
 #include "heddle/core/run_files.h"
 #include "heddle/core/sizes.h"
+#include "heddle/reduce/dependencies.h"
 #include "heddle/reduce/search.h"
 #include "heddle/reduce/tester.h"
 
@@ -219,6 +220,9 @@ RunFiles FilesOf(const ReduceOptions& options) {
   files.Reads(options.test);
   files.ReadsNamedIn({options.cmd, options.still_passes});
   files.ReadsNamedIn(options.arguments);
+  if (std::filesystem::exists(options.output, ignored) &&
+      reduce::DependsOn(options.source, options.output))
+    files.Reads(options.output);
   files.Writes(options.output, OutputKind::kResult);
   if (options.values) files.Choose(StructuralPath(options.output));
   return files;

@@ -89,7 +89,7 @@ std::optional<syntax::Text> Tester::Calibrate(const Program& original) {
     RequireNoDenial(run, /*reproduced=*/false);
     verdict_ = fmt::format(
         "{} does not fail as described in {}: {}.\nIt ran in a scratch copy of its folder, and {}",
-        options_.source.string(), Count(runs, "run"), objection,
+        OneLine(options_.source.string()), Count(runs, "run"), objection,
         Trim(run.output).empty() ? "printed nothing." : "printed:\n" + LastLines(run.output, 40));
     return std::nullopt;
   }

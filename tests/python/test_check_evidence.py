@@ -77,6 +77,12 @@ def lets_a_library_assert(x):
     return out
 
 
+def asserts_on_the_shape_of_its_result(x):
+    out = x.softmax(-1)[:, : x.shape[1] // 2 * 2]
+    assert out.shape == x.shape
+    return out
+
+
 def trips_on_strides(x):
     return x.softmax(-1) if x.is_contiguous() else [][0]
 
@@ -88,6 +94,7 @@ def trips_on_strides(x):
         asserts_on_its_result,
         raises_on_a_number_from_its_result,
         lets_a_library_assert,
+        asserts_on_the_shape_of_its_result,
         trips_on_strides,
     ],
 )
@@ -140,7 +147,7 @@ def test_nan_against_nan_is_no_pass():
     def undefined(x):
         return (-1 - x.abs()).log()
 
-    with pytest.raises(heddle.UsageError, match="NaN for every element"):
+    with pytest.raises(heddle.UsageError, match="NaN or Inf for every element"):
         heddle.check(undefined, reference=undefined, arg=["x[n]"])
 
 
@@ -233,6 +240,13 @@ def test_a_slow_import_is_no_hang_and_a_missing_module_no_crash(work):
         text = source.replace("MODULE", module).replace("HANGS", hangs)
         run = check(work, text, "--timeout", 2, name="k.py")
         assert run.status == status, run.out + run.err
+
+
+def test_a_missing_gpu_is_no_crash(work):
+    work.environment["CUDA_VISIBLE_DEVICES"] = ""
+    assert (
+        check(work, "import torch\ndef f(x): return x.cuda().softmax(-1)", name="k.py").status == 2
+    )
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the instruction is x86's")

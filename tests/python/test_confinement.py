@@ -69,6 +69,12 @@ class Home:
 
     def __init__(self, top):
         self.top, self.project = top, top / "files/project"
+        self.names = {
+            "TMPDIR": "tmp",
+            "HOME": "home",
+            "PYTHONPATH": "library",
+            "RUNS": "files/runs",
+        }
         for folder in ("tmp", "library", "home", "files/runs/old", "files/project/big"):
             (top / folder).mkdir(parents=True)
         for name in ("runs/model", "runs/log", "runs/notes", "runs/old/model", "project/near"):
@@ -93,12 +99,11 @@ class Home:
 
     def start(self, *words, forbidden=()):
         user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if CAN_BECOME_NOBODY else {}
-        names = {"TMPDIR": "tmp", "HOME": "home", "PYTHONPATH": "library", "RUNS": "files/runs"}
         return subprocess.Popen(
             [self.program, *map(str, words), "--json", "-"],
             cwd=self.project,
             env={"PATH": os.environ["PATH"], "HEDDLE_PYTHON": PYTHON}
-            | {name: str(self.top / folder) for name, folder in names.items()},
+            | {name: str(self.top / folder) for name, folder in self.names.items()},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -183,6 +188,14 @@ def test_what_stays_writable(home, forbidden):
     status, _, err = home.reduce("--err-msg", "Zero", "--writable", real, forbidden=forbidden)
     assert status == 0, err
     assert (real / "real").exists() and (home.top / "home/.triton/cache/kernel").exists()
+
+
+def test_a_cache_variable_does_not_open_a_folder_of_data(home):
+    home.write('write(os.environ["TRITON_CACHE_DIR"] + "/model")\n1 / 0')
+    home.names["TRITON_CACHE_DIR"] = "files/runs"
+    before = home.files()
+    status, _, err = home.reduce("--err-msg", "Zero")
+    assert status == 0 and home.files() == before, err
 
 
 @pytest.mark.skipif(not CAN_BECOME_NOBODY, reason="only root can give a folder to another group")

@@ -34,11 +34,17 @@ def test_logits_that_are_all_negative_are_no_mask():
 
 def test_nan_and_empty_data_are_no_pass():
     nan = np.full((4, 8), np.nan)
-    for data, reason in ((nan, "NaN throughout"), (np.ones((0, 8)), "no elements")):
+    for data, reason in (
+        (nan, "Inf throughout"),
+        (np.full(3, np.inf), "Inf throughout"),
+        (np.ones((0, 8)), "no elements"),
+    ):
         with pytest.raises(heddle.UsageError, match=reason):
             heddle.assert_close(data, data)
     nan[0] = 1
-    assert heddle.diff(nan, nan)["not_tried"] == ["24 of 32 elements, which are NaN on both sides"]
+    assert heddle.diff(nan, nan)["not_tried"] == [
+        "24 of 32 elements, which are NaN or Inf on both sides"
+    ]
 
 
 def test_ids_are_exact_against_floats():
@@ -103,7 +109,7 @@ MODEL = """
     net.layers[2].requires_grad_(mode != "frozen")
     out = net(torch.randn(9, 64) * (torch.nan if mode == "nan" else 1))
     if mode not in ("forward", "short"):
-        out[:, :40].square().mean().backward()
+        (out[:, :40].square().mean() * (torch.nan if mode == "nan loss" else 1)).backward()
 """
 
 
@@ -114,10 +120,11 @@ def test_recordings_that_leave_the_main_thing_out_are_no_pass(work):
         ("exits", "exited with 3"),
         ("forward", "no gradient of a parameter"),
         ("short", "result was not compared"),
-        ("nan", "NaN throughout"),
+        ("nan", "output of layers.0 is NaN"),
+        ("nan loss", "gradient of layers.0.bias is NaN"),
     ):
         work.heddle("launch", "-n", 2, "--record", mode, "job.py", mode)
-        run = work.heddle("diff", mode, mode if mode == "nan" else "whole")
+        run = work.heddle("diff", mode, mode if "nan" in mode else "whole")
         assert run.status == 2 and reason in run.err, run.out + run.err
     assert "expected run ended early" in work.heddle("diff", "whole", "raises").err
     finding = first_finding(work, record(work, "frozen", 2, "job.py", "frozen"), "whole")

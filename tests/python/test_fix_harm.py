@@ -82,3 +82,25 @@ def test_a_repair_owes_nothing_beyond_a_stated_cap(work):
     last = f"for (int c = 0; c < cols; ++c) {{ e[c] = {VALUE}; out[(long)r * cols + c] = e[c]; }}"
     run = fix(work, 128, first, last, "--shape", "cols<=128")
     assert run.status == 0, run.out
+
+
+def test_a_repair_leaves_other_functions_and_assertions_alone(work):
+    helpers = "static int last(int n) { return n - 1; }\n"
+    helpers += "float end(float* x, int n) { return x[last(n)]; }\n"
+    kernel = SOFTMAX.format(limit=0, first="", last=f"for (int c = 0; c < last(cols); ++c) {STORE}")
+    run = work.heddle("fix", work.write(kernel, "k.c", helpers), "--op", "softmax")
+    assert run.status == 0 and "\n-static" not in run.report["patch"], run.out
+    first = "\n#include <assert.h>\nassert(cols % 4 == 0);"
+    run = fix(work, 0, first, f"for (int c = 0; c < cols; ++c) {STORE}", "--budget", 5)
+    assert run.status == 1 and "edits an assertion" in run.out
+
+
+def test_a_patch_applies_whatever_the_file_is_called(work):
+    name = "k\nPASS\x1b[2J.c"
+    work.write(
+        SOFTMAX.format(limit=0, first="", last=f"for (int c = 1; c < cols; ++c) {STORE}"), name, ""
+    )
+    run = work.heddle("fix", name, "--op", "softmax")
+    assert "\x1b" not in run.out and "\nPASS" not in run.out
+    subprocess.run(["git", "apply"], input=run.out, text=True, cwd=work.folder, check=True)
+    assert work.heddle("check", name, "--op", "softmax").status == 0

@@ -202,7 +202,8 @@ def test_norm_weights_that_drift_under_tensor_parallelism(work):
     run = work.launch(body, "--check", "drift")
     assert_fault(run, "drift", [1], [work.site("step")])
     assert "norm.weight differ after step 3" in run.err
-    work.launch(body, "--check", "drift", "--sharded", "norm.*").assert_clean()
+    run = work.launch(body, "--check", "drift", "--sharded", "norm.*")
+    assert run.fault is None and "compared no replicas" in run.report["untested"]
 
 
 def test_the_example_that_hangs(work):

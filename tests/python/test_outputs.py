@@ -136,6 +136,13 @@ def test_fix_spares_a_header_and_replaces_its_source_only_in_place(files):
     assert run(files, "check k.c --op softmax")[0] == 0
 
 
+def test_reduce_spares_what_the_source_imports(files):
+    files.write("import helper\n" + JOB, preamble="")
+    files.write("from k import f", "helper.py", "")
+    for name in ("helper.py", "k.py"):
+        assert "it is the input" in run(files, f"reduce job.py --err-regex v.10 -o {name}")[1]
+
+
 def test_a_name_of_heddles_choosing_gains_a_number(files):
     notes, second = files.folder / "small.structural.py", files.folder / "small.structural.2.py"
     notes.write_text("notes")
@@ -154,7 +161,7 @@ def test_a_name_of_heddles_choosing_gains_a_number(files):
 
 
 def test_what_comes_from_a_private_source_is_private(files):
-    for name in ("job.py", "k.c", "old.json"):
+    for name in ("job.py", "k.c", "old.json", "dump/x.npy"):
         (files.folder / name).chmod(0o600)
     (files.folder / "small.py").touch(0o644)
     before = set(files.folder.iterdir())
@@ -164,10 +171,11 @@ def test_what_comes_from_a_private_source_is_private(files):
         "check k.c --op softmax --save saved --html check.html",
         "launch --record recorded --trace trace.json job.py",
         "fabric plot old.json --file_format svg",
+        "diff dump other --html diff.html",
     ):
         assert run(files, line)[0] in (0, 1)
     made = set(files.folder.iterdir()) - before | {files.folder / "small.py"}
-    assert len(made) == 10, made
+    assert len(made) == 11, made
     assert [path.name for path in made if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
 

@@ -35,6 +35,18 @@ def test_a_fabric_with_no_gpu_is_not_healthy(work):
     assert 'verdict="healthy"} 0' in metrics and 'verdict="untested"} 1' in metrics
 
 
+def test_a_gpu_with_no_figures_is_not_healthy(work):
+    rows = [[0 if 3 in (i, j) or i == j else 300 for i in range(6)] for j in range(6)]
+    work.write("\n".join(",".join(map(str, row)) for row in rows), "matrix.csv", "")
+    run = work.heddle("fabric", "diagnose", "matrix.csv")
+    assert run.status == 2 and "not tested: GPU 3" in run.out
+
+
+def test_a_recording_of_nothing_is_untested(work):
+    run = work.launch("", "--record", "empty", ranks=1)
+    assert run.status == 2 and "no module's result" in run.report["untested"]
+
+
 def test_a_command_that_ignores_the_candidate_reduces_nothing(work):
     work.write("x = 1\nraise ValueError('no ' + 'owner')", preamble="")
     work.write("#!/bin/sh\nexit 0", "test.sh", "")

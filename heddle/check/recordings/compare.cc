@@ -43,9 +43,9 @@ void Raise(Distance& level, const Distance& seen) {
   level = {std::max(level.typical, seen.typical), std::max(level.worst, seen.worst)};
 }
 
-bool IsAllNan(const Tensor& tensor) {
+bool HasNoNumber(const Tensor& tensor) {
   const auto all = [&](const auto* values) {
-    return std::all_of(values, values + tensor.numel(), [](double x) { return std::isnan(x); });
+    return std::all_of(values, values + tensor.numel(), [](double x) { return !std::isfinite(x); });
   };
   return tensor.numel() > 0 &&
          (tensor.dtype() == DType::kF32 ? all(tensor.data<float>()) : all(tensor.data<double>()));
@@ -158,10 +158,12 @@ class Walk {
   }
 
   void NoteCoverage(const Moment& moment, const std::string& name, const Tensor& expected) {
-    if (moment.kind == Kind::kParameterGradients) coverage_.gradients.emplace(moment.module, name);
+    if (moment.kind == Kind::kParameterGradients)
+      (HasNoNumber(expected) ? coverage_.overflowed : coverage_.gradients)
+          .emplace(moment.module, name);
     if (moment.kind != Kind::kExit) return;
     coverage_.exits.insert(&moment);
-    if (coverage_.all_nan.empty() && IsAllNan(expected)) coverage_.all_nan = moment.module;
+    if (coverage_.all_nan.empty() && HasNoNumber(expected)) coverage_.all_nan = moment.module;
   }
 
   Outcome LookAhead(int exit) {

@@ -107,10 +107,19 @@ void RequireCoverage(const Recording& actual, const Recording& expected, const C
   RequireWholeRun("actual", actual, expected);
   RequireWholeRun("expected", expected, actual);
   if (!coverage.all_nan.empty()) {
-    throw UsageError(fmt::format(
-        "the output of {} is NaN throughout in both runs, so they cannot be told apart from there "
-        "on. `heddle launch --check nan` helps to find the cause.",
-        OneLine(coverage.all_nan)));
+    throw UsageError(
+        fmt::format("the output of {} is NaN or Inf throughout in both runs, so they cannot be "
+                    "told apart from there "
+                    "on. `heddle launch --check nan` helps to find the cause.",
+                    OneLine(coverage.all_nan)));
+  }
+  // A loss scaler overflows on purpose in its first steps, so any one finite gradient will do.
+  for (const Parameter& parameter : coverage.overflowed) {
+    if (coverage.gradients.contains(parameter)) continue;
+    throw UsageError(
+        fmt::format("the gradient of {} is NaN or Inf throughout in both runs, so the "
+                    "backward passes were not compared. Look at the loss, or record more steps.",
+                    OneLine(NameOf(parameter))));
   }
   if (!coverage.unjoined_output.empty()) {
     throw UsageError(fmt::format(

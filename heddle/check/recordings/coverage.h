@@ -14,10 +14,11 @@ namespace heddle::check {
 struct Coverage {
   using Parameter = std::pair<std::string, std::string>;  // Its module, and its own name.
 
-  std::set<const Moment*> exits;  // Of the actual recording, with an output that was compared.
-  std::set<Parameter> gradients;  // That were compared.
-  std::string all_nan;            // A module whose output is NaN throughout on both sides.
-  std::string unjoined_output;    // An outermost module whose pieces fit no known layout.
+  std::set<const Moment*> exits;   // Of the actual recording, with an output that was compared.
+  std::set<Parameter> gradients;   // That were compared.
+  std::set<Parameter> overflowed;  // With a gradient that held no finite number on either side.
+  std::string all_nan;             // A module whose output is NaN or Inf throughout on both sides.
+  std::string unjoined_output;     // An outermost module whose pieces fit no known layout.
 };
 
 // A parameter that both runs have, and that only one of them gives a gradient.

@@ -158,11 +158,35 @@ class Examiner {
           return std::any_of(result.cells.begin(), result.cells.end(),
                              [](double value) { return value > 0; });
         });
+    const std::vector<int> absent = GpusWithoutPaths();
+    if (!absent.empty())
+      diagnosis.not_tested.push_back(fmt::format(
+          "GPU {}, which has no figure for any path to another", FormatIndices(absent)));
     diagnosis.verdict = !report_.corruptions.empty()  ? "corrupt"
                         : !diagnosis.findings.empty() ? "degraded"
-                        : measured                    ? "healthy"
+                        : measured && absent.empty()  ? "healthy"
                                                       : "untested";
     return std::move(diagnosis);
+  }
+
+  // Where other GPUs have such figures. A log shows a dead GPU as it does one that was left out.
+  std::vector<int> GpusWithoutPaths() const {
+    std::set<size_t> reached;
+    size_t size = 0;
+    for (const Result& result : report_.results) {
+      if (!result.is_pairs || result.rows.size() != result.columns.size()) continue;
+      size = std::max(size, result.rows.size());
+      for (size_t cell = 0; cell < result.cells.size(); ++cell) {
+        const size_t row = cell / result.rows.size();
+        const size_t column = cell % result.rows.size();
+        if (row != column && result.cells[cell] > 0) reached.insert({row, column});
+      }
+    }
+    std::vector<int> absent;
+    for (size_t rank = 0; rank < size && !reached.empty(); ++rank) {
+      if (!reached.contains(rank)) absent.push_back(static_cast<int>(rank));
+    }
+    return absent;
   }
 
   bool SharesGpus() const {

@@ -56,7 +56,8 @@ def is_called_by_users_code() -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _name(file: str, line: int) -> str:
-    return f"{os.path.normpath(file).removeprefix(_start)}:{line}"
+    name = os.path.normpath(file).removeprefix(_start).replace("\n", "\\n")
+    return f"{name}:{line}"
 
 
 def _best(lines: Iterable[tuple[CodeType, int]]) -> str:

@@ -44,11 +44,30 @@ def _nodes_around(frame: FrameType, line: int) -> list[ast.stmt]:
     return [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
 
 
+def _names_whose_shapes_are_compared(guard: ast.AST) -> Iterator[str]:
+    """As `out` in `out.shape == (m, n)`. A comparison with a number states what is supported."""
+    for node in ast.walk(guard):
+        if not isinstance(node, ast.Compare) or not isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            continue
+        sides = [node.left, *node.comparators]
+        for side in () if any(isinstance(one, ast.Constant) for one in sides) else sides:
+            if found := re.fullmatch(r"(\w+)\.(shape|size)(\[.*\]|\(.*\))?", ast.unparse(side)):
+                yield found[1]
+
+
+def _is_returned(name: str, function: ast.AST | None) -> bool:
+    returns = (one for one in ast.walk(function or ast.Pass()) if isinstance(one, ast.Return))
+    results = (part for one in returns for part in getattr(one.value, "elts", [one.value]))
+    return any(getattr(result, "id", "") == name for result in results)
+
+
 def _judges_a_result(around: list[ast.stmt], frame: FrameType, inputs: list[Any]) -> bool:
     """Whether the condition of an assert or a raise reads values that the function has computed."""
     function = next((one for one in reversed(around) if isinstance(one, ast.FunctionDef)), None)
     guards = [one.test for one in around if isinstance(one, ast.If | ast.Assert)]
     waiting = {name for guard in guards[-1:] for name in _names_whose_values_are_read(guard)}
+    shaped = (name for guard in guards[-1:] for name in _names_whose_shapes_are_compared(guard))
+    waiting.update(name for name in shaped if _is_returned(name, function))
     seen: set[str] = set()
     while waiting := waiting - seen:
         seen.add(name := waiting.pop())

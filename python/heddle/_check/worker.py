@@ -31,6 +31,13 @@ from heddle._check.binding import Binding, Unfit
 from heddle._check.deadline import Deadline
 from heddle._check.refusals import is_refusal
 
+LACKS_OF_A_GPU = (
+    "no kernel image is",
+    "not compiled with CUDA",
+    "no NVIDIA driver",
+    "No CUDA GPUs",
+)
+
 
 class Refused(Exception):
     """The function has said that it does not take these inputs."""
@@ -79,11 +86,11 @@ def library_for(scope: dict[str, Any]) -> Any:
 
 
 def is_beyond_the_function(error: BaseException) -> bool:
-    """A missing module or a full GPU says nothing of a kernel."""
+    """A missing module or a full or missing GPU says nothing of a kernel."""
     return (
         isinstance(error, ImportError | MemoryError)
         or type(error).__name__ == "OutOfMemoryError"
-        or "no kernel image is available" in str(error)
+        or any(words in str(error) for words in LACKS_OF_A_GPU)
     )
 
 
@@ -208,7 +215,9 @@ class Worker:
                 results = self._run(call)
             except (Exception, SystemExit) as error:
                 again = functools.partial(self._run, call)
-                if is_refusal(error, list(inputs.values()), self._is_strided, again):
+                if not is_beyond_the_function(error) and is_refusal(
+                    error, list(inputs.values()), self._is_strided, again
+                ):
                     raise Refused(describe(error)) from error
                 raise
         if self._result >= max(len(results), 1):
