@@ -40,9 +40,12 @@ def confinement(name: str, source: str, message: str, rounds: int, *flags: str) 
             report = reduce(source, message, *flags, *more)
             side.append(report["tests_run"] / report["seconds"])
     confined, free = map(statistics.median, rates)
+    # A machine's speed drifts, so each run is set against the one beside it.
+    costs = [100 * (1 - one / other) for one, other in zip(*rates, strict=True)]
+    low, middle, high = statistics.quantiles(costs)
     print(
         f"{name}: {confined:.1f} tests a second confined, {free:.1f} unconfined, "
-        f"a cost of {100 * (1 - confined / free):.1f}%"
+        f"a cost of {middle:.1f}% (quartiles {low:.1f} and {high:.1f})"
     )
 
 
@@ -58,11 +61,11 @@ def main() -> None:
     python = sys.argv[1] if len(sys.argv) > 1 else sys.executable
     source = Path("examples/reduce/shard_plan.py").read_text()
     message = "q on rank 0 has 240 columns"
-    confinement("plain Python", source, message, 7, "--python", python)
+    confinement("plain Python", source, message, 15, "--python", python)
     with tempfile.TemporaryDirectory() as logs:
         # Unconfined candidates really write this file, so the line must not be mutated.
         write = f"print(file=__import__('io').open('{logs}/log', 'w'))  # heddle: keep\n"
-        confinement("writing a log", write + source, message, 7, "--python", python)
+        confinement("writing a log", write + source, message, 15, "--python", python)
     source = "import torch  # heddle: keep\n" + source
     confinement("with torch", source, message, 3, "--python", python)
     for backend in ("runner", "subproc"):

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 SOFTMAX = """
+    #include <assert.h>
     #include <math.h>
     #define LIMIT {limit}
     void softmax(const float* x, float* out, int rows, int cols) {{
@@ -57,7 +58,7 @@ def fix(work, limit, first, last, *flags):
     ids=["pinned", "cap", "buffer"],
 )
 def test_a_repair_holds_at_every_size(work, limit, first, last, flags):
-    run = fix(work, limit, first, last, "--budget", 8, *flags)
+    run = fix(work, limit, first, last, *flags)
     if run.status == 1:
         assert run.report["rejected"] and not (work.folder / "mended.c").exists(), run.out
         return
@@ -90,8 +91,8 @@ def test_a_repair_leaves_other_functions_and_assertions_alone(work):
     kernel = SOFTMAX.format(limit=0, first="", last=f"for (int c = 0; c < last(cols); ++c) {STORE}")
     run = work.heddle("fix", work.write(kernel, "k.c", helpers), "--op", "softmax")
     assert run.status == 0 and "\n-static" not in run.report["patch"], run.out
-    first = "\n#include <assert.h>\nassert(cols % 4 == 0);"
-    run = fix(work, 0, first, f"for (int c = 0; c < cols; ++c) {STORE}", "--budget", 5)
+    first = "assert(cols % 4 == 0);"
+    run = fix(work, 0, first, f"for (int c = 0; c < cols; ++c) {STORE}")
     assert run.status == 1 and "edits an assertion" in run.out
 
 
