@@ -118,11 +118,12 @@ void MakeCopy(const Path& folder, const Path& copy, const std::vector<Path>& mir
 }
 
 // Relative paths and descriptors spare the quoting that commas and colons in names would need.
-bool Cover(const Path& folder, const Path& layer, bool in_user_namespace) {
+// Root in a rootless container may mount, and yet may not set the overlay's usual attributes.
+bool Cover(const Path& folder, const Path& layer) {
   const Descriptor lower(open(folder.c_str(), O_PATH | O_CLOEXEC));
   const std::string settings =
-      fmt::format("lowerdir={0},upperdir={1}/copy,workdir={1}/work,volatile{2}",
-                  PathOf(lower).string(), layer.string(), in_user_namespace ? ",userxattr" : "");
+      fmt::format("lowerdir={0},upperdir={1}/copy,workdir={1}/work,volatile,userxattr",
+                  PathOf(lower).string(), layer.string());
   return mount("overlay", folder.c_str(), "overlay", 0, settings.c_str()) == 0;
 }
 
@@ -153,7 +154,7 @@ Named Mount(const OverlayPlan& plan, int user_namespace, const Path& store) {
     if (is_memory) Require(mount("tmpfs", layer.c_str(), "tmpfs", 0, ""), "cannot mount a tmpfs");
     fs::create_directory(layer / "work");
     MakeCopy(folder, layer / "copy", plan.mirrored);
-    if (Cover(folder, layer, user_namespace >= 0)) {
+    if (Cover(folder, layer)) {
       results[folder] = Open(layer / "copy");
     } else if (is_memory && mount((layer / "copy").c_str(), folder.c_str(), "", MS_BIND, "") == 0) {
       results[folder] = Open(folder);
