@@ -5,15 +5,16 @@ load(":cuda.bzl", "cuda_objects")
 # A folder is visible to the rows below its own.
 _LAYERS = [
     ["core"],
-    ["report"],
-    ["syntax"],
-    ["pyhost"],
-    ["device"],
+    ["report", "syntax", "pyhost"],
+    ["device", "job"],
     ["tensor"],
     ["kernels"],
     ["comm"],
     ["mesh"],
-    ["check", "reduce", "launch", "fabric"],
+    ["compare"],
+    ["ops"],
+    ["harness"],
+    ["check", "diff", "launch", "reduce", "fabric"],
     ["fix"],
     ["cli", "testing"],
 ]

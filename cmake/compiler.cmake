@@ -25,7 +25,8 @@ set_property(SOURCE heddle/kernels/cpu/attention.cc heddle/kernels/cpu/matmul.cc
   PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 # The commands spend their time in the layers below, and compile a third sooner at -O1.
-set(command_pattern "^heddle/(check|fabric|fix|launch|reduce|report)/.*\\.cc$")
+set(command_pattern
+  "^heddle/(check|compare|diff|fabric|fix|harness|job|launch|ops|reduce|report)/.*\\.cc$")
 set(command_loops_pattern "/(locator|host_hardware)\\.cc$")
 set(command_flags $<$<CONFIG:Release>:-O1>)
 
