@@ -8,6 +8,7 @@
 
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
+#include "heddle/pyhost/stacks.h"
 
 namespace heddle::reduce {
 namespace {
@@ -50,6 +51,9 @@ auto CompileRegex(const std::string& pattern) {
   };
 }
 
+// Each candidate runs in a folder of its own, so only the name of a file can be compared.
+std::string FileNameOf(const pyhost::Frame& frame) { return Path(frame.file).filename(); }
+
 std::string Squeezed(std::string_view line) {
   std::string squeezed(line);
   std::erase_if(squeezed, [](unsigned char c) { return std::isspace(c); });
@@ -87,7 +91,7 @@ std::optional<std::string> Failure::FindMessage(const std::string& text) const {
 
 std::optional<Failure::Sighting> Failure::Find(const Text& source, const CommandResult& run) const {
   if (!FindMessage(run.output)) return std::nullopt;
-  const ParsedOutput output(run.output);
+  const pyhost::ParsedOutput output = pyhost::ParseTracebacks(run.output);
   Sighting sighting{
       .signature = {run.status, output.tracebacks.empty() ? "" : output.tracebacks.back().type}};
   for (auto holder = output.tracebacks.rbegin(); python_ && holder != output.tracebacks.rend();
@@ -98,12 +102,12 @@ std::optional<Failure::Sighting> Failure::Find(const Text& source, const Command
     sighting.signature.holder_type = holder->type;
     sighting.signature.holder_is_last = holder == output.tracebacks.rbegin();
     const std::string file = options_.source.filename();
-    for (const Traceback::Frame& frame : holder->frames) {
-      if (frame.file == file) sighting.stack.push_back(frame.line);
+    for (const pyhost::Frame& frame : holder->frames) {
+      if (FileNameOf(frame) == file) sighting.stack.push_back(frame.line);
     }
-    const Traceback::Frame& innermost = holder->frames.back();
-    if (innermost.file != file && !options_.hang)
-      sighting.signature.thrower = innermost.file + innermost.function;
+    const pyhost::Frame& innermost = holder->frames.back();
+    if (FileNameOf(innermost) != file && !options_.hang)
+      sighting.signature.thrower = FileNameOf(innermost) + ":" + innermost.function;
     return sighting;
   }
   const std::string plain = WithoutEchoes(python_ ? output.plain : run.output, source, python_);

@@ -7,7 +7,6 @@
 #include "heddle/core/process.h"
 #include "heddle/reduce/program.h"
 #include "heddle/reduce/reduce.h"
-#include "heddle/reduce/traceback.h"
 
 namespace heddle::reduce {
 

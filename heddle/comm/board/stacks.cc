@@ -3,50 +3,40 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <thread>
 #include <tuple>
-#include <utility>
 
 #include "heddle/core/deadline.h"
 #include "heddle/core/error.h"
 #include "heddle/core/files.h"
-#include "heddle/core/text.h"
+#include "heddle/pyhost/user_frame.h"
 
 namespace heddle::comm {
 namespace {
 
-constexpr size_t kMostFrames = 16;
+constexpr size_t kMostLibraryFrames = 16;
+constexpr size_t kMostFrames = 64;
 
-bool IsHeddles(std::string_view file) {
-  return file.starts_with('<') || Contains(file, "/heddle/_");
+bool IsUsers(const pyhost::Frame& frame) {
+  return pyhost::OriginOf(frame.file) == pyhost::Origin::kUser;
 }
 
-bool IsUsers(std::string_view file) {
-  return !IsHeddles(file) && !Contains(file, "-packages/") && !Contains(file, "/lib/python3") &&
-         !Contains(file, "/lib64/python3");
-}
-
-// Frames read:   File "train.py", line 7 in step
-Stack ParseThread(const std::vector<std::string_view>& lines) {
-  constexpr std::string_view kStart = "  File \"";
-  constexpr std::string_view kMiddle = "\", line ";
+Stack Describe(const pyhost::Stack& frames) {
   const std::string here = std::filesystem::current_path().string() + "/";
+  const auto site_of = [&](const pyhost::Frame& frame) {
+    const size_t skipped = frame.file.starts_with(here) ? here.size() : 0;
+    return fmt::format("{}:{}", frame.file.substr(skipped), frame.line);
+  };
   Stack stack;
-  size_t frames = 0;
-  for (std::string_view line : lines) {
-    const size_t middle = line.rfind(kMiddle);
-    if (!line.starts_with(kStart) || middle == std::string_view::npos) continue;
-    std::string_view file = line.substr(kStart.size(), middle - kStart.size());
-    const std::string_view rest = line.substr(middle + kMiddle.size());
-    if (IsHeddles(file)) continue;
-    const bool is_users = IsUsers(file);
-    if (file.starts_with(here)) file.remove_prefix(here.size());
-    if (stack.site.empty() && is_users)
-      stack.site = fmt::format("{}:{}", file, Split(rest, " ")[0]);
-    ++frames;
-    if (frames <= (is_users ? 4 : 1) * kMostFrames)
-      stack.text += fmt::format("\n    {}:{}", file, rest);
+  if (const pyhost::Frame* frame = pyhost::FindUserFrame(frames)) stack.site = site_of(*frame);
+  size_t depth = 0;
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+    if (pyhost::IsInternal(frame->file)) continue;
+    ++depth;
+    if (depth <= (IsUsers(*frame) ? kMostFrames : kMostLibraryFrames))
+      stack.text += fmt::format("\n    {} in {}", site_of(*frame), frame->function);
   }
   return stack;
 }
@@ -64,20 +54,12 @@ std::string ReadIfPresent(const std::string& file) {
 int StackSignal() { return SIGRTMIN + 5; }
 
 Stack ReadStack(const std::string& file) {
-  const std::string dump = ReadIfPresent(file) + "\n\n";
-  Stack chosen;
-  std::vector<std::string_view> thread;
-  for (const std::string_view line : Split(dump, "\n")) {
-    if (!line.empty()) {
-      thread.push_back(line);
-      continue;
-    }
-    // The main thread comes last.
-    Stack stack = ParseThread(std::exchange(thread, {}));
-    if (!stack.site.empty() || (chosen.site.empty() && !stack.text.empty()))
-      chosen = std::move(stack);
+  const std::vector<pyhost::Stack> threads = pyhost::ParseThreadDump(ReadIfPresent(file));
+  // The main thread comes last.
+  for (auto thread = threads.rbegin(); thread != threads.rend(); ++thread) {
+    if (std::ranges::any_of(*thread, IsUsers)) return Describe(*thread);
   }
-  return chosen;
+  return threads.empty() ? Stack{} : Describe(threads.back());
 }
 
 Stack AskForStack(int pid, const std::string& file) {

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from heddle._backend import sites
+from heddle import _frames
 from heddle._backend.work import TICK, Flight, Work
 
 # The order of CallKind, FoldOp and DType in C++.
@@ -204,7 +204,7 @@ def post(
 
     if job.on_reduction and call.kind in (ALL_REDUCE, REDUCE, REDUCE_SCATTER):
         job.on_reduction()
-    site = sites.here()
+    site = _frames.current_site()
     sender = 0
     if call.kind == RECEIVE:
         work.sender = ctypes.c_int64()

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_int64, c_void_p
 from typing import Any, NoReturn
 
-from heddle._backend import sites
+from heddle import _frames
 from heddle._errors import Error
 
 JOB_HAS_FAULT = -2
@@ -106,7 +106,7 @@ def describe_ending(error: BaseException | None) -> tuple[bool, str, str]:
     """Whether it is a failure, what happened, and where."""
     if error is None:
         return False, "exited", ""
-    site = sites.of_exception(error)
+    site = _frames.site_of_exception(error)
     if isinstance(error, SystemExit):
         status = error.code if isinstance(error.code, int) else int(error.code is not None)
         return status != 0, f"exited with status {status}", site

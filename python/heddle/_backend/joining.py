@@ -11,7 +11,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from heddle._backend import sites
+from heddle import _frames
 from heddle._backend.core import Job
 from heddle._backend.work import Flight
 
@@ -46,7 +46,7 @@ def join(store: Any, ranks: list[int], position: int) -> Flight:
         )
     # accelerate makes a group even where it goes on as a single process, so a library's counts only
     # from its first call.
-    if job.on_join and sites.is_called_by_users_code():
+    if job.on_join and _frames.is_called_by_users_code():
         job.on_join()
     flight = flight or Flight(job)
     return flight

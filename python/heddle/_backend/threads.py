@@ -8,12 +8,12 @@ import threading
 from collections.abc import Collection
 from types import FrameType
 
-from heddle._backend import sites
+from heddle import _frames
 
 
 def _only_waits_for_threads(frame: FrameType) -> bool:
     file, function = os.path.basename(frame.f_code.co_filename), frame.f_code.co_name
-    if sites.kind_of(frame.f_code.co_filename) != sites.PLUMBING:
+    if _frames.origin_of(frame.f_code.co_filename) is not _frames.Origin.RUNTIME:
         return False
     if file == "threading.py" and function in (
         "wait",
@@ -39,6 +39,6 @@ def are_all_idle(waiting: Collection[int], callers: Collection[int]) -> bool:
         if frame.f_code.co_name == "_engine_run_backward" and autograd_waits:
             continue
         is_daemon = ident not in known or known[ident].daemon
-        if not is_daemon or ident in callers or any(map(sites.is_users, sites.outwards(frame))):
+        if not is_daemon or ident in callers or any(map(_frames.is_users, _frames.outwards(frame))):
             return False
     return True

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from heddle._backend import sites
+from heddle import _frames
 
 DEVICE_FAULT = re.compile(r"CUDA error|illegal|misaligned|device-side|launch fail", re.IGNORECASE)
 OBJECTION = re.compile(r"must|support|expected .* to be|only|require|contiguous|exceeds", re.I)
@@ -126,6 +126,6 @@ def is_refusal(
     if isinstance(error, AssertionError) or (around and isinstance(around[-1], ast.Raise)):
         if _judges_a_result(around, frame, inputs):
             return False
-        is_own = sites.kind_of(frame.f_code.co_filename) == sites.USERS
+        is_own = _frames.is_users(frame)
         return is_own or objects or isinstance(error, AssertionError)
     return objects and (not around or _is_raised_by_an_extension(frame, again))

@@ -24,8 +24,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from heddle import _wire
-from heddle._backend import sites
+from heddle import _frames, _wire
 from heddle._check.arrays import CONTIGUOUS, Arrays
 from heddle._check.binding import Binding, Unfit
 from heddle._check.deadline import Deadline
@@ -98,7 +97,7 @@ def describe(error: BaseException) -> str:
     lines = str(error).strip().splitlines() or [""]
     # Triton's begin with the source, and end with the reason.
     reason = lines[-1] if type(error).__name__ == "CompilationError" else lines[0]
-    site = sites.of_exception(error)
+    site = _frames.site_of_exception(error)
     headline = f"it raised {type(error).__name__}: {reason[:300]}".removesuffix(": ")
     return f"{headline} at {site}" if site else headline
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, _api
 
-from heddle._backend import sites
+from heddle import _frames
 from heddle._launch import fingerprints
 from heddle._launch.rank import Rank
 
@@ -16,7 +16,7 @@ _READS = ("item", "tolist", "__bool__", "__float__", "__int__")
 
 
 def _examine(rank: Rank, made: DTensor) -> None:
-    local, mesh, site = made._local_tensor, made.device_mesh, sites.here()
+    local, mesh, site = made._local_tensor, made.device_mesh, _frames.current_site()
     local = local.trigger_wait() if hasattr(local, "trigger_wait") else local
     if not fingerprints.holds_values(local) or mesh.get_coordinate() is None:
         return
@@ -53,7 +53,7 @@ def watch(rank: Rank) -> None:
                 headline = "a Partial is read, which may give one rank's term; use full_tensor()"
                 value = f"{name} of {self.placements}"
                 rank.vote(
-                    f"read {sites.here()}",
+                    f"read {_frames.current_site()}",
                     rank.ranks,
                     "partial_read",
                     headline,

@@ -20,8 +20,8 @@ import traceback
 import types
 from typing import Any, NoReturn
 
-from heddle import _wire
-from heddle._backend import core, sites
+from heddle import _frames, _wire
+from heddle._backend import core
 
 
 def _take_streams(descriptors: list[int]) -> None:
@@ -108,7 +108,9 @@ class Rank(core.Job):
         *,
         confess: bool = False,
     ) -> None:
-        self.tell("vote", topic, voters, kind, headline, value, sites.here(), int(confess))
+        self.tell(
+            "vote", topic, voters, kind, headline, value, _frames.current_site(), int(confess)
+        )
 
     def warn(self, message: bytes, packed: bytes) -> None:
         self.tell("warning", packed)
@@ -173,7 +175,7 @@ class Rank(core.Job):
             if not package:
                 self._refuse(f"{sys.executable} has no module {script}")
             for folder in package.submodule_search_locations or ():
-                sites.claim(folder)
+                _frames.add_user_folder(folder)
             runpy._run_module_as_main(script)  # type: ignore[attr-defined]
         elif pkgutil.get_importer(script):
             sys.path[0] = os.path.abspath(script)

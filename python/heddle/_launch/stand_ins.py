@@ -12,7 +12,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from heddle._backend import joining, sites
+from heddle import _frames
+from heddle._backend import joining
 
 
 def _nothing(*_arguments: Any, **_keywords: Any) -> None:
@@ -57,10 +58,10 @@ def _show(module: types.ModuleType, to_users: dict[str, Any], to_libraries: dict
 
     def two_faced(name: str) -> property:
         def get(_: Any) -> Any:
-            asker = sites.kind_of(sys._getframe(1).f_code.co_filename)
-            if asker == sites.USERS and name in to_users:
+            asker = _frames.origin_of(sys._getframe(1).f_code.co_filename)
+            if asker is _frames.Origin.USER and name in to_users:
                 return to_users[name]
-            if asker != sites.PLUMBING and name in to_libraries:
+            if asker is not _frames.Origin.RUNTIME and name in to_libraries:
                 return to_libraries[name]
             if name not in vars(module):
                 raise AttributeError(name)
