@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "heddle/comm/devices.h"
 #include "heddle/comm/routing.h"
-#include "heddle/comm/sites.h"
 #include "heddle/comm/world.h"
 #include "heddle/core/error.h"
 
@@ -146,7 +146,7 @@ void Barrier(std::span<const LogicalGpu> gpus, CallSite site) {
   EnqueueJointly(*streams[0], streams, [] {});
   if (streams.size() == gpus.size()) return;
   streams[0]->Synchronize();
-  World::Get().AllGather(ProcessesOf(SitesOf({gpus.begin(), gpus.end()})),
+  World::Get().AllGather(ProcessesOf(DevicesOf({gpus.begin(), gpus.end()})),
                          fmt::format("Barrier of {} ranks", gpus.size()));
 }
 

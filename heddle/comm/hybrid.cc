@@ -1,10 +1,12 @@
-// A collective whose ranks lie on several sites, in three steps.
-//   Pack: on each site one kernel reduces every route's local terms into outboxes. There is an
-//     outbox for each audience, the set of sites that a route goes to, so nothing is packed twice.
+// A collective whose ranks lie on several devices, in three steps.
+//   Pack: on each device one kernel reduces every route's local terms into outboxes. There is an
+//     outbox for each audience, the set of devices that a route goes to, so nothing is packed
+//     twice.
 //   Cross: the transport carries each outbox to its audience, in one call.
-//   Unpack: on each site one kernel reduces what came from the sites, in their order, and stores
+//   Unpack: on each device one kernel reduces what came from the devices, in their order, and
+//   stores
 //     it to the local destinations.
-// So what crosses grows with the sites and not with the ranks. An all-reduce would still send
+// So what crosses grows with the devices and not with the ranks. An all-reduce would still send
 // everything to everyone; it crosses by the transport's own sum, or as a reduce-scatter and an
 // all-gather.
 
@@ -25,10 +27,10 @@ namespace heddle::comm {
 namespace {
 
 using Bundle = std::vector<Tensor>;
-// A bundle's tensors by the position of their site.
+// A bundle's tensors by the position of their device.
 using Shares = std::map<size_t, Bundle>;
 
-// The routing of one site's kernel, which owns the views that it names.
+// The routing of one device's kernel, which owns the views that it names.
 class LocalStep {
  public:
   explicit LocalStep(const Routing& whole) : routing_{whole.name, whole.op} {}
@@ -51,10 +53,11 @@ class LocalStep {
 class Crossing {
  public:
   explicit Crossing(const Routing& routing)
-      : sites_(SitesOf(routing.gpus())), transport_(TransportAmong(sites_)) {
-    for (size_t site = 0; site < sites_.size(); ++site) position_[sites_[site]] = site;
+      : devices_(DevicesOf(routing.gpus())), transport_(TransportAmong(devices_)) {
+    for (size_t device = 0; device < devices_.size(); ++device)
+      position_[devices_[device]] = device;
     call_ = Describe(routing) + " over " + transport_.name();
-    if (AnyRemote(sites_)) World::Get().AllGather(ProcessesOf(sites_), call_);
+    if (AnyRemote(devices_)) World::Get().AllGather(ProcessesOf(devices_), call_);
   }
 
   void Run(const Routing& routing) {
@@ -67,8 +70,9 @@ class Crossing {
         (routing.op == ReduceOp::kAvg || Is16BitFloat(dtype))) {
       RunAsPlainSum(routing);
     } else if (routing.routes.size() == 1 &&
-               Share(routing.sources[routing.routes[0].source]).size() == sites_.size() &&
-               Share(routing.destinations[routing.routes[0].destination]).size() == sites_.size()) {
+               Share(routing.sources[routing.routes[0].source]).size() == devices_.size() &&
+               Share(routing.destinations[routing.routes[0].destination]).size() ==
+                   devices_.size()) {
       RunAllReduce(routing);
     } else {
       RunThroughOutboxes(routing);
@@ -83,10 +87,10 @@ class Crossing {
     return shares;
   }
 
-  const LogicalGpu& Staging(size_t site) const { return StagingGpu(*sites_[site]); }
+  const LogicalGpu& Staging(size_t device) const { return StagingGpu(*devices_[device]); }
 
-  // A mean of means is wrong where sites have unequal numbers of ranks, and a 16-bit sum of sums is
-  // rounded twice. A reduction has one source bundle, and fills its destinations.
+  // A mean of means is wrong where devices have unequal numbers of ranks, and a 16-bit sum of sums
+  // is rounded twice. A reduction has one source bundle, and fills its destinations.
   void RunAsPlainSum(const Routing& routing) {
     const Tensors terms = routing.sources[0];
     const DType wide = terms[0].dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
@@ -99,14 +103,14 @@ class Crossing {
     Routing plain{routing.name, ReduceOp::kSum, {wide_terms}, {}, routing.routes};
     for (const Tensors outputs : routing.destinations) {
       sums.emplace_back();
-      for (const auto& [site, share] : Share(outputs))
-        sums.back().emplace_back(Staging(site), share[0].shape(), wide);
+      for (const auto& [device, share] : Share(outputs))
+        sums.back().emplace_back(Staging(device), share[0].shape(), wide);
       plain.destinations.emplace_back(sums.back());
     }
     Run(plain);
     for (size_t i = 0; i < sums.size(); ++i) {
       auto sum = sums[i].begin();
-      for (const auto& [site, share] : Share(routing.destinations[i])) {
+      for (const auto& [device, share] : Share(routing.destinations[i])) {
         const double count = routing.op == ReduceOp::kAvg ? static_cast<double>(terms.size()) : 1;
         const Tensor result = Cast(Map(BinaryOp::kDivide, *sum++, count), terms[0].dtype());
         for (const Tensor& output : share) Copy(result, output);
@@ -118,8 +122,8 @@ class Crossing {
     const Routing::Route& route = routing.routes[0];
     const Shape origin(route.shape.size());
     Bundle totals;
-    for (const auto& [site, share] : Share(routing.sources[route.source])) {
-      const Tensor& total = totals.emplace_back(Staging(site), route.shape, share[0].dtype());
+    for (const auto& [device, share] : Share(routing.sources[route.source])) {
+      const Tensor& total = totals.emplace_back(Staging(device), route.shape, share[0].dtype());
       RunFused({routing.name,
                 routing.op,
                 {share},
@@ -128,10 +132,10 @@ class Crossing {
     }
     if (routing.op != ReduceOp::kSum || !transport_.Sum(call_, totals))
       ReduceInPieces(routing, totals);
-    for (const auto& [site, share] : Share(routing.destinations[route.destination]))
+    for (const auto& [device, share] : Share(routing.destinations[route.destination]))
       RunFused({routing.name,
                 routing.op,
-                {{&totals[site], 1}},
+                {{&totals[device], 1}},
                 {share},
                 {{0, 0, origin, route.destination_offset, route.shape}}});
   }
@@ -158,7 +162,7 @@ class Crossing {
 
   void RunThroughOutboxes(const Routing& routing);
 
-  Sites sites_;
+  Devices devices_;
   Transport& transport_;
   std::map<Device*, size_t> position_;
   std::string call_;
@@ -172,14 +176,14 @@ void Crossing::RunThroughOutboxes(const Routing& routing) {
   for (const Tensors bundle : routing.sources) senders.push_back(Share(bundle));
   for (const Tensors bundle : routing.destinations) {
     audiences.emplace_back();
-    for (const auto& [site, share] : receivers.emplace_back(Share(bundle)))
-      audiences.back().push_back(site);
+    for (const auto& [device, share] : receivers.emplace_back(Share(bundle)))
+      audiences.back().push_back(device);
   }
 
   struct Outbox {
     int64_t size = 0;
     int64_t filled = 0;
-    std::map<size_t, Tensor> copies;  // At the sender and at each site of the audience.
+    std::map<size_t, Tensor> copies;  // At the sender and at each device of the audience.
   };
   std::map<std::pair<size_t, std::vector<size_t>>, Outbox> outboxes;
   // Every route starts on a 16-byte packet, whatever the type.
@@ -187,17 +191,17 @@ void Crossing::RunThroughOutboxes(const Routing& routing) {
     return RoundUp(NumElements(route.shape), 16 / SizeOf(dtype));
   };
   for (const Routing::Route& route : routing.routes) {
-    for (const auto& [site, share] : senders[route.source])
-      outboxes[{site, audiences[route.destination]}].size += room(route);
+    for (const auto& [device, share] : senders[route.source])
+      outboxes[{device, audiences[route.destination]}].size += room(route);
   }
-  std::vector<Transport::Parcel> parcels;
+  std::vector<Transport::Message> messages;
   for (auto& [address, outbox] : outboxes) {
     const auto& [sender, audience] = address;
     const Tensor packed = outbox.copies[sender] = Tensor(Staging(sender), {outbox.size}, dtype);
-    for (const size_t site : audience) {
-      if (site == sender || (packed.gpu().is_remote() && Staging(site).is_remote())) continue;
-      parcels.push_back(
-          {packed, outbox.copies[site] = Tensor(Staging(site), {outbox.size}, dtype)});
+    for (const size_t device : audience) {
+      if (device == sender || (packed.gpu().is_remote() && Staging(device).is_remote())) continue;
+      messages.push_back(
+          {packed, outbox.copies[device] = Tensor(Staging(device), {outbox.size}, dtype)});
     }
   }
 
@@ -209,26 +213,26 @@ void Crossing::RunThroughOutboxes(const Routing& routing) {
     for (const auto& [sender, share] : senders[route.source]) {
       Outbox& outbox = outboxes[{sender, audiences[route.destination]}];
       const int64_t start = std::exchange(outbox.filled, outbox.filled + room(route));
-      for (const auto& [site, copy] : outbox.copies) {
+      for (const auto& [device, copy] : outbox.copies) {
         if (copy.gpu().is_remote()) continue;
         const Tensor view = copy.Slice(0, start, NumElements(route.shape)).Reshape(route.shape);
-        if (receivers[route.destination].contains(site)) arrivals[site].push_back(view);
-        if (site != sender) continue;
-        LocalStep& step = packing.try_emplace(site, routing).first->second;
+        if (receivers[route.destination].contains(device)) arrivals[device].push_back(view);
+        if (device != sender) continue;
+        LocalStep& step = packing.try_emplace(device, routing).first->second;
         step.AddRoute({step.AddSource(share), step.AddDestination({view}), route.source_offset,
                        origin, route.shape});
       }
     }
-    for (auto& [site, terms] : arrivals) {
-      LocalStep& step = unpacking.try_emplace(site, routing).first->second;
+    for (auto& [device, terms] : arrivals) {
+      LocalStep& step = unpacking.try_emplace(device, routing).first->second;
       step.AddRoute({step.AddSource(std::move(terms)),
-                     step.AddDestination(receivers[route.destination].at(site)), origin,
+                     step.AddDestination(receivers[route.destination].at(device)), origin,
                      route.destination_offset, route.shape});
     }
   }
-  for (const auto& [site, step] : packing) step.Run();
-  transport_.Carry(call_, parcels);
-  for (const auto& [site, step] : unpacking) step.Run();
+  for (const auto& [device, step] : packing) step.Run();
+  transport_.SendReceive(call_, messages);
+  for (const auto& [device, step] : unpacking) step.Run();
 }
 
 }  // namespace

@@ -9,34 +9,35 @@
 namespace heddle::comm {
 namespace {
 
-constexpr int kLetterTag = 0;
+constexpr int kMessageTag = 0;
 
 }  // namespace
 
-void Mailbox::Post(int to, const Letter& letter) {
-  std::string bytes = PackFields(letter);
+void Mailbox::Send(int to, const Message& message) {
+  std::string bytes = PackFields(message);
   if (bytes.size() > INT_MAX) throw UsageError("a message between processes exceeds 2 GiB");
-  Envelope& envelope = outgoing_.emplace_back(Envelope{to, std::move(bytes)});
-  envelope.request = mpi_.StartSend(envelope.bytes.data(), static_cast<int>(envelope.bytes.size()),
-                                    to, kLetterTag);
+  InFlight& pending = outgoing_.emplace_back(InFlight{to, std::move(bytes)});
+  pending.request =
+      mpi_.StartSend(pending.bytes.data(), static_cast<int>(pending.bytes.size()), to, kMessageTag);
 }
 
-void Mailbox::Deliver(const std::function<void(int, Letter)>& receive) {
-  while (const auto arrival = mpi_.Probe(kLetterTag)) {
-    Envelope& envelope =
-        incoming_.emplace_back(Envelope{arrival->from, std::string(arrival->bytes, '\0')});
-    envelope.request =
-        mpi_.StartReceive(envelope.bytes.data(), arrival->bytes, arrival->from, kLetterTag);
+void Mailbox::Poll(const std::function<void(int, Message)>& receive) {
+  while (const auto arrival = mpi_.Probe(kMessageTag)) {
+    InFlight& pending =
+        incoming_.emplace_back(InFlight{arrival->from, std::string(arrival->bytes, '\0')});
+    pending.request =
+        mpi_.StartReceive(pending.bytes.data(), arrival->bytes, arrival->from, kMessageTag);
   }
-  outgoing_.remove_if([&](Envelope& envelope) { return mpi_.IsDone(envelope.request); });
+  outgoing_.remove_if([&](InFlight& pending) { return mpi_.IsDone(pending.request); });
   std::set<int> held_up;
-  for (auto envelope = incoming_.begin(); envelope != incoming_.end();) {
-    if (held_up.contains(envelope->peer) || !mpi_.IsDone(envelope->request)) {
-      held_up.insert(envelope++->peer);
+  for (auto pending = incoming_.begin(); pending != incoming_.end();) {
+    if (held_up.contains(pending->peer) || !mpi_.IsDone(pending->request)) {
+      held_up.insert(pending->peer);
+      ++pending;
       continue;
     }
-    const Envelope whole = std::move(*envelope);
-    envelope = incoming_.erase(envelope);
+    const InFlight whole = std::move(*pending);
+    pending = incoming_.erase(pending);
     receive(whole.peer, UnpackFields(whole.bytes).value());
   }
 }

@@ -9,30 +9,30 @@
 
 namespace heddle::comm {
 
-// Letters between processes. Those from one sender arrive in order, and no call blocks.
+// Messages between processes. Those from one sender arrive in order, and no call blocks.
 class Mailbox {
  public:
-  using Letter = std::vector<std::string>;
+  using Message = std::vector<std::string>;
 
   explicit Mailbox(Mpi& mpi) : mpi_(mpi) {}
 
-  void Post(int to, const Letter& letter);
+  void Send(int to, const Message& message);
 
-  // Moves the post along, and hands over each letter that has arrived whole.
-  void Deliver(const std::function<void(int from, Letter)>& receive);
+  // Lets MPI make progress, and hands over each message that has arrived whole.
+  void Poll(const std::function<void(int from, Message)>& receive);
 
   bool has_sent_all() const { return outgoing_.empty(); }
 
  private:
-  struct Envelope {
+  struct InFlight {
     int peer;
     std::string bytes;
     Mpi::Handle request = 0;
   };
 
   Mpi& mpi_;
-  std::list<Envelope> outgoing_;
-  std::list<Envelope> incoming_;
+  std::list<InFlight> outgoing_;
+  std::list<InFlight> incoming_;
 };
 
 }  // namespace heddle::comm

@@ -75,13 +75,13 @@ struct Mpi::Interface {
   }
 
   template <typename... Arguments>
-  void Call(const char* name, Arguments... arguments) const {
+  void Invoke(const char* name, Arguments... arguments) const {
     Function<Arguments...>(name)(arguments...);
   }
 
   bool Flag(const char* name) const {
     int flag = 0;
-    Call(name, &flag);
+    Invoke(name, &flag);
     return flag != 0;
   }
 
@@ -110,7 +110,7 @@ Mpi::~Mpi() = default;
 std::string Mpi::Describe() const {
   std::string text(8192, '\0');
   int length = 0;
-  api_->Call("MPI_Get_library_version", text.data(), &length);
+  api_->Invoke("MPI_Get_library_version", text.data(), &length);
   return ReplaceAll(Split(text, {",\n\0", 3})[0], "\t", " ");
 }
 
@@ -121,15 +121,15 @@ bool Mpi::IsFinalised() const { return api_->Flag("MPI_Finalized"); }
 void Mpi::Initialise() {
   constexpr int kThreadSerialised = 2;
   int provided = 0;
-  api_->Call("MPI_Init_thread", nullptr, nullptr, kThreadSerialised, &provided);
+  api_->Invoke("MPI_Init_thread", nullptr, nullptr, kThreadSerialised, &provided);
   if (provided < kThreadSerialised) throw DeviceError(Describe() + " was built without threads");
 }
 
 void Mpi::Join() {
-  api_->Call("MPI_Comm_dup", api_->world, &communicator_);
-  api_->Call("MPI_Comm_set_errhandler", communicator_, api_->errors_return);
-  api_->Call("MPI_Comm_rank", communicator_, &rank_);
-  api_->Call("MPI_Comm_size", communicator_, &size_);
+  api_->Invoke("MPI_Comm_dup", api_->world, &communicator_);
+  api_->Invoke("MPI_Comm_set_errhandler", communicator_, api_->errors_return);
+  api_->Invoke("MPI_Comm_rank", communicator_, &rank_);
+  api_->Invoke("MPI_Comm_size", communicator_, &size_);
   if (LaunchedSize() <= size_) return;
   throw DeviceError(fmt::format(
       "the launcher started {} processes, but {} sees {}. Use that MPI's own mpirun, give srun "
@@ -141,24 +141,24 @@ std::vector<std::string> Mpi::AllGather(const std::string& text, int most_bytes)
   std::string own = text.substr(0, most_bytes - 1);
   own.resize(most_bytes);
   std::string all(own.size() * size_, '\0');
-  api_->Call("MPI_Allgather", own.data(), most_bytes, api_->byte, all.data(), most_bytes,
-             api_->byte, communicator_);
+  api_->Invoke("MPI_Allgather", own.data(), most_bytes, api_->byte, all.data(), most_bytes,
+               api_->byte, communicator_);
   std::vector<std::string> texts;
   for (size_t at = 0; at < all.size(); at += own.size()) texts.emplace_back(&all[at]);
   return texts;
 }
 
-void Mpi::Finalise() { api_->Call("MPI_Finalize"); }
+void Mpi::Finalise() { api_->Invoke("MPI_Finalize"); }
 
 Handle Mpi::StartSend(const void* data, int bytes, int to, int tag) {
   Handle request = 0;
-  api_->Call("MPI_Isend", data, bytes, api_->byte, to, tag, communicator_, &request);
+  api_->Invoke("MPI_Isend", data, bytes, api_->byte, to, tag, communicator_, &request);
   return request;
 }
 
 Handle Mpi::StartReceive(void* data, int bytes, int from, int tag) {
   Handle request = 0;
-  api_->Call("MPI_Irecv", data, bytes, api_->byte, from, tag, communicator_, &request);
+  api_->Invoke("MPI_Irecv", data, bytes, api_->byte, from, tag, communicator_, &request);
   return request;
 }
 
@@ -175,7 +175,7 @@ std::optional<Mpi::Arrival> Mpi::Probe(int tag) {
   api_->probe(api_->any_source, tag, communicator_, &found, &status);
   if (found == 0) return std::nullopt;
   Arrival arrival{status.fields[api_->source_field], 0};
-  api_->Call("MPI_Get_count", &status, api_->byte, &arrival.bytes);
+  api_->Invoke("MPI_Get_count", &status, api_->byte, &arrival.bytes);
   return arrival;
 }
 

@@ -9,7 +9,7 @@
 #include <mutex>
 
 #include "heddle/comm/collectives.h"
-#include "heddle/comm/errand.h"
+#include "heddle/comm/detached_thread.h"
 #include "heddle/comm/transport.h"
 #include "heddle/comm/world.h"
 #include "heddle/core/error.h"
@@ -56,32 +56,33 @@ void Check(int result, const char* what) {
 }
 
 template <typename... Arguments>
-void Call(const char* name, Arguments... arguments) {
+void Invoke(const char* name, Arguments... arguments) {
   Check(Library().Require<int(Arguments...)>(name)(arguments...), name);
 }
 
-// It lives as long as the process, so an abandoned Errand may still refer to it.
+// It lives as long as the process, so an abandoned DetachedThread may still refer to it.
 class NcclTransport final : public Transport {
  public:
-  explicit NcclTransport(const Sites& sites) : sites_(sites), communicators_(sites.size()) {
-    for (size_t rank = 0; rank < sites.size(); ++rank) {
-      rank_of_[sites[rank]] = static_cast<int>(rank);
-      if (!sites[rank]->info().process) own_ranks_.push_back(static_cast<int>(rank));
+  explicit NcclTransport(const Devices& devices)
+      : devices_(devices), communicators_(devices.size()) {
+    for (size_t rank = 0; rank < devices.size(); ++rank) {
+      rank_of_[devices[rank]] = static_cast<int>(rank);
+      if (!devices[rank]->info().process) own_ranks_.push_back(static_cast<int>(rank));
     }
   }
 
   std::string name() const override { return "NCCL"; }
 
-  void Carry(const std::string& call, const std::vector<Parcel>& parcels) override {
-    RunGroup(call, [this, parcels] {
-      for (const auto& [from, to] : parcels) {
+  void SendReceive(const std::string& call, const std::vector<Message>& messages) override {
+    RunGroup(call, [this, messages] {
+      for (const auto& [from, to] : messages) {
         const auto bytes = static_cast<size_t>(from.bytes());
         if (!from.gpu().is_remote())
-          Call("ncclSend", from.data(), bytes, kBytesType, RankOf(to), CommunicatorOf(from),
-               StreamOf(from));
+          Invoke("ncclSend", from.data(), bytes, kBytesType, RankOf(to), CommunicatorOf(from),
+                 StreamOf(from));
         if (!to.gpu().is_remote())
-          Call("ncclRecv", to.data(), bytes, kBytesType, RankOf(from), CommunicatorOf(to),
-               StreamOf(to));
+          Invoke("ncclRecv", to.data(), bytes, kBytesType, RankOf(from), CommunicatorOf(to),
+                 StreamOf(to));
       }
     });
   }
@@ -98,10 +99,10 @@ class NcclTransport final : public Transport {
       for (int i = 0; i <= count; ++i) {
         EnqueueSum(inputs, outputs);
         // Work reaches the stream when its group ends.
-        Call("ncclGroupEnd");
+        Invoke("ncclGroupEnd");
         if (i == 0 || i == count)
-          marks->push_back(StagingGpu(*sites_[own_ranks_[0]]).stream().RecordTimed());
-        Call("ncclGroupStart");
+          marks->push_back(StagingGpu(*devices_[own_ranks_[0]]).stream().RecordTimed());
+        Invoke("ncclGroupStart");
       }
     });
     return marks->back()->SecondsSince(*marks->front());
@@ -116,39 +117,40 @@ class NcclTransport final : public Transport {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& term = inputs[i];
       if (term.gpu().is_remote()) continue;
-      Call("ncclAllReduce", term.data(), outputs[i].data(), static_cast<size_t>(term.numel()),
-           SummableType(term.dtype()).value(), kSumOp, CommunicatorOf(term), StreamOf(term));
+      Invoke("ncclAllReduce", term.data(), outputs[i].data(), static_cast<size_t>(term.numel()),
+             SummableType(term.dtype()).value(), kSumOp, CommunicatorOf(term), StreamOf(term));
     }
   }
 
   void Await(const std::string& call, const std::function<bool()>& done) const {
-    if (AnyRemote(sites_)) return World::Get().Await(call, ProcessesOf(sites_), done);
+    if (AnyRemote(devices_)) return World::Get().Await(call, ProcessesOf(devices_), done);
     if (!PollUntil(done, Deadline::After(DefaultTimeout())))
       throw TimeoutError(call + " has not ended in time");
   }
 
   void Enqueue(const std::string& call, const std::function<void()>& calls) const {
-    Errand errand([calls] {
-      Call("ncclGroupStart");
+    DetachedThread thread([calls] {
+      Invoke("ncclGroupStart");
       calls();
-      Call("ncclGroupEnd");
+      Invoke("ncclGroupEnd");
     });
-    Await(call, [&] { return errand.IsDone(); });
-    errand.Finish();
+    Await(call, [&] { return thread.IsDone(); });
+    thread.Finish();
   }
 
   void Connect(const std::string& call) {
     UniqueId id{};
-    const bool leads = !AnyRemote(sites_) || ProcessesOf(sites_)[0] == World::Get().index();
-    if (leads) Call("ncclGetUniqueId", &id);
-    if (AnyRemote(sites_))
+    const bool leads = !AnyRemote(devices_) || ProcessesOf(devices_)[0] == World::Get().index();
+    if (leads) Invoke("ncclGetUniqueId", &id);
+    if (AnyRemote(devices_))
       World::Get()
-          .Broadcast(ProcessesOf(sites_), call, {id.bytes, sizeof(id)})
+          .Broadcast(ProcessesOf(devices_), call, {id.bytes, sizeof(id)})
           .copy(id.bytes, sizeof(id));
     Enqueue(call, [this, id] {
       for (const int rank : own_ranks_) {
-        StagingGpu(*sites_[rank]).stream().NativeHandle();  // Makes the device current.
-        Call("ncclCommInitRank", &communicators_[rank], static_cast<int>(sites_.size()), id, rank);
+        StagingGpu(*devices_[rank]).stream().NativeHandle();  // Makes the device current.
+        Invoke("ncclCommInitRank", &communicators_[rank], static_cast<int>(devices_.size()), id,
+               rank);
       }
     });
     connected_ = true;
@@ -161,17 +163,17 @@ class NcclTransport final : public Transport {
       if (!connected_) Connect(call);
       Enqueue(call, calls);
       for (const int rank : own_ranks_) {
-        const EventPtr end = StagingGpu(*sites_[rank]).stream().Record();
+        const EventPtr end = StagingGpu(*devices_[rank]).stream().Record();
         Await(call, [&] {
           int result = 0;
-          Call("ncclCommGetAsyncError", communicators_[rank], &result);
+          Invoke("ncclCommGetAsyncError", communicators_[rank], &result);
           Check(result, "NCCL");
           return end->IsDone();
         });
       }
     } catch (const DeviceError& error) {
       Abort();
-      if (!AnyRemote(sites_)) throw;
+      if (!AnyRemote(devices_)) throw;
       // A lost connection is most likely a peer's death, which is the better thing to report.
       const Deadline grace = Deadline::After(0.5);
       Await(call, [&] { return grace.expired(); });
@@ -189,13 +191,13 @@ class NcclTransport final : public Transport {
   void Abort() {
     broken_ = true;
     if (!connected_) return;
-    const Errand errand([this] {
-      for (const int rank : own_ranks_) Call("ncclCommAbort", communicators_[rank]);
+    const DetachedThread thread([this] {
+      for (const int rank : own_ranks_) Invoke("ncclCommAbort", communicators_[rank]);
     });
-    PollUntil([&] { return errand.IsDone(); }, Deadline::After(0.3));
+    PollUntil([&] { return thread.IsDone(); }, Deadline::After(0.3));
   }
 
-  Sites sites_;
+  Devices devices_;
   std::map<Device*, int> rank_of_;
   std::vector<int> own_ranks_;
   std::vector<Communicator> communicators_;
@@ -206,19 +208,19 @@ class NcclTransport final : public Transport {
 
 }  // namespace
 
-Transport& NcclAmong(const Sites& sites) {
+Transport& NcclAmong(const Devices& devices) {
   static std::mutex mutex;
-  static auto& transports = *new std::map<Sites, NcclTransport>;
+  static auto& transports = *new std::map<Devices, NcclTransport>;
   const std::lock_guard lock(mutex);
-  return transports.try_emplace(sites, sites).first->second;
+  return transports.try_emplace(devices, devices).first->second;
 }
 
 double TimeAllReduces(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                       int count) {
-  Sites sites;
-  for (const Tensor& input : inputs) sites.push_back(&input.gpu().device());
-  if (AreDistinctGpus(sites))
-    return static_cast<NcclTransport&>(NcclAmong(sites)).Time(inputs, outputs, count);
+  Devices devices;
+  for (const Tensor& input : inputs) devices.push_back(&input.gpu().device());
+  if (AreDistinctGpus(devices))
+    return static_cast<NcclTransport&>(NcclAmong(devices)).Time(inputs, outputs, count);
   double start = 0;
   for (int i = 0; i <= count; ++i) {
     AllReduce(inputs, outputs);
@@ -230,7 +232,7 @@ double TimeAllReduces(const std::vector<Tensor>& inputs, const std::vector<Tenso
 
 std::string DescribeNccl() {
   int version = 0;
-  Call("ncclGetVersion", &version);
+  Invoke("ncclGetVersion", &version);
   return fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "heddle/comm/sites.h"
+#include "heddle/comm/devices.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
 #include "heddle/device/timeline.h"
@@ -104,8 +104,8 @@ std::vector<Tensors> Singly(Tensors tensors) {
 void Run(const Routing& routing) {
   RequireAlike(routing);
   std::vector<LogicalGpu> gpus = routing.gpus();
-  const Sites sites = SitesOf(gpus);
-  if (AllRemote(sites)) return;
+  const Devices devices = DevicesOf(gpus);
+  if (AllRemote(devices)) return;
   std::optional<timeline::Interval> interval;
   if (timeline::IsOn()) {
     std::set<Stream*> seen;
@@ -113,7 +113,7 @@ void Run(const Routing& routing) {
     interval.emplace(gpus, "collective", routing.name,
                      Describe(routing) + ", at " + internal::CallScope::Current());
   }
-  (sites.size() == 1 ? RunFused : RunHybrid)(routing);
+  (devices.size() == 1 ? RunFused : RunHybrid)(routing);
 }
 
 std::string Describe(const Routing& routing) {

@@ -18,12 +18,12 @@ class HostTransport final : public Transport {
 
   std::string name() const override { return crosses_processes_ ? "MPI" : "copies"; }
 
-  void Carry(const std::string& call, const std::vector<Parcel>& parcels) override {
+  void SendReceive(const std::string& call, const std::vector<Message>& messages) override {
     std::vector<World::Message> sends;
     std::vector<World::Message> receives;
     std::vector<Tensor> sent;
-    std::vector<Parcel> arrivals;
-    const auto message = [](const Tensor& peer, const Tensor& buffer) {
+    std::vector<Message> arrivals;
+    const auto for_mpi = [](const Tensor& peer, const Tensor& buffer) {
       return World::Message{ProcessOf(peer.gpu().device()),
                             {buffer.data(), static_cast<size_t>(buffer.bytes())}};
     };
@@ -31,17 +31,17 @@ class HostTransport final : public Transport {
       tensor.gpu().stream().Synchronize();
       return tensor.gpu().device().kind() == DeviceKind::kCpu;
     };
-    for (const auto& [from, to] : parcels) {
+    for (const auto& [from, to] : messages) {
       if (from.gpu().is_remote() == to.gpu().is_remote()) {
         Copy(from, to);
       } else if (to.gpu().is_remote()) {
         sends.push_back(
-            message(to, sent.emplace_back(is_on_cpu(from) ? from : To(from, LogicalGpu::Host()))));
+            for_mpi(to, sent.emplace_back(is_on_cpu(from) ? from : To(from, LogicalGpu::Host()))));
       } else if (is_on_cpu(to)) {
-        receives.push_back(message(from, to));
+        receives.push_back(for_mpi(from, to));
       } else {
         arrivals.push_back({Tensor(LogicalGpu::Host(), to.shape(), to.dtype()), to});
-        receives.push_back(message(from, arrivals.back().from));
+        receives.push_back(for_mpi(from, arrivals.back().from));
       }
     }
     if (crosses_processes_) World::Get().Exchange(call, sends, receives);
@@ -61,22 +61,22 @@ bool IsHostForced() {
 
 }  // namespace
 
-bool AreDistinctGpus(const Sites& sites) {
-  const bool several = AnyRemote(sites);
+bool AreDistinctGpus(const Devices& devices) {
+  const bool several = AnyRemote(devices);
   std::set<std::string> places;
-  for (const Device* site : sites) {
-    if (site->kind() != DeviceKind::kCuda) return false;
-    places.insert((several ? World::Get().member(ProcessOf(*site)).nccl_host : "") + "/" +
-                  site->info().pci);
+  for (const Device* device : devices) {
+    if (device->kind() != DeviceKind::kCuda) return false;
+    places.insert((several ? World::Get().member(ProcessOf(*device)).nccl_host : "") + "/" +
+                  device->info().pci);
   }
-  return places.size() == sites.size();
+  return places.size() == devices.size();
 }
 
-Transport& TransportAmong(const Sites& sites) {
+Transport& TransportAmong(const Devices& devices) {
   static HostTransport within(false);
   static HostTransport between(true);
-  if (!IsHostForced() && AreDistinctGpus(sites)) return NcclAmong(sites);
-  return AnyRemote(sites) ? between : within;
+  if (!IsHostForced() && AreDistinctGpus(devices)) return NcclAmong(devices);
+  return AnyRemote(devices) ? between : within;
 }
 
 }  // namespace heddle::comm

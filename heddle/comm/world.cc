@@ -9,7 +9,7 @@
 #include <numeric>
 #include <utility>
 
-#include "heddle/comm/errand.h"
+#include "heddle/comm/detached_thread.h"
 #include "heddle/comm/processes.h"
 #include "heddle/core/call_site.h"
 #include "heddle/core/error.h"
@@ -27,7 +27,7 @@ constexpr int kDataTag = 1;
 constexpr size_t kLongestMessage = 1 << 30;  // MPI counts in ints.
 constexpr double kRollCallSeconds = 1;
 
-// The first field of a letter.
+// The first field of a message.
 constexpr const char* kCall = "call";  // Then the call, its site and a payload.
 constexpr const char* kRollCall = "roll call";
 constexpr const char* kAnswer = "answer";    // Then a call and its site.
@@ -80,7 +80,7 @@ void World::Join() {
   } else {
     // MPI wants to be ended by the thread that started it.
     const auto may_end = std::make_shared<std::promise<void>>();
-    const auto life = std::make_shared<Errand>([=] {
+    const auto life = std::make_shared<DetachedThread>([=] {
       mpi->Initialise();
       join();
       may_end->get_future().wait();
@@ -117,7 +117,7 @@ void World::Leave() noexcept {
     owner_ = std::this_thread::get_id();
     peers_[index_].left = true;
     for (const int process : everyone()) {
-      if (process != index_) mailbox_->Post(process, {kLeft});
+      if (process != index_) mailbox_->Send(process, {kLeft});
     }
     const CallScope scope({"its exit", 0});
     Await("the end of the program", everyone(), [&] {
@@ -163,7 +163,7 @@ void World::PostCall(const std::vector<int>& to, const std::string& call,
                      const std::string& payload) {
   RequireUsable();
   for (const int process : to) {
-    if (process != index_) mailbox_->Post(process, {kCall, call, CallScope::Current(), payload});
+    if (process != index_) mailbox_->Send(process, {kCall, call, CallScope::Current(), payload});
   }
 }
 
@@ -172,7 +172,7 @@ std::vector<std::string> World::Collect(const std::vector<int>& from, const std:
   std::vector<int> missing = from;
   Await(call, missing, [&] {
     std::erase_if(missing, [&](int process) {
-      return process == index_ || !peers_[process].letters.empty();
+      return process == index_ || !peers_[process].messages.empty();
     });
     for (const int process : missing) {
       if (!peers_[process].left) continue;
@@ -180,7 +180,7 @@ std::vector<std::string> World::Collect(const std::vector<int>& from, const std:
                        Name({index_}), call, CallScope::Current()),
            {process});
     }
-    // A long letter only moves while its sender is in MPI.
+    // A long message only moves while its sender is in MPI.
     return missing.empty() && mailbox_->has_sent_all();
   });
   std::vector<Attendance> calls;
@@ -188,11 +188,11 @@ std::vector<std::string> World::Collect(const std::vector<int>& from, const std:
   if (std::find(from.begin(), from.end(), index_) == from.end())
     calls.push_back({index_, call, CallScope::Current()});
   for (const int process : from) {
-    std::deque<Mailbox::Letter>& letters = peers_[process].letters;
-    if (process == index_) letters.push_back({kCall, call, CallScope::Current(), own});
-    calls.push_back({process, letters.front()[1], letters.front()[2]});
-    payloads.push_back(std::move(letters.front()[3]));
-    letters.pop_front();
+    std::deque<Mailbox::Message>& messages = peers_[process].messages;
+    if (process == index_) messages.push_back({kCall, call, CallScope::Current(), own});
+    calls.push_back({process, messages.front()[1], messages.front()[2]});
+    payloads.push_back(std::move(messages.front()[3]));
+    messages.pop_front();
   }
   if (std::any_of(calls.begin(), calls.end(),
                   [&](const Attendance& one) { return one.call != call; }))
@@ -245,19 +245,19 @@ void World::Exchange(const std::string& call, const std::vector<Message>& sends,
   });
 }
 
-void World::Read(int from, Mailbox::Letter letter, const std::string& call) {
+void World::Read(int from, Mailbox::Message message, const std::string& call) {
   Peer& peer = peers_[from];
-  if (letter[0] == kRollCall) {
-    mailbox_->Post(from, {kAnswer, call, CallScope::Current()});
-  } else if (letter[0] == kAnswer) {
-    peer.answer = {from, letter[1], letter[2]};
-  } else if (letter[0] == kLeft) {
+  if (message[0] == kRollCall) {
+    mailbox_->Send(from, {kAnswer, call, CallScope::Current()});
+  } else if (message[0] == kAnswer) {
+    peer.answer = {from, message[1], message[2]};
+  } else if (message[0] == kLeft) {
     peer.left = true;
-  } else if (letter[0] == kFailure) {
-    for (size_t i = 2; i < letter.size(); ++i) blamed_.push_back(std::stoi(letter[i]));
-    throw PeerError(failure_.emplace(letter[1]));
+  } else if (message[0] == kFailure) {
+    for (size_t i = 2; i < message.size(); ++i) blamed_.push_back(std::stoi(message[i]));
+    throw PeerError(failure_.emplace(message[1]));
   } else {
-    peer.letters.push_back(std::move(letter));
+    peer.messages.push_back(std::move(message));
   }
 }
 
@@ -286,8 +286,8 @@ void World::Await(const std::string& call, const std::vector<int>& peers,
     if (looks) next_look_ = Now() + 0.05;
     const std::vector<int> dead = looks ? Dead() : std::vector<int>();
     for (int pass = 0; pass < (dead.empty() ? 1 : 100); ++pass)
-      mailbox_->Deliver(
-          [&](int from, Mailbox::Letter letter) { Read(from, std::move(letter), call); });
+      mailbox_->Poll(
+          [&](int from, Mailbox::Message message) { Read(from, std::move(message), call); });
     if (done()) {
       meanwhile_ = std::move(meanwhile);
       return true;
@@ -300,7 +300,7 @@ void World::Await(const std::string& call, const std::vector<int>& peers,
   if (PollUntil(poll, Deadline::After(timeout_))) return;
   for (const int process : everyone()) {
     peers_[process].answer.reset();
-    if (process != index_) mailbox_->Post(process, {kRollCall});
+    if (process != index_) mailbox_->Send(process, {kRollCall});
   }
   peers_[index_].answer = {index_, call, CallScope::Current()};
   if (!PollUntil(poll, Deadline::After(kRollCallSeconds))) Blame(call, peers);
@@ -333,18 +333,18 @@ void World::Blame(const std::string& call, const std::vector<int>& peers) {
 void World::Fail(const std::string& reason, const std::vector<int>& blamed) {
   failure_ = reason;
   blamed_ = blamed;
-  Mailbox::Letter letter{kFailure, reason};
-  for (const int process : blamed) letter.push_back(std::to_string(process));
+  Mailbox::Message message{kFailure, reason};
+  for (const int process : blamed) message.push_back(std::to_string(process));
   if (size() == 1) throw PeerError(reason);
   try {
     const std::vector<int> dead = Dead();
     for (const int process : everyone()) {
       if (process != index_ && std::find(dead.begin(), dead.end(), process) == dead.end())
-        mailbox_->Post(process, letter);
+        mailbox_->Send(process, message);
     }
     PollUntil(
         [&] {
-          mailbox_->Deliver([](int, const Mailbox::Letter&) {});
+          mailbox_->Poll([](int, const Mailbox::Message&) {});
           return mailbox_->has_sent_all();
         },
         Deadline::After(0.2));

@@ -51,7 +51,7 @@ class World {
   std::vector<std::string> AllGather(const std::vector<int>& group, const std::string& call,
                                      const std::string& payload = {});
 
-  // The same in two halves, which cost the root one letter for each member and the others one.
+  // The same in two halves, which cost the root one message for each member and the others one.
   // Only the root gets a result from Gather.
   std::vector<std::string> Gather(const std::vector<int>& group, const std::string& call,
                                   const std::string& payload);
@@ -80,7 +80,7 @@ class World {
 
  private:
   struct Peer {
-    std::deque<Mailbox::Letter> letters;
+    std::deque<Mailbox::Message> messages;
     std::optional<Attendance> answer;
     bool watched = false;
     bool left = false;
@@ -90,7 +90,7 @@ class World {
   void Join();
   void Leave() noexcept;
   void RequireUsable() const;
-  void Read(int from, Mailbox::Letter letter, const std::string& call);
+  void Read(int from, Mailbox::Message message, const std::string& call);
   std::vector<int> Dead() const;
   void PostCall(const std::vector<int>& to, const std::string& call, const std::string& payload);
   std::vector<std::string> Collect(const std::vector<int>& from, const std::string& call,

@@ -153,7 +153,7 @@ void Confinement::NoteWrites() {
   for (const Path& folder : lanes_[0].overlay->Written()) written_.insert(folder);
 }
 
-void Confinement::KeepNotedPlacesAlone() {
+void Confinement::RestrictToNotedWrites() {
   if (mechanism_ != Mechanism::kOverlay) return;
   std::erase_if(plan_.covered, [&](const Path& folder) {
     return folder != kSharedMemoryFolder && !written_.contains(folder);
@@ -175,7 +175,7 @@ std::optional<std::string> Confinement::FindDenial(std::string_view output) cons
   return std::nullopt;
 }
 
-bool Confinement::MakeRoomFor(std::string_view denial) {
+bool Confinement::AllowDeniedWrite(std::string_view denial) {
   if (!Contains(denial, std::strerror(EOVERFLOW))) return false;
   const size_t known = plan_.mirrored.size();
   for (const std::string_view word : Split(denial, "'\":")) {

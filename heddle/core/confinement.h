@@ -19,17 +19,10 @@ namespace heddle {
 // threads.
 class Confinement {
  public:
-  enum class Mechanism : uint8_t {
-    kOverlay,   // Writes outside the scratch folder go to a copy.
-    kLandlock,  // They fail.
-    kNone,
-  };
-
   // `project` is the folder of the user's source. Throws UsageError if the system offers no
   // mechanism, unless the options ask for none.
   Confinement(const ConfinementOptions& options, const Path& project, int lanes);
 
-  Mechanism mechanism() const { return mechanism_; }
   // "overlay", "landlock" or "none".
   std::string_view name() const;
   // What the user must be told if Landlock stands in for the overlay, or else "".
@@ -48,16 +41,22 @@ class Confinement {
   void NoteWrites();
   // From now on only those places take writes. A program that writes nothing outside the scratch
   // folder then needs no copy, and pays for none.
-  void KeepNotedPlacesAlone();
+  void RestrictToNotedWrites();
 
   // The last line of a program's output that tells of a write which the confinement may have
   // refused.
   std::optional<std::string> FindDenial(std::string_view output) const;
   // Tries to let the write that `denial` names succeed into the copy. Returns whether another run
   // is worth the while.
-  bool MakeRoomFor(std::string_view denial);
+  bool AllowDeniedWrite(std::string_view denial);
 
  private:
+  enum class Mechanism : uint8_t {
+    kOverlay,   // Writes outside the scratch folder go to a copy.
+    kLandlock,  // They fail.
+    kNone,
+  };
+
   struct Lane {
     std::unique_ptr<Overlay> overlay;
     // Made while a test runs, since making and removing one takes as long as a quick test.

@@ -54,7 +54,11 @@ HEDDLE_PORTABLE float RoundToOdd(double value) {
   const double back = nearest;
   const bool overshot = value > 0 ? back > value : back < value;
   const bool inexact = back < value || back > value;
-  return BitCast<float>((BitCast<uint32_t>(nearest) - overshot) | inexact);
+  auto bits = BitCast<uint32_t>(nearest);
+  // Step back toward zero, and then keep in the last bit that something was lost.
+  if (overshot) bits -= 1;
+  if (inexact) bits |= 1;
+  return BitCast<float>(bits);
 }
 
 // Floats round to nearest even. A float becomes an integer by truncation, saturating, with NaN as

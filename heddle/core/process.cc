@@ -65,11 +65,11 @@ struct Launch {
 
 // Has the kernel end `group` when this process dies, however it dies. When one end of a pipe is
 // closed, the owner of the other is sent a signal; both are armed, since either may close first.
-void ArmTripwire(pid_t group, Descriptor (&tripwire)[2]) {
+void KillGroupWhenParentDies(pid_t group, Descriptor (&death_pipe)[2]) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return;
   for (const int side : {0, 1}) {
-    tripwire[side] = Descriptor(ends[side]);
+    death_pipe[side] = Descriptor(ends[side]);
     fcntl(ends[side], F_SETOWN, -group);
     fcntl(ends[side], F_SETSIG, SIGKILL);
     fcntl(ends[side], F_SETFL, O_ASYNC);
@@ -169,7 +169,7 @@ Process::Process(const Command& command) {
     Stop();
     throw UsageError(fmt::format("cannot run {}: {}", argv[0], std::strerror(launch.error)));
   }
-  if (!command.group_watches_parent) ArmTripwire(pid_, tripwire_);
+  if (!command.group_watches_parent) KillGroupWhenParentDies(pid_, parent_death_pipe_);
 #ifdef SYS_pidfd_open
   exit_notice_ = Descriptor(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
 #endif

@@ -106,7 +106,7 @@ class Process final : public Child {
   bool HasExited() const;
   void Stop() noexcept override;
 
-  Descriptor tripwire_[2];
+  Descriptor parent_death_pipe_[2];
   Descriptor exit_notice_;  // A pidfd, on kernels that have them.
 };
 

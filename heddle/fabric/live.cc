@@ -52,7 +52,8 @@ std::unique_ptr<Hardware> OpenHardware(const Options& options) {
         WhyNoCuda()));
   }
   std::vector<Device*> devices{&CudaDevice()};
-  if (comm::World::Get().size() > 1) return NewCudaHardware(options, {&comm::DefaultSite()});
+  if (comm::World::Get().size() > 1)
+    return NewCudaHardware(options, {&comm::DeviceForThisProcess()});
   for (int index = 1; index < CudaDeviceCount(); ++index) devices.push_back(&CudaDevice(index));
   return NewCudaHardware(options, devices);
 }
@@ -148,7 +149,7 @@ class Live final : public Backend {
     std::optional<BufferId> to;
   };
 
-  bool IsOnGpus() const { return roster_.sites[0]->kind() == DeviceKind::kCuda; }
+  bool IsOnGpus() const { return roster_.devices[0]->kind() == DeviceKind::kCuda; }
   int Own(int rank) const { return rank - team_.first_rank(); }
   static bool Adds(const Copy& copy) { return Job{.engine = copy.engine}.adds(); }
 
@@ -315,7 +316,7 @@ class Live final : public Backend {
     uint32_t factor = 0;
     team_.Step("filling", [&] {
       for (const int rank : group) {
-        const LogicalGpu& gpu = comm::StagingGpu(*roster_.sites[rank]);
+        const LogicalGpu& gpu = comm::StagingGpu(*roster_.devices[rank]);
         for (auto* tensors : {&inputs, &outputs})
           tensors->emplace_back(gpu, Shape{copies[index].bytes / 4}, DType::kI32);
         gpu.stream().Synchronize();

@@ -51,15 +51,15 @@ Roster::Roster(Team& team, Hardware& hardware) : team_(team) {
   }
   if (by_fabric_handles) sharing = "fabric handles";
   team.Step("listing the devices", [&] {
-    sites = comm::GatherSites(own, "listing the devices");
+    devices = comm::GatherDevices(own, "listing the devices");
     return "";
   });
-  for (const Device* site : sites) {
-    if (site->kind() != sites[0]->kind())
+  for (const Device* device : devices) {
+    if (device->kind() != devices[0]->kind())
       throw DeviceError(fmt::format("process {} sees no GPU, or is the only one that does",
-                                    comm::ProcessOf(*site)));
+                                    comm::ProcessOf(*device)));
   }
-  if (on_gpus && !comm::AreDistinctGpus(sites))
+  if (on_gpus && !comm::AreDistinctGpus(devices))
     no_all_reduce_ = "NCCL refuses ranks that share a GPU";
   no_multicast_ = WhyNoMulticast();
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heddle/comm/sites.h"
+#include "heddle/comm/devices.h"
 #include "heddle/fabric/hardware.h"
 #include "heddle/fabric/team.h"
 
@@ -14,7 +14,7 @@ struct Roster {
   std::string WhyNot(const Copy& copy) const;
 
   std::vector<Gpu> gpus;
-  comm::Sites sites;
+  comm::Devices devices;
   bool by_fabric_handles = true;
   // In words, how processes share memory and why.
   std::string sharing;

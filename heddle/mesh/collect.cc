@@ -3,8 +3,8 @@
 #include <deque>
 #include <map>
 
+#include "heddle/comm/devices.h"
 #include "heddle/comm/routing.h"
-#include "heddle/comm/sites.h"
 #include "heddle/comm/world.h"
 #include "heddle/core/channel.h"
 #include "heddle/kernels/copy.h"

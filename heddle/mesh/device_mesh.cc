@@ -25,7 +25,7 @@ void LabelProcesses(const std::vector<LogicalGpu>& gpus) {
 }  // namespace
 
 DeviceMesh::DeviceMesh(const MeshShape& shape, const MeshOptions& options, CallSite site)
-    : DeviceMesh(Deal(shape, options, site)) {}
+    : DeviceMesh(AssignRanks(shape, options, site)) {}
 
 DeviceMesh::DeviceMesh(State state) {
   for (int rank = 0; rank < state.shape.ranks(); ++rank) {
@@ -34,13 +34,13 @@ DeviceMesh::DeviceMesh(State state) {
   state_ = std::make_shared<State>(std::move(state));
 }
 
-DeviceMesh::State DeviceMesh::Deal(const MeshShape& shape, const MeshOptions& options,
-                                   CallSite site) {
+DeviceMesh::State DeviceMesh::AssignRanks(const MeshShape& shape, const MeshOptions& options,
+                                          CallSite site) {
   const internal::CallScope scope(site);
   const bool alone = options.this_process_only || ProcessCount() == 1;
-  comm::Sites devices = options.devices;
-  if (devices.empty()) devices = {alone ? &DefaultDevice() : &comm::DefaultSite()};
-  if (!alone) devices = comm::GatherSites(devices, "DeviceMesh of " + shape.ToString());
+  comm::Devices devices = options.devices;
+  if (devices.empty()) devices = {alone ? &DefaultDevice() : &comm::DeviceForThisProcess()};
+  if (!alone) devices = comm::GatherDevices(devices, "DeviceMesh of " + shape.ToString());
   State state{shape};
   const size_t used = std::min<size_t>(devices.size(), shape.ranks());
   for (int rank = 0; rank < shape.ranks(); ++rank)
@@ -51,8 +51,8 @@ DeviceMesh::State DeviceMesh::Deal(const MeshShape& shape, const MeshOptions& op
 }
 
 std::string DeviceMesh::transport() const {
-  const comm::Sites sites = comm::SitesOf(gpus());
-  return sites.size() == 1 ? "one kernel" : comm::TransportAmong(sites).name();
+  const comm::Devices used = comm::DevicesOf(gpus());
+  return used.size() == 1 ? "one kernel" : comm::TransportAmong(used).name();
 }
 
 const LogicalGpu& DeviceMesh::gpu(int rank) const {
@@ -71,7 +71,7 @@ DeviceMesh DeviceMesh::SubMesh(const std::vector<MeshAxis>& axes, int rank) cons
     if (!shape().names().empty()) names.push_back(shape().names()[axis.index]);
   }
   return DeviceMesh(
-      State{MeshShape(std::move(sizes), std::move(names)), members, comm::SitesOf(members)});
+      State{MeshShape(std::move(sizes), std::move(names)), members, comm::DevicesOf(members)});
 }
 
 void DeviceMesh::Synchronize() const {

@@ -58,7 +58,7 @@ class DeviceMesh {
     std::vector<int> local_ranks;
   };
   explicit DeviceMesh(State state);
-  static State Deal(const MeshShape& shape, const MeshOptions& options, CallSite site);
+  static State AssignRanks(const MeshShape& shape, const MeshOptions& options, CallSite site);
 
   std::shared_ptr<const State> state_;
 };

@@ -80,14 +80,14 @@ DTensor Attention(const DTensor& q, const DTensor& k, const DTensor& v,
                   const AttentionOptions& options, CallSite site) {
   RequireAttentionShapes(q.shape(), k.shape(), v.shape());
   const Rule rule{"Attention", {"bth.", "b.h.", "b.h."}, "bth."};
-  Sharding sharding = ChooseSharding(rule, {q, k, v});
+  ShardingStrategy strategy = ChooseStrategy(rule, {q, k, v});
   const int64_t group =
       std::max<int64_t>(1, q.shape()[kHeads] / std::max<int64_t>(1, k.shape()[kHeads]));
-  const Layout queries(q.mesh().shape(), q.shape(), sharding.inputs[0]);
-  Placements& of_keys = sharding.inputs[1];
+  const Layout queries(q.mesh().shape(), q.shape(), strategy.inputs[0]);
+  Placements& of_keys = strategy.inputs[1];
   if (!HoldsItsKeys(queries, {queries.mesh(), k.shape(), of_keys}, group))
     std::replace(of_keys.begin(), of_keys.end(), Placement::Shard(kHeads), Placement::Replicate());
-  sharding.inputs[2] = of_keys;
+  strategy.inputs[2] = of_keys;
   const Layout keys(queries.mesh(), k.shape(), of_keys);
 
   const auto attend = [&](int rank, Pieces in) {
@@ -97,7 +97,7 @@ DTensor Attention(const DTensor& q, const DTensor& k, const DTensor& v,
     own.causal_shift += box.offset[kTokens] + box.shape[kTokens] - q.shape()[kTokens];
     return AttendHeads(in, box.offset[kHeads], keys.BoxOf(rank).offset[kHeads], group, own);
   };
-  return RunSharded(rule, {q, k, v}, q.shape(), site, attend, sharding);
+  return RunSharded(rule, {q, k, v}, q.shape(), site, attend, strategy);
 }
 
 }  // namespace heddle

@@ -68,13 +68,13 @@ std::string BroadcastLetters(const Shape& shape, const Shape& whole) {
   return letters;
 }
 
-Sharding ChooseSharding(const Rule& rule, const std::vector<DTensor>& operands) {
+ShardingStrategy ChooseStrategy(const Rule& rule, const std::vector<DTensor>& operands) {
   const DeviceMesh& mesh = operands[0].mesh();
   for (const DTensor& operand : operands) {
     if (operand.mesh() != mesh)
       throw UsageError(fmt::format("{}: the operands lie on different meshes", rule.name));
   }
-  Sharding sharding{std::vector<Placements>(operands.size())};
+  ShardingStrategy strategy{std::vector<Placements>(operands.size())};
   for (int axis = 0; axis < mesh.shape().ndim(); ++axis) {
     Way current;
     for (const DTensor& operand : operands) current.push_back(operand.placements()[axis]);
@@ -90,17 +90,18 @@ Sharding ChooseSharding(const Rule& rule, const std::vector<DTensor>& operands) 
     const std::vector<Way> ways = Ways(rule, current);
     const Way& best = *std::min_element(
         ways.begin(), ways.end(), [&](const Way& a, const Way& b) { return cost(a) < cost(b); });
-    for (size_t i = 0; i < operands.size(); ++i) sharding.inputs[i].push_back(best[i]);
-    sharding.output.push_back(best.back());
+    for (size_t i = 0; i < operands.size(); ++i) strategy.inputs[i].push_back(best[i]);
+    strategy.output.push_back(best.back());
   }
-  return sharding;
+  return strategy;
 }
 
 DTensor RunSharded(const Rule& rule, std::vector<DTensor> operands, const Shape& shape,
-                   CallSite site, const LocalOperation& local, std::optional<Sharding> sharding) {
-  if (!sharding) sharding = ChooseSharding(rule, operands);
+                   CallSite site, const LocalOperation& local,
+                   std::optional<ShardingStrategy> strategy) {
+  if (!strategy) strategy = ChooseStrategy(rule, operands);
   for (size_t i = 0; i < operands.size(); ++i)
-    operands[i] = Redistribute(operands[i], sharding->inputs[i], site);
+    operands[i] = Redistribute(operands[i], strategy->inputs[i], site);
   const DeviceMesh& mesh = operands[0].mesh();
   std::vector<Tensor> results;
   std::vector<Tensor> pieces(operands.size());
@@ -110,7 +111,7 @@ DTensor RunSharded(const Rule& rule, std::vector<DTensor> operands, const Shape&
     for (size_t i = 0; i < operands.size(); ++i) pieces[i] = operands[i].local(rank);
     results.push_back(local(rank, pieces));
   }
-  return DTensor::FromAll(results, mesh, sharding->output, shape);
+  return DTensor::FromAll(results, mesh, strategy->output, shape);
 }
 
 DTensor Resolved(const DTensor& x, CallSite site) {

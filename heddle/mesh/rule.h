@@ -42,20 +42,21 @@ std::string Letters(size_t count);
 // The letters of `shape` where it is broadcast to `whole`, whose own are Letters.
 std::string BroadcastLetters(const Shape& shape, const Shape& whole);
 
-struct Sharding {
+// One way to run an operation: the placements that its operands must have, and its result's.
+struct ShardingStrategy {
   std::vector<Placements> inputs;
   Placements output;
 };
 
 // Throws UsageError unless the operands share a mesh.
-Sharding ChooseSharding(const Rule& rule, const std::vector<DTensor>& operands);
+ShardingStrategy ChooseStrategy(const Rule& rule, const std::vector<DTensor>& operands);
 
 using LocalOperation = std::function<Tensor(int rank, const std::vector<Tensor>& pieces)>;
 
-// Brings the operands to `sharding`, by default the chosen one, and runs `local` for each rank.
+// Brings the operands to `strategy`, by default the chosen one, and runs `local` for each rank.
 DTensor RunSharded(const Rule& rule, std::vector<DTensor> operands, const Shape& shape,
                    CallSite site, const LocalOperation& local,
-                   std::optional<Sharding> sharding = {});
+                   std::optional<ShardingStrategy> strategy = {});
 
 // With every Partial reduced.
 DTensor Resolved(const DTensor& x, CallSite site);

@@ -101,7 +101,7 @@ std::optional<syntax::Text> Tester::Calibrate(const Program& original) {
   verdict_ = failure_.description();
   if (!runner_.runs_python()) RequireCandidateMatters();
   if (runner_.runs_python() && options_.fork_server) TryForking(marked);
-  runner_.confinement().KeepNotedPlacesAlone();
+  runner_.confinement().RestrictToNotedWrites();
   MeasureFlakiness(marked, runs, 1);
   return marked.text();
 }
@@ -114,7 +114,7 @@ CommandResult Tester::RunOriginal(const std::string& file) {
     fresh_seconds_ = Now() - start;
     confinement.NoteWrites();
     const std::optional<std::string> denial = confinement.FindDenial(run.output);
-    if (!denial || !confinement.MakeRoomFor(*denial)) return run;
+    if (!denial || !confinement.AllowDeniedWrite(*denial)) return run;
   }
 }
 

@@ -32,7 +32,7 @@ struct StridedLoop {
       const bool first = ndim == 1 && shape[0] == 1;
       bool follows = !first;
       for (int i = 0; i < kOperands; ++i) {
-        follows &= (*operand_strides[i])[dim] == strides[i][ndim - 1] * shape[ndim - 1];
+        if ((*operand_strides[i])[dim] != strides[i][ndim - 1] * shape[ndim - 1]) follows = false;
       }
       if (follows) {
         shape[ndim - 1] *= sizes[dim];

@@ -147,12 +147,14 @@ class CudaStream final : public Stream {
   }
 
   void EnqueueHost(std::function<void()> task) override {
-    using Call = std::function<void()>;
-    auto call =
-        std::make_unique<Call>([failure = failure_, run = std::move(task)] { failure->Run(run); });
-    const auto invoke = [](void* owned) { (*std::unique_ptr<Call>(static_cast<Call*>(owned)))(); };
-    Check(cudaLaunchHostFunc(stream_, invoke, call.get()), "enqueuing a host task");
-    std::ignore = call.release();
+    using HostTask = std::function<void()>;
+    auto owner = std::make_unique<HostTask>(
+        [failure = failure_, run = std::move(task)] { failure->Run(run); });
+    const auto invoke = [](void* owned) {
+      (*std::unique_ptr<HostTask>(static_cast<HostTask*>(owned)))();
+    };
+    Check(cudaLaunchHostFunc(stream_, invoke, owner.get()), "enqueuing a host task");
+    std::ignore = owner.release();
   }
 
   void CopyBytes(void* destination, const void* source, int64_t bytes) override {

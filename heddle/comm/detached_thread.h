@@ -8,9 +8,9 @@ namespace heddle::comm {
 
 // A call into MPI or NCCL that may never return. It runs on a thread of its own, so that the
 // caller can keep a deadline and walk away. `work` must own all that it touches.
-class Errand {
+class DetachedThread {
  public:
-  explicit Errand(std::function<void()> work) {
+  explicit DetachedThread(std::function<void()> work) {
     std::packaged_task<void()> task(std::move(work));
     result_ = task.get_future();
     std::thread(std::move(task)).detach();
