@@ -88,7 +88,7 @@ TEST_F(DiffCommand, ByteOrderAndFortranOrderReadLikePlainFiles) {
       Diff(Npy(">i2", "(2, 3)", std::string("\0\1\0\4\0\2\0\5\0\3\0\6", 12), "True"), plain, ".npy")
           .status,
       0);
-  EXPECT_EQ(Diff(Npy("|u1", "(2L, 3L)", "\1\2\3\4\5\7"), plain, ".npy")
+  EXPECT_EQ(Diff(Npy("|u1", "(2, 3)", "\1\2\3\4\5\7"), plain, ".npy")
                 .json["findings"][0]["worst"]["actual"],
             7);
   const Tensor large = Full(LogicalGpu::Host(), {}, DType::kI64, 0x1p60);

@@ -17,9 +17,9 @@ std::string Joined(const nlohmann::json& list, const char* separator) {
 }
 
 TEST(MeshCommand, MatchesEveryLayoutThatPyTorchGave) {
-  const Path cases = SharedCases("mesh/layout.jsonl");
-  SKIP_WITHOUT(cases);
-  for (const nlohmann::json& c : ReadJsonLines(cases)) {
+  const auto cases = ReadJsonLines("tests/mesh/layout.jsonl");
+  ASSERT_FALSE(cases.empty());
+  for (const nlohmann::json& c : cases) {
     JsonRun run =
         RunForJson({"mesh", "--mesh", Joined(c["mesh"], "x"), "--shape", Joined(c["shape"], ","),
                     "--placements", Joined(c["placements"], ",")});
@@ -36,11 +36,11 @@ TEST(MeshCommand, MatchesEveryLayoutThatPyTorchGave) {
 }
 
 TEST(MeshCommand, PlansReachPyTorchsSlicesWithFewerCollectives) {
-  const Path cases = SharedCases("mesh/redistribute.jsonl");
-  SKIP_WITHOUT(cases);
+  const auto cases = ReadJsonLines("tests/mesh/redistribute.jsonl");
+  ASSERT_FALSE(cases.empty());
   size_t ours = 0;
   size_t theirs = 0;
-  for (const nlohmann::json& c : ReadJsonLines(cases)) {
+  for (const nlohmann::json& c : cases) {
     SCOPED_TRACE(c["id"].dump());
     const MeshShape mesh(c["mesh"].get<Shape>());
     const std::string from = Joined(c["src"], ",");

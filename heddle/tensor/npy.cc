@@ -48,11 +48,10 @@ StoredTensor ParseNpy(std::string_view bytes, const std::shared_ptr<const void>&
   const std::string_view shape = ValueOf(header, "shape");
   if (!shape.starts_with('(') || !Contains(shape, ")"))
     throw UsageError("its header's shape is no tuple");
-  StoredTensor tensor{
-      .dtype = kTypes.at(type.substr(2, 2)),
-      .shape = ParseShape(ReplaceAll(shape.substr(0, shape.find(')') + 1), "L", "")),
-      .byte_swapped = type[1] == '>',
-      .data = {owner, reinterpret_cast<const std::byte*>(body.data())}};
+  StoredTensor tensor{.dtype = kTypes.at(type.substr(2, 2)),
+                      .shape = ParseShape(shape.substr(0, shape.find(')') + 1)),
+                      .byte_swapped = type[1] == '>',
+                      .data = {owner, reinterpret_cast<const std::byte*>(body.data())}};
   tensor.strides = ContiguousStrides(tensor.shape);
   if (ValueOf(header, "fortran_order").starts_with("True")) {
     tensor.strides = ContiguousStrides(Shape(tensor.shape.rbegin(), tensor.shape.rend()));

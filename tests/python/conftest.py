@@ -5,7 +5,6 @@ import pathlib
 import subprocess
 import sys
 import textwrap
-import warnings
 
 import pytest
 import torch
@@ -126,22 +125,15 @@ def device(request):
 
 
 @pytest.fixture(scope="session")
-def llama(tmp_path_factory):
-    """SmolLM2 where it can be had, and otherwise a seeded model with its 9 and 3 heads."""
+def llama():
+    """The folder of SmolLM2-135M-Instruct, which has 9 query heads and 3 KV heads."""
     import huggingface_hub
-    import transformers
 
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         return huggingface_hub.snapshot_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct",
-            allow_patterns=["config.json", "model.safetensors"],
+            name, allow_patterns=["config.json", "model.safetensors"]
         )
     except Exception as error:
-        warnings.warn(f"a seeded Llama stands in for SmolLM2: {error!r:.200}", stacklevel=1)
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 3072}
-    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
-    config = transformers.LlamaConfig(num_hidden_layers=8, **sizes, **heads)
-    folder = tmp_path_factory.mktemp("llama")
-    transformers.LlamaForCausalLM(config).save_pretrained(folder)
-    return str(folder)
+        # The type of a network error depends on the HTTP library of huggingface_hub's version.
+        pytest.skip(f"{name} is not cached, and cannot be downloaded: {error!r:.200}")
