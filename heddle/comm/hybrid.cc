@@ -50,9 +50,9 @@ class LocalStep {
   std::deque<Bundle> bundles_;
 };
 
-class Crossing {
+class HybridCollective {
  public:
-  explicit Crossing(const Routing& routing)
+  explicit HybridCollective(const Routing& routing)
       : devices_(DevicesOf(routing.gpus())), transport_(TransportAmong(devices_)) {
     for (size_t device = 0; device < devices_.size(); ++device)
       position_[devices_[device]] = device;
@@ -168,7 +168,7 @@ class Crossing {
   std::string call_;
 };
 
-void Crossing::RunThroughOutboxes(const Routing& routing) {
+void HybridCollective::RunThroughOutboxes(const Routing& routing) {
   const DType dtype = routing.sources[0][0].dtype();
   std::vector<Shares> senders;
   std::vector<Shares> receivers;
@@ -237,6 +237,6 @@ void Crossing::RunThroughOutboxes(const Routing& routing) {
 
 }  // namespace
 
-void RunHybrid(const Routing& routing) { Crossing(routing).Run(routing); }
+void RunHybrid(const Routing& routing) { HybridCollective(routing).Run(routing); }
 
 }  // namespace heddle::comm

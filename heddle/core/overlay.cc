@@ -85,7 +85,7 @@ Named InChild(const std::function<Named()>& work) {
 
 // Gives a part of the copy the original's mode and time. The copy is the user's own, so the owner's
 // bits must say what the user may do with the original.
-void Imitate(const Path& original, const Path& copy) {
+void CopyAttributes(const Path& original, const Path& copy) {
   struct stat status {};
   if (stat(original.c_str(), &status) != 0) return;
   mode_t mode = status.st_mode & 07777 & ~S_IRWXU;
@@ -114,7 +114,8 @@ void MakeCopy(const Path& folder, const Path& copy, const std::vector<Path>& mir
       fs::remove(part, ignored);
     }
   }
-  for (auto part = parts.rbegin(); part != parts.rend(); ++part) Imitate(part->first, part->second);
+  for (auto part = parts.rbegin(); part != parts.rend(); ++part)
+    CopyAttributes(part->first, part->second);
 }
 
 // Relative paths and descriptors spare the quoting that commas and colons in names would need.

@@ -35,7 +35,7 @@ bool EndMarked(const std::string& mark) {
   for (const pid_t pid : NumbersIn("/proc")) {
     std::ifstream environment("/proc/" + std::to_string(pid) + "/environ");
     for (std::string entry; std::getline(environment, entry, '\0');)
-      found |= entry == mark && kill(pid, SIGKILL) == 0;
+      if (entry == mark && kill(pid, SIGKILL) == 0) found = true;
   }
   return found;
 }

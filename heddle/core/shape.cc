@@ -20,7 +20,7 @@ int64_t NumElements(const Shape& shape) {
   bool empty = false;
   for (const int64_t size : shape) {
     if (size < 0) throw UsageError(fmt::format("shape {} has a negative size", FormatShape(shape)));
-    empty |= size == 0;
+    if (size == 0) empty = true;
     if (__builtin_mul_overflow(span, std::max<int64_t>(size, 1), &span) || span > (1LL << 59)) {
       throw UsageError(
           fmt::format("shape {} overflows: the limit is 2^59 elements", FormatShape(shape)));

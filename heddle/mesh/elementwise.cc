@@ -11,7 +11,7 @@ using Linearity = Rule::Linearity;
 using Pieces = const std::vector<Tensor>&;
 
 // For asking a kernel what type it would give.
-Tensor Specimen(const DTensor& x) { return {LogicalGpu::Host(), {0}, x.dtype()}; }
+Tensor EmptyLike(const DTensor& x) { return {LogicalGpu::Host(), {0}, x.dtype()}; }
 
 // Terms that change type would no longer wrap as their sum does, and a sum of bools is an "or".
 bool KeepsTerms(const DTensor& x, DType result) {
@@ -39,7 +39,7 @@ DTensor Map(BinaryOp op, const DTensor& a, const DTensor& b, CallSite site) {
             {BroadcastLetters(a.shape(), shape), BroadcastLetters(b.shape(), shape)},
             Letters(shape.size())};
   // A quotient is left out: a zero term over a zero would make NaN of an infinity.
-  const DType result = Map(op, Specimen(a), Specimen(b)).dtype();
+  const DType result = Map(op, EmptyLike(a), EmptyLike(b)).dtype();
   if (KeepsTerms(a, result) && KeepsTerms(b, result)) {
     if (Shifts(op)) rule.linearity = Linearity::kJointly;
     if (op == BinaryOp::kMultiply) rule.linearity = Linearity::kInEach;
@@ -51,7 +51,7 @@ DTensor Map(BinaryOp op, const DTensor& a, const DTensor& b, CallSite site) {
 DTensor Map(BinaryOp op, const DTensor& a, double b, CallSite site) {
   const bool scales = op == BinaryOp::kMultiply || (op == BinaryOp::kDivide && b != 0);
   const bool linear =
-      (Shifts(op) || scales) && std::isfinite(b) && KeepsTerms(a, Map(op, Specimen(a), b).dtype());
+      (Shifts(op) || scales) && std::isfinite(b) && KeepsTerms(a, Map(op, EmptyLike(a), b).dtype());
   const std::vector<MeshAxis> summed = a.layout().AxesOf(Placement::Partial(ReduceOp::kSum));
   return RunSharded(OnOne("Map", a, linear), {a}, a.shape(), site, [&](int rank, Pieces in) {
     // Only one term of a sum takes the scalar.

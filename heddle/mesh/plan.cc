@@ -176,7 +176,7 @@ class Planner {
           return NumElements(Overlap(step.outputs[rank], offered).shape) -
                  NumElements(Overlap(step.outputs[rank], step.inputs[rank]).shape);
         };
-        needed |= lacking() > 0;
+        if (lacking() > 0) needed = true;
         if (step.op == Step::Op::kAllGather) step.outputs[rank] = wanted;
         step.received = std::max(step.received, lacking());
       }

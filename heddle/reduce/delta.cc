@@ -9,7 +9,7 @@ void Delta::Add(double weight, bool failed_before) {
   items_.push_back({std::max(weight, 1.0), failed_before ? 0.9 : kUntouched});
 }
 
-double Delta::DoubtOf(size_t item) const {
+double Delta::ChanceNeeded(size_t item) const {
   // The first doubt counts as this many outcomes.
   constexpr double kConviction = 4;
   if (items_[item].doubt != kUntouched) return items_[item].doubt;
@@ -20,13 +20,13 @@ double Delta::DoubtOf(size_t item) const {
 Delta::Batch Delta::Next(const std::function<Offer(size_t)>& offer) {
   std::erase_if(open_, [&](size_t item) { return items_[item].closed; });
   std::stable_sort(open_.begin(), open_.end(),
-                   [&](size_t a, size_t b) { return DoubtOf(a) < DoubtOf(b); });
+                   [&](size_t a, size_t b) { return ChanceNeeded(a) < ChanceNeeded(b); });
   Batch batch;
   double weight = 0;
   for (const size_t index : open_) {
     Item& item = items_[index];
     if (item.held) continue;
-    if (!batch.empty() && (weight + item.weight) * (1 - DoubtOf(index)) <= weight) break;
+    if (!batch.empty() && (weight + item.weight) * (1 - ChanceNeeded(index)) <= weight) break;
     const Offer answer = offer(index);
     item.closed = answer == Offer::kNever;
     if (answer != Offer::kTaken) continue;
@@ -44,10 +44,10 @@ void Delta::Succeeded(const Batch& batch) {
 
 void Delta::Failed(const Batch& batch) {
   double all_harmless = 1;
-  for (const size_t index : batch) all_harmless *= 1 - DoubtOf(index);
+  for (const size_t index : batch) all_harmless *= 1 - ChanceNeeded(index);
   for (const size_t index : batch) {
     Item& item = items_[index];
-    item.doubt = std::min(DoubtOf(index) / (1 - all_harmless), 0.999);
+    item.doubt = std::min(ChanceNeeded(index) / (1 - all_harmless), 0.999);
     item.held = false;
     item.closed = batch.size() == 1;
   }
@@ -58,7 +58,7 @@ void Delta::Release(const Batch& batch) {
   for (const size_t index : batch) items_[index].held = false;
 }
 
-void Delta::Overtaken(const Batch& batch) {
+void Delta::Superseded(const Batch& batch) {
   for (const size_t index : batch) {
     items_[index].doubt = 0.02 / static_cast<double>(batch.size());
     items_[index].held = false;

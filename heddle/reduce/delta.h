@@ -30,7 +30,7 @@ class Delta {
   // It was not tested after all.
   void Release(const Batch& batch);
   // It succeeded, but another batch was taken first; it will be tried again on top of that one.
-  void Overtaken(const Batch& batch);
+  void Superseded(const Batch& batch);
 
  private:
   static constexpr double kUntouched = -1;
@@ -41,7 +41,7 @@ class Delta {
     bool closed = false;
   };
 
-  double DoubtOf(size_t item) const;
+  double ChanceNeeded(size_t item) const;
 
   double first_doubt_;
   std::vector<Item> items_;

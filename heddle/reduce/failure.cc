@@ -54,17 +54,17 @@ auto CompileRegex(const std::string& pattern) {
 // Each candidate runs in a folder of its own, so only the name of a file can be compared.
 std::string FileNameOf(const pyhost::Frame& frame) { return Path(frame.file).filename(); }
 
-std::string Squeezed(std::string_view line) {
-  std::string squeezed(line);
-  std::erase_if(squeezed, [](unsigned char c) { return std::isspace(c); });
-  return squeezed;
+std::string WithoutBlanks(std::string_view line) {
+  std::string kept(line);
+  std::erase_if(kept, [](unsigned char c) { return std::isspace(c); });
+  return kept;
 }
 
 // Drops the lines of `output` that only quote the source. Python indents those.
 std::string WithoutEchoes(std::string_view output, const Text& source, bool python) {
   std::unordered_set<std::string> source_lines;
   for (const std::string_view line : Split(source.bytes(), "\n"))
-    source_lines.insert(Squeezed(line));
+    source_lines.insert(WithoutBlanks(line));
   source_lines.erase("");
   std::string kept;
   for (const std::string_view line : Split(output, "\n")) {
@@ -72,7 +72,8 @@ std::string WithoutEchoes(std::string_view output, const Text& source, bool pyth
     const size_t bar = line.find_first_not_of(" 0123456789");
     const bool gutter = bar != std::string_view::npos && line[bar] == '|';
     const bool may_be_quoted = !python || gutter || line.starts_with(' ') || line.starts_with('\t');
-    if (!may_be_quoted || !source_lines.contains(Squeezed(gutter ? line.substr(bar + 1) : line)))
+    if (!may_be_quoted ||
+        !source_lines.contains(WithoutBlanks(gutter ? line.substr(bar + 1) : line)))
       kept.append(line) += '\n';
   }
   return kept;
@@ -89,37 +90,38 @@ std::optional<std::string> Failure::FindMessage(const std::string& text) const {
   return regex_ ? regex_(text) : options_.err_msg;
 }
 
-std::optional<Failure::Sighting> Failure::Find(const Text& source, const CommandResult& run) const {
+std::optional<Failure::Observation> Failure::Find(const Text& source,
+                                                  const CommandResult& run) const {
   if (!FindMessage(run.output)) return std::nullopt;
   const pyhost::ParsedOutput output = pyhost::ParseTracebacks(run.output);
-  Sighting sighting{
+  Observation observation{
       .signature = {run.status, output.tracebacks.empty() ? "" : output.tracebacks.back().type}};
   for (auto holder = output.tracebacks.rbegin(); python_ && holder != output.tracebacks.rend();
        ++holder) {
     const auto message = FindMessage(WithoutEchoes(holder->text, source, true));
     if (!message) continue;
-    sighting.message = *message;
-    sighting.signature.holder_type = holder->type;
-    sighting.signature.holder_is_last = holder == output.tracebacks.rbegin();
+    observation.message = *message;
+    observation.signature.holder_type = holder->type;
+    observation.signature.holder_is_last = holder == output.tracebacks.rbegin();
     const std::string file = options_.source.filename();
     for (const pyhost::Frame& frame : holder->frames) {
-      if (FileNameOf(frame) == file) sighting.stack.push_back(frame.line);
+      if (FileNameOf(frame) == file) observation.stack.push_back(frame.line);
     }
     const pyhost::Frame& innermost = holder->frames.back();
     if (FileNameOf(innermost) != file && !options_.hang)
-      sighting.signature.thrower = FileNameOf(innermost) + ":" + innermost.function;
-    return sighting;
+      observation.signature.thrower = FileNameOf(innermost) + ":" + innermost.function;
+    return observation;
   }
   const std::string plain = WithoutEchoes(python_ ? output.plain : run.output, source, python_);
   const auto message = FindMessage(plain);
   if (!message) return std::nullopt;
-  sighting.message = *message;
+  observation.message = *message;
   for (const std::string_view line : Split(plain, "\n"))
-    sighting.errors += Contains(line, ": error") ? 1 : 0;
-  return sighting;
+    observation.errors += Contains(line, ": error") ? 1 : 0;
+  return observation;
 }
 
-std::string Failure::StatusObjection(const ExitStatus& status) const {
+std::string Failure::WhyNotStatus(const ExitStatus& status) const {
   if (!options_.test.empty() && !status.ok())
     return fmt::format("the test {}, and only 0 means interesting", status.Describe());
   if (status.timed_out != options_.hang) {
@@ -130,8 +132,8 @@ std::string Failure::StatusObjection(const ExitStatus& status) const {
   return options_.exit_code.value_or(code) == code ? "" : "it " + status.Describe();
 }
 
-std::string Failure::Objection(const Text& source, const CommandResult& run) const {
-  if (std::string objection = StatusObjection(run.status); !objection.empty()) return objection;
+std::string Failure::WhyNotDescribed(const Text& source, const CommandResult& run) const {
+  if (std::string reason = WhyNotStatus(run.status); !reason.empty()) return reason;
   if (!FindMessage(run.output))
     return fmt::format("it {}, and its output lacks the message", run.status.Describe());
   if (!is_strict() || Find(source, run)) return {};
@@ -174,9 +176,9 @@ Text Failure::Learn(const Program& original, const CommandResult& run) {
 }
 
 bool Failure::Matches(const Text& candidate, const CommandResult& run) const {
-  if (!StatusObjection(run.status).empty()) return false;
+  if (!WhyNotStatus(run.status).empty()) return false;
   if (!is_strict()) return FindMessage(run.output).has_value();
-  const std::optional<Sighting> seen = Find(candidate, run);
+  const std::optional<Observation> seen = Find(candidate, run);
   if (!seen || seen->signature != model_.signature || seen->errors > model_.errors) return false;
   if (model_.stack.empty()) return true;
   const std::vector<size_t> starts = candidate.LineStarts();
@@ -188,16 +190,16 @@ bool Failure::Matches(const Text& candidate, const CommandResult& run) const {
 bool Failure::ShowsWithoutCandidate(const CommandResult& run) const {
   const Text nothing;
   if (model_.stack.empty()) return Matches(nothing, run);
-  const std::optional<Sighting> seen = Find(nothing, run);
+  const std::optional<Observation> seen = Find(nothing, run);
   return seen && seen->signature == model_.signature && seen->stack == model_.stack;
 }
 
-bool Failure::IsSpeltOut(const Text& candidate) const {
+bool Failure::HasMessageAsLiteral(const Text& candidate) const {
   return message_is_computed() && Contains(candidate.bytes(), computed_message_);
 }
 
 std::vector<size_t> Failure::StackOf(const Text& source, const CommandResult& run) const {
-  const std::optional<Sighting> seen = Find(source, run);
+  const std::optional<Observation> seen = Find(source, run);
   return seen ? seen->stack : std::vector<size_t>();
 }
 

@@ -17,7 +17,7 @@ class Failure {
   Failure(const ReduceOptions& options, bool python);
 
   // Why a run does not fit the user's description, or "".
-  std::string Objection(const syntax::Text& source, const CommandResult& run) const;
+  std::string WhyNotDescribed(const syntax::Text& source, const CommandResult& run) const;
 
   // Takes `run`, which fits, as the model for Matches. Returns the source with the statement that
   // failed marked.
@@ -29,7 +29,7 @@ class Failure {
   bool ShowsWithoutCandidate(const CommandResult& run) const;
 
   // Whether the candidate has as a literal the message that the original computed.
-  bool IsSpeltOut(const syntax::Text& candidate) const;
+  bool HasMessageAsLiteral(const syntax::Text& candidate) const;
   bool message_is_computed() const { return !computed_message_.empty(); }
 
   const std::string& description() const { return description_; }
@@ -47,7 +47,7 @@ class Failure {
 
     bool operator==(const Signature&) const = default;
   };
-  struct Sighting {
+  struct Observation {
     Signature signature;
     std::vector<size_t> stack;
     std::string message;  // The text that was matched.
@@ -55,14 +55,14 @@ class Failure {
   };
 
   std::optional<std::string> FindMessage(const std::string& text) const;
-  std::optional<Sighting> Find(const syntax::Text& source, const CommandResult& run) const;
-  std::string StatusObjection(const ExitStatus& status) const;
+  std::optional<Observation> Find(const syntax::Text& source, const CommandResult& run) const;
+  std::string WhyNotStatus(const ExitStatus& status) const;
   bool is_strict() const { return !options_.any_failure && options_.test.empty(); }
 
   const ReduceOptions& options_;
   bool python_;
   std::function<std::optional<std::string>(const std::string&)> regex_;
-  Sighting model_;
+  Observation model_;
   std::string computed_message_;
   std::string description_;
 };

@@ -70,7 +70,7 @@ class Session {
         report_(report) {}
 
   void Run(const ProgramPtr& original) {
-    Write(steady_ = original);
+    Write(reliable_ = original);
     while (true) {
       try {
         Shrink();
@@ -91,41 +91,41 @@ class Session {
     };
     bool done = search.Run(false, until(options_.values ? kStructuralShare : 1));
     Save(search);
-    RequireSteady();
+    RequireReliable();
     if (options_.values) done = search.Run(true, until(1)) && (done || !search.has_values());
     Save(search);
-    RequireSteady();
+    RequireReliable();
     report_.ended = done ? "done" : "budget";
   }
 
   // One run admits a gain, so one that fails only now and then can get in.
-  void RequireSteady() {
-    if (tester_.repeats_runs() || saved_ == steady_) return;
-    if (!tester_.SeemsSteady(*saved_)) RestartAfterMiss();
-    steady_ = saved_;
+  void RequireReliable() {
+    if (tester_.repeats_runs() || saved_ == reliable_) return;
+    if (!tester_.SeemsReliable(*saved_)) RestartAfterMiss();
+    reliable_ = saved_;
     milestones_.clear();
   }
 
   [[noreturn]] void RestartAfterMiss() {
-    if (tester_.FailsSteadily(*steady_)) {
+    if (tester_.FailsReliably(*reliable_)) {
       progress_.Notice(
           "A result failed only by chance, as after losing a seed or through undefined "
           "behaviour. Going back to an earlier one; each gain is now run several times.");
-      tester_.RequireSteadyFailures();
-      Write(LastSteadyMilestone());
+      tester_.RequireReliableFailures();
+      Write(LastReliableResult());
     } else {
       tester_.AllowForFlakiness();
     }
     throw Restart();
   }
 
-  ProgramPtr LastSteadyMilestone() {
-    ProgramPtr earlier = steady_;
+  ProgramPtr LastReliableResult() {
+    ProgramPtr earlier = reliable_;
     const std::vector<syntax::Text> texts = std::exchange(milestones_, {});
     for (size_t low = 0, high = texts.size(); low < high;) {
       const size_t middle = (low + high) / 2;
       auto program = std::make_shared<const Program>(texts[middle], saved_->tree.language());
-      if (program->size == saved_->size || !tester_.FailsSteadily(*program)) {
+      if (program->size == saved_->size || !tester_.FailsReliably(*program)) {
         high = middle;
       } else {
         low = middle + 1;
@@ -184,7 +184,7 @@ class Session {
     report_.bytes_after = std::ssize(file);
     saved_ = program;
     saved_at_ = Now();
-    const syntax::Text& last = milestones_.empty() ? steady_->text() : milestones_.back();
+    const syntax::Text& last = milestones_.empty() ? reliable_->text() : milestones_.back();
     if (program->text().size() < last.size() - last.size() / 16)
       milestones_.push_back(program->text());
   }
@@ -201,7 +201,7 @@ class Session {
   double saved_at_ = 0;
   ProgramPtr latest_;
   ProgramPtr latest_structural_;
-  ProgramPtr steady_;  // The last result that was seen to fail every time.
+  ProgramPtr reliable_;  // The last result that was seen to fail every time.
   // The results since then, thinned so that each is a sixteenth smaller than the one before.
   std::vector<syntax::Text> milestones_;
 };

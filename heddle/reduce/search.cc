@@ -45,7 +45,7 @@ size_t IdentityOf(const Change& change, const syntax::Text& text) {
 }
 
 // Such a change would only spoil the batches that it joined.
-bool IsDoomed(const Change& change, const Program& program) {
+bool CannotSucceed(const Change& change, const Program& program) {
   const auto any = [&](const auto& holds) {
     return std::any_of(change.edits.begin(), change.edits.end(), holds);
   };
@@ -111,7 +111,7 @@ bool Search::RunPass(const Pass& pass, bool again) {
     return false;
   Changes changes = pass.propose({*base, base->tree, base->names, oracle_});
   std::erase_if(changes, [&](const Change& change) {
-    return change.edits.empty() || IsDoomed(change, *base) ||
+    return change.edits.empty() || CannotSucceed(change, *base) ||
            (!again && failed_changes_.contains(IdentityOf(change, base->text())));
   });
   if (!pass.Has(Pass::kInOrder)) {
@@ -204,7 +204,7 @@ void Search::RunRound(const Pass& pass, const Program& base, std::span<const Cha
       if (&attempts[i] == winner) {
         delta.Succeeded(batch);
       } else if (still_fails[i]) {
-        delta.Overtaken(batch);
+        delta.Superseded(batch);
       } else {
         delta.Failed(batch);
         failed_texts_.insert(Fingerprint(programs[i]->text().bytes()));
@@ -214,7 +214,7 @@ void Search::RunRound(const Pass& pass, const Program& base, std::span<const Cha
     if (winner != nullptr) {
       accepted = winner->edits;
       best_ = winner->program;
-      has_values_ |= pass.Has(Pass::kValues);
+      if (pass.Has(Pass::kValues)) has_values_ = true;
       ++counts.wins;
     }
     observer_(*this, pass);

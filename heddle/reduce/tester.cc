@@ -67,13 +67,13 @@ Tester::Tester(const ReduceOptions& options, const syntax::Encoding& encoding, R
       can_trace_(runner.runs_python() && !options.hang) {}
 
 // Deleting a loop's step makes a hang, and with a fixed limit those would take most of the time.
-double Tester::Allowance(double usual_seconds) const {
+double Tester::TimeoutFor(double usual_seconds) const {
   return options_.hang ? options_.timeout
                        : std::min(options_.timeout, 0.25 + (3 + options_.jobs) * usual_seconds);
 }
 
 // Generous, so that a busy machine does not cost a sound result.
-double Tester::ConfirmAllowance() const { return Allowance(2 + 2 * fresh_seconds_); }
+double Tester::ConfirmTimeout() const { return TimeoutFor(2 + 2 * fresh_seconds_); }
 
 std::optional<syntax::Text> Tester::Calibrate(const Program& original) {
   const Stopwatch waiting(seconds_waited_);
@@ -81,15 +81,16 @@ std::optional<syntax::Text> Tester::Calibrate(const Program& original) {
   const std::string file = encoding_.Encode(original.text().bytes());
   CommandResult run;
   int runs = 0;
-  for (std::string objection = "?"; !objection.empty();) {
+  while (true) {
     run = RunOriginal(file);
-    objection = failure_.Objection(original.text(), run);
-    if (++runs < kCalibrationRuns && waiting.seconds() < 2 * kCalibrationSeconds) continue;
-    if (objection.empty()) break;
+    ++runs;
+    const std::string reason = failure_.WhyNotDescribed(original.text(), run);
+    if (reason.empty()) break;
+    if (runs < kCalibrationRuns && waiting.seconds() < 2 * kCalibrationSeconds) continue;
     RequireNoDenial(run, /*reproduced=*/false);
     verdict_ = fmt::format(
         "{} does not fail as described in {}: {}.\nIt ran in a scratch copy of its folder, and {}",
-        OneLine(options_.source.string()), Count(runs, "run"), objection,
+        OneLine(options_.source.string()), Count(runs, "run"), reason,
         Trim(run.output).empty() ? "printed nothing." : "printed:\n" + LastLines(run.output, 40));
     return std::nullopt;
   }
@@ -134,7 +135,7 @@ void Tester::RequireNoDenial(const CommandResult& run, bool reproduced) const {
 
 // No failure of the candidate's own outlasts the whole of its text.
 void Tester::RequireCandidateMatters() {
-  const CommandResult run = runner_.RunFresh(0, "", ConfirmAllowance());
+  const CommandResult run = runner_.RunFresh(0, "", ConfirmTimeout());
   if (!failure_.ShowsWithoutCandidate(run)) return;
   throw UsageError(fmt::format(
       "the failure also shows when {0} is empty, so {1} does not read the candidate, or does not "
@@ -171,7 +172,7 @@ void Tester::MeasureFlakiness(const Program& original, int runs, int failures) {
     const double start = Now();
     own_failures += failure_.Matches(original.text(),
                                      runner_.Run(0, file,
-                                                 runner_.is_forking() ? Allowance(fresh_seconds_)
+                                                 runner_.is_forking() ? TimeoutFor(fresh_seconds_)
                                                                       : options_.timeout))
                         ? 1
                         : 0;
@@ -201,7 +202,7 @@ bool Tester::ControlPasses(int lane, const std::string& file, std::string* compl
   if (options_.still_passes.empty()) return true;
   const double start = Now();
   const CommandResult run = runner_.RunControl(
-      lane, file, control_seconds_ ? Allowance(*control_seconds_) : options_.timeout);
+      lane, file, control_seconds_ ? TimeoutFor(*control_seconds_) : options_.timeout);
   if (complaint == nullptr) return run.status.ok();
   control_seconds_ = Now() - start;
   if (!run.status.ok()) RequireNoDenial(run, /*reproduced=*/false);
@@ -213,29 +214,29 @@ bool Tester::ControlPasses(int lane, const std::string& file, std::string* compl
 // A flaky failure must show twice, or the search would drift to ever rarer ones.
 bool Tester::FailsAgain(int lane, const Program& program) {
   const std::string file = encoding_.Encode(program.text().bytes());
-  const double seconds = Allowance(runner_.is_forking() ? forked_seconds_ : fresh_seconds_);
-  for (int sighting = 0; sighting < (flaky() ? 2 : 1); ++sighting) {
+  const double seconds = TimeoutFor(runner_.is_forking() ? forked_seconds_ : fresh_seconds_);
+  for (int observation = 0; observation < (flaky() ? 2 : 1); ++observation) {
     for (int attempt = 1;; ++attempt) {
       const CommandResult run = runner_.Run(lane, file, seconds);
       if (failure_.Matches(program.text(), run)) break;
       if (attempt == attempts_ || run.status.timed_out) return false;
     }
   }
-  return ControlPasses(lane, file) && (!requires_steady_ || FailsEachTime(lane, program));
+  return ControlPasses(lane, file) && (!requires_reliable_ || FailsEachTime(lane, program));
 }
 
 bool Tester::FailsEachTime(int lane, const Program& program, bool fresh) {
   const std::string file = encoding_.Encode(program.text().bytes());
   const Deadline enough = Deadline::After(kSteadinessSeconds);
   for (int runs = 0; runs < kCalibrationRuns && (runs < 2 || !enough.expired()); ++runs) {
-    const CommandResult run = fresh ? runner_.RunFresh(lane, file, ConfirmAllowance())
-                                    : runner_.Run(lane, file, ConfirmAllowance());
+    const CommandResult run = fresh ? runner_.RunFresh(lane, file, ConfirmTimeout())
+                                    : runner_.Run(lane, file, ConfirmTimeout());
     if (!failure_.Matches(program.text(), run)) return false;
   }
   return true;
 }
 
-bool Tester::FailsSteadily(const Program& program) {
+bool Tester::FailsReliably(const Program& program) {
   const Stopwatch waiting(seconds_waited_);
   return FailsEachTime(0, program);
 }
@@ -253,7 +254,7 @@ std::vector<bool> Tester::Test(std::span<const Program* const> candidates) {
   return results;
 }
 
-bool Tester::SeemsSteady(const Program& program) {
+bool Tester::SeemsReliable(const Program& program) {
   const Stopwatch waiting(seconds_waited_);
   return FailsEachTime(0, program, 2 * fresh_seconds_ < kSteadinessSeconds);
 }
@@ -262,7 +263,7 @@ std::optional<int> Tester::MissesBeforeFailure(const Program& program) {
   const Stopwatch waiting(seconds_waited_);
   const std::string file = encoding_.Encode(program.text().bytes());
   for (int attempt = 0; attempt < 2 * attempts_ + 1; ++attempt) {
-    if (failure_.Matches(program.text(), runner_.RunFresh(0, file, ConfirmAllowance())))
+    if (failure_.Matches(program.text(), runner_.RunFresh(0, file, ConfirmTimeout())))
       return attempt;
   }
   return std::nullopt;

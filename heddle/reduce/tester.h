@@ -22,15 +22,15 @@ class Tester final : public Oracle {
   // How many new interpreters ran `program` without the failure before one showed it, if any did.
   std::optional<int> MissesBeforeFailure(const Program& program);
   // Whether it fails in each of several new processes.
-  bool FailsSteadily(const Program& program);
+  bool FailsReliably(const Program& program);
   // The same, but through the fork server if new interpreters are slow. Its children get new
   // seeds, though they share their addresses and hashes.
-  bool SeemsSteady(const Program& program);
+  bool SeemsReliable(const Program& program);
 
-  // From now on, a candidate must fail steadily; or else it gets several tries.
-  void RequireSteadyFailures() { requires_steady_ = true; }
+  // From now on, a candidate must fail reliably; or else it gets several tries.
+  void RequireReliableFailures() { requires_reliable_ = true; }
   void AllowForFlakiness();
-  bool repeats_runs() const { return requires_steady_ || flaky(); }
+  bool repeats_runs() const { return requires_reliable_ || flaky(); }
 
   double confirm_seconds() const { return fresh_seconds_; }
   bool flaky() const { return attempts_ > 1; }
@@ -39,7 +39,7 @@ class Tester final : public Oracle {
   int jobs() const override { return options_.jobs; }
   std::vector<bool> Test(std::span<const Program* const> candidates) override;
   bool Forbids(const syntax::Text& candidate) const override {
-    return failure_.IsSpeltOut(candidate);
+    return failure_.HasMessageAsLiteral(candidate);
   }
   bool message_is_computed() const override { return failure_.message_is_computed(); }
   Trace TraceOf(const Program& program, std::string_view mode) override;
@@ -53,8 +53,8 @@ class Tester final : public Oracle {
   bool ControlPasses(int lane, const std::string& file, std::string* complaint = nullptr);
   void TryForking(const Program& original);
   void MeasureFlakiness(const Program& original, int runs, int failures);
-  double Allowance(double usual_seconds) const;
-  double ConfirmAllowance() const;
+  double TimeoutFor(double usual_seconds) const;
+  double ConfirmTimeout() const;
 
   const ReduceOptions& options_;
   const syntax::Encoding& encoding_;
@@ -68,7 +68,7 @@ class Tester final : public Oracle {
   std::optional<double> control_seconds_;
   double seconds_waited_ = 0;
   bool can_trace_;
-  bool requires_steady_ = false;
+  bool requires_reliable_ = false;
 };
 
 }  // namespace heddle::reduce

@@ -150,7 +150,7 @@ void Names::ResolvePython(const Tree& tree) {
         break;
       }
       if (!is_class && Use(node, scope)) break;
-      hidden |= !IsComprehension(scope);
+      if (!IsComprehension(scope)) hidden = true;
       if (scope != tree.root()) continue;
       unbound_.insert(node.text());
       break;

@@ -44,7 +44,7 @@ bool IsMisplaced(Node node) {
         child.Is("keyword_argument", "default_parameter", "typed_default_parameter");
     if (named && !has_name && child.text().substr(0, 1) != "*" && !child.Is("positional_separator"))
       return true;
-    named |= has_name;
+    if (has_name) named = true;
   }
   return false;
 }

@@ -41,7 +41,7 @@ size_t CloseElementGap(const Text& text, Span gap, Text& out) {
 
 size_t CloseStatementGap(const Text& text, Span gap, Text& out, bool& keeps_block) {
   const bool python = text.View(gap) == "pass";
-  keeps_block |= (text.MarksAt(gap.begin) & Text::kKeepsBlock) != 0;
+  if ((text.MarksAt(gap.begin) & Text::kKeepsBlock) != 0) keeps_block = true;
   const size_t next = SkipForward(text, gap.end, " \t");
   const char following = next < text.size() ? text.bytes()[next] : '\n';
   const size_t kept = TrimmedSize(out, " \t");

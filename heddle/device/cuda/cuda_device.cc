@@ -92,7 +92,7 @@ CudaDevices FindCudaDevices() {
     for (int other = 0; other < index; ++other) {
       int reaches = 0;
       Check(cudaDeviceCanAccessPeer(&reaches, index, other), "reading a GPU's properties");
-      found.are_all_peers &= reaches != 0;
+      if (reaches == 0) found.are_all_peers = false;
     }
   }
   return found;

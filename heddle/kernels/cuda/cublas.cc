@@ -93,9 +93,8 @@ bool MatmulByCublas(const LogicalGpu& gpu, const MatmulParams& p) {
   cublasLtHandle_t& handle = handles[index];
   if (handle == nullptr && !HEDDLE_CUBLAS(cublasLtCreate, &handle))
     throw DeviceError("cuBLASLt cannot start");
-  const Shape key{
-      index,         static_cast<int>(p.dtype), p.m, p.n, p.k, p.a_pitch, p.b_pitch, p.c_pitch,
-      p.b_transposed};
+  const Shape key{index,     static_cast<int>(p.dtype), p.m, p.n, p.k, p.a_pitch, p.b_pitch,
+                  p.c_pitch, p.b_transposed ? 1 : 0};
   if (plans.size() >= kMostPlans) plans.clear();
   if (!plans.contains(key)) plans[key] = MakePlan(handle, p);
   std::optional<Plan>& plan = plans[key];

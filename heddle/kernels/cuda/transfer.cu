@@ -145,14 +145,16 @@ void RunTransfers(const LogicalGpu& gpu, TransferPlan plan) {
   const auto pointers = Place<std::byte*>(gpu, plan.pointers, table.pointers);
   table.uploaded_transfers = reinterpret_cast<const Transfer*>(transfers.get());
   table.uploaded_pointers = reinterpret_cast<std::byte* const*>(pointers.get());
-  for (std::byte* pointer : plan.pointers) table.bases_aligned &= AreAlignedForPackets(pointer);
+  for (std::byte* pointer : plan.pointers) {
+    if (!AreAlignedForPackets(pointer)) table.bases_aligned = false;
+  }
 
   int64_t most_packets = 0;
   bool reduces = false;
   for (const Transfer& transfer : plan.transfers) {
     const int64_t packets_in_row = CeilDiv(transfer.loop.row_length() * SizeOf(plan.dtype), 16);
     most_packets = std::max(most_packets, transfer.loop.rows * packets_in_row);
-    reduces |= transfer.count[kSource] > 1;
+    if (transfer.count[kSource] > 1) reduces = true;
   }
   LaunchShape shape = LoopOver(most_packets);
   shape.blocks_y = std::min(table.transfer_count, 65535);

@@ -14,7 +14,7 @@ using Value = std::optional<int64_t>;
 constexpr int64_t kLargest = int64_t{1} << 31;
 
 // Only where Python and C++ agree, which for division means operands that are not negative.
-Value Operate(std::string_view op, int64_t a, int64_t b, bool python) {
+Value ApplyOperator(std::string_view op, int64_t a, int64_t b, bool python) {
   if (op == "+") return a + b;
   if (op == "-") return a - b;
   if (op == "*") return a * b;
@@ -52,7 +52,7 @@ Value Evaluate(Node node, const std::vector<Value>& values, bool python) {
     return -*of(node.first());
   if (!node.Is("binary_operator", "binary_expression") || !of(node["left"]) || !of(node["right"]))
     return std::nullopt;
-  return Operate(node["operator"].text(), *of(node["left"]), *of(node["right"]), python);
+  return ApplyOperator(node["operator"].text(), *of(node["left"]), *of(node["right"]), python);
 }
 
 }  // namespace

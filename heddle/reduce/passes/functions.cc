@@ -14,7 +14,7 @@ using syntax::Symbol;
 using syntax::Text;
 
 // A place that calls a function, or reads a property.
-struct Site {
+struct CallExpression {
   Node whole;
   // For each parameter: its argument as written, with any keyword; null if none is given.
   std::vector<Node> arguments;
@@ -24,7 +24,7 @@ struct Site {
 struct Function {
   Node definition;
   std::vector<Node> parameters;
-  std::vector<Site> sites;
+  std::vector<CallExpression> callers;
   bool escapes = false;  // It is used in other ways than by a call.
 
   bool is_method() const {
@@ -36,24 +36,26 @@ Node DefaultOf(Node parameter) {
   return parameter["value"] ? parameter["value"] : parameter["default_value"];
 }
 
-Node ValueAt(const Function& function, const Site& site, size_t index) {
-  const Node argument = site.arguments[index];
+Node ValueAt(const Function& function, const CallExpression& caller, size_t index) {
+  const Node argument = caller.arguments[index];
   if (argument) return argument.Is("keyword_argument") ? argument["value"] : argument;
-  return index == 0 && site.receiver ? site.receiver : DefaultOf(function.parameters[index]);
+  return index == 0 && caller.receiver ? caller.receiver : DefaultOf(function.parameters[index]);
 }
 
-std::optional<Site> SiteOf(const Function& function, Node use, bool binds_self, bool is_property) {
+std::optional<CallExpression> CallExpressionOf(const Function& function, Node use, bool binds_self,
+                                               bool is_property) {
   Node callee = use;
   while (callee.parent().Is("attribute", "field_expression", "qualified_identifier",
                             "template_function") &&
          (callee.field() == "attribute" || callee.field() == "field" || callee.field() == "name")) {
     callee = callee.parent();
   }
-  Site site{is_property ? callee : callee.parent(), std::vector<Node>(function.parameters.size()),
-            binds_self ? callee["object"] : Node()};
-  if (is_property) return site;
+  CallExpression caller{is_property ? callee : callee.parent(),
+                        std::vector<Node>(function.parameters.size()),
+                        binds_self ? callee["object"] : Node()};
+  if (is_property) return caller;
   if (callee.field() != "function") return std::nullopt;
-  const Node list = site.whole["arguments"];
+  const Node list = caller.whole["arguments"];
   size_t position = binds_self ? 1 : 0;
   for (const Node argument : list.Is("argument_list") ? list.children() : std::vector{list}) {
     size_t index = position++;
@@ -64,10 +66,10 @@ std::optional<Site> SiteOf(const Function& function, Node use, bool binds_self, 
       index = std::find_if(function.parameters.begin(), function.parameters.end(), named) -
               function.parameters.begin();
     }
-    if (index < site.arguments.size() && !argument.type().ends_with("_splat"))
-      site.arguments[index] = argument;
+    if (index < caller.arguments.size() && !argument.type().ends_with("_splat"))
+      caller.arguments[index] = argument;
   }
-  return site;
+  return caller;
 }
 
 std::vector<Function> FunctionsOf(const View& view) {
@@ -80,10 +82,12 @@ std::vector<Function> FunctionsOf(const View& view) {
     const Symbol* symbol =
         view.names.Of(DeclaredName(constructs ? node.Enclosing("class_definition") : node));
     for (const Node use : symbol != nullptr ? symbol->uses : std::vector<Node>()) {
-      const auto site = SiteOf(function, use, function.is_method() && decorator != "@staticmethod",
-                               decorator.ends_with("property"));
-      if (site) function.sites.push_back(*site);
-      function.escapes |= !site || constructs || node.Covers(use) || symbol->definitions.size() > 1;
+      const auto caller =
+          CallExpressionOf(function, use, function.is_method() && decorator != "@staticmethod",
+                           decorator.ends_with("property"));
+      if (caller) function.callers.push_back(*caller);
+      if (!caller || constructs || node.Covers(use) || symbol->definitions.size() > 1)
+        function.escapes = true;
     }
   }
   return functions;
@@ -100,34 +104,35 @@ Node ResultOf(Node body, bool& simple) {
   return last.Is("return_statement") ? last.first() : Node();
 }
 
-// The function's one expression, with the site's arguments for its parameters.
-std::optional<syntax::Edit> Substitute(const View& view, const Function& function, const Site& site,
-                                       Node result) {
+// The function's one expression, with the caller's arguments for its parameters.
+std::optional<syntax::Edit> Substitute(const View& view, const Function& function,
+                                       const CallExpression& caller, Node result) {
   Edits edits;
   Node form = result;
   for (size_t i = 0; i < function.parameters.size(); ++i) {
     const Symbol* parameter = view.names.Of(DeclaredName(function.parameters[i]));
     for (const Node use : parameter != nullptr ? parameter->uses : std::vector<Node>()) {
-      const Node value = ValueAt(function, site, i);
+      const Node value = ValueAt(function, caller, i);
       if (!value) return std::nullopt;
       if (result.Covers(use)) edits.push_back(ReplaceExpression(use, value.marked_text(), value));
       if (use == result) form = value;
     }
   }
-  return ReplaceExpression(site.whole.parent().Is("await") ? site.whole.parent() : site.whole,
+  return ReplaceExpression(caller.whole.parent().Is("await") ? caller.whole.parent() : caller.whole,
                            Rewrite(view.tree, result.span(), edits), form);
 }
 
 // The function's statements before the one that calls it, with its parameters as variables.
-Edits Splice(const View& view, const Function& function, const Site& site, Node result) {
+Edits Splice(const View& view, const Function& function, const CallExpression& caller,
+             Node result) {
   const syntax::Tree& tree = view.tree;
-  const Node call = site.whole.parent().Is("await") ? site.whole.parent() : site.whole;
+  const Node call = caller.whole.parent().Is("await") ? caller.whole.parent() : caller.whole;
   const Node statement = StatementOf(call);
   const Text newline = "\n" + Text(tree.text().IndentAt(statement.span().begin));
   std::vector<Text> lines;
   for (size_t i = 0; i < function.parameters.size(); ++i) {
     const Node name = DeclaredName(function.parameters[i]);
-    const Node value = ValueAt(function, site, i);
+    const Node value = ValueAt(function, caller, i);
     const Symbol* parameter = view.names.Of(name);
     if (!value || parameter == nullptr || value.text() == name.text()) continue;
     // An unused argument stays only if the failure happens inside it.
@@ -163,17 +168,17 @@ Changes DropParameters(const View& view) {
     for (size_t i = function.is_method() ? 1 : 0; i < function.parameters.size(); ++i) {
       Edits edits{DeleteElement(function.parameters[i])};
       std::set<std::string_view> values;
-      for (const Site& site : function.sites) {
-        if (site.arguments[i])
-          edits.push_back(site.arguments[i].Is("generator_expression")
-                              ? syntax::Edit{site.arguments[i].span(), "()"}
-                              : DeleteElement(site.arguments[i]));
-        values.insert(ValueAt(function, site, i).text());
+      for (const CallExpression& caller : function.callers) {
+        if (caller.arguments[i])
+          edits.push_back(caller.arguments[i].Is("generator_expression")
+                              ? syntax::Edit{caller.arguments[i].span(), "()"}
+                              : DeleteElement(caller.arguments[i]));
+        values.insert(ValueAt(function, caller, i).text());
       }
       const Symbol* symbol = view.names.Of(DeclaredName(function.parameters[i]));
       if (symbol != nullptr && !symbol->uses.empty()) {
         // A parameter that always gets the same argument can be that argument.
-        const Node value = values.size() == 1 ? ValueAt(function, function.sites[0], i) : Node();
+        const Node value = values.size() == 1 ? ValueAt(function, function.callers[0], i) : Node();
         const auto in_message = [&](Node use) { return view.BuildsMessage(use); };
         if (!value ||
             (IsLiteral(value) && std::any_of(symbol->uses.begin(), symbol->uses.end(), in_message)))
@@ -193,16 +198,16 @@ Changes InlineFunctions(const View& view) {
     bool simple = false;
     const Node body = function.definition["body"];
     const Node result = ResultOf(body, simple);
-    if (!simple || function.escapes || function.sites.empty()) continue;
+    if (!simple || function.escapes || function.callers.empty()) continue;
     if (result && body.first() == body.last()) {
       Edits edits{DeleteStatement(view.tree, WholeDefinition(function.definition))};
-      for (const Site& site : function.sites) {
-        if (const auto edit = Substitute(view, function, site, result)) edits.push_back(*edit);
+      for (const CallExpression& caller : function.callers) {
+        if (const auto edit = Substitute(view, function, caller, result)) edits.push_back(*edit);
       }
       changes.push_back({edits});
     }
-    if (function.sites.size() == 1)
-      changes.push_back({Splice(view, function, function.sites[0], result), 1});
+    if (function.callers.size() == 1)
+      changes.push_back({Splice(view, function, function.callers[0], result), 1});
   }
   return changes;
 }

@@ -74,8 +74,8 @@ Changes InlineVariables(const View& view) {
             (!last && use.span().begin >= next.span().end) || value.Covers(use))
           continue;
         const Node place = WholeUse(use);
-        allowed &= !(view.BuildsMessage(use) && !value.Is("identifier", "attribute")) &&
-                   (IsExpression(place) || !view.tree.is_python());
+        if (view.BuildsMessage(use) && !value.Is("identifier", "attribute")) allowed = false;
+        if (view.tree.is_python() && !IsExpression(place)) allowed = false;
         const bool is_type = value.field() == "type";
         edits.push_back(is_type ? syntax::Edit{place.span(), value.marked_text()}
                                 : ReplaceExpression(place, value.marked_text(), value));
