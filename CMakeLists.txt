@@ -30,7 +30,7 @@ if(NOT HEDDLE_HAS_CUDA)
   list(FILTER library_sources EXCLUDE REGEX "/cuda/")
 elseif(CUDAToolkit_VERSION VERSION_LESS 12.4)
   # Its headers lack fabric handles.
-  list(FILTER library_sources EXCLUDE REGEX "/fabric/cuda/|/(device|kernels)/no_cuda\\.cc$")
+  list(FILTER library_sources EXCLUDE REGEX "/fabric/cuda/|/(comm|device|kernels)/no_cuda\\.cc$")
 else()
   list(FILTER library_sources EXCLUDE REGEX "/no_cuda\\.cc$")
 endif()

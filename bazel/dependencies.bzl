@@ -67,6 +67,21 @@ cc_library(
 )
 """
 
+_SINGLE_HEADERS = """
+cc_library(name = "{name}", hdrs = glob(["root/*.h"]), includes = ["root"])
+"""
+
+# The font as a list of its bytes.
+_DEJAVU = """
+genrule(
+    name = "bytes",
+    srcs = ["root/DejaVuSansMono.ttf"],
+    outs = ["font/DejaVuSansMono.inc"],
+    cmd = "od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' >$@",
+)
+cc_library(name = "dejavu", textual_hdrs = [":bytes"], includes = ["font"])
+"""
+
 def _dependencies(_):
     library(name = "fmt", pin = "fmt", build = _FMT, folders = ["fmt"], libraries = ["fmt"])
     library(
@@ -83,6 +98,9 @@ def _dependencies(_):
     for name in ["tree-sitter-cuda", "tree-sitter-python"]:
         library(name = name, pin = name, build = _GRAMMAR.format(name = name))
     library(name = "nanobind", pin = "nanobind", build = _NANOBIND)
+    for name in ["nccl", "nvml", "stb", "xxHash"]:
+        library(name = name, pin = name, build = _SINGLE_HEADERS.format(name = name))
+    library(name = "dejavu", pin = "dejavu", build = _DEJAVU)
     cuda(name = "cuda")
     project(name = "project")
     python(name = "python")

@@ -43,10 +43,11 @@ def _cuda(ctx):
                     runtime = ["libcudart_static.a"]
                     ctx.symlink(base.get_child(folder, runtime[0]), runtime[0])
                     ctx.symlink(base.get_child("include"), "include")
-    ctx.file("defs.bzl", "NVCC = %r\nGENCODE = %r\nHAS_FABRIC_HANDLES = %r\n" % (
+    ctx.file("defs.bzl", "NVCC = %r\nGENCODE = %r\nHAS_FABRIC_HANDLES = %r\nHAS_NCCL_HEADER = %r\n" % (
         str(nvcc or ""),
         [_gencode(architecture) for architecture in architectures],
         [int(part) for part in version.split(".")[:2]] >= [12, 4],
+        not replacement(ctx, "nccl") and ctx.path("include/nccl.h").exists,
     ))
     summary = "CUDA %s for architectures %s" % (version, " ".join(architectures))
     _write_build(ctx, """

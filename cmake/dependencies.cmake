@@ -41,3 +41,37 @@ find_package(Threads REQUIRED)
 heddle_require(fmt 9)
 heddle_require(nlohmann_json 3.10)
 heddle_require(CLI11 2.1)
+
+# Each of the libraries below is a header that one source file includes, and only that file gets its
+# folder. As a system folder, it is exempt from heddle's warnings.
+function(heddle_use_header name source)
+  heddle_fetch(${name} sources)
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -isystem ${sources})
+endfunction()
+
+heddle_use_header(xxHash heddle/core/text.cc)
+heddle_use_header(stb heddle/report/font.cc)
+heddle_use_header(stb heddle/report/png.cc)
+
+# The font becomes a list of its bytes, which font.cc includes.
+heddle_fetch(dejavu font_dir)
+file(READ ${font_dir}/DejaVuSansMono.ttf font_bytes HEX)
+string(REGEX REPLACE ".." "0x\\0," font_bytes "${font_bytes}")
+file(CONFIGURE OUTPUT font/DejaVuSansMono.inc CONTENT "@font_bytes@\n" @ONLY)
+set_property(SOURCE heddle/report/font.cc APPEND PROPERTY INCLUDE_DIRECTORIES
+  ${PROJECT_BINARY_DIR}/font)
+
+if(HEDDLE_HAS_CUDA)
+  # The pin comes before the toolkit's own nvml.h, which may be too old to describe a rack.
+  heddle_fetch(nvml nvml_dir)
+  set_property(SOURCE heddle/fabric/cuda/nvml.cc APPEND PROPERTY INCLUDE_DIRECTORIES ${nvml_dir})
+
+  # Any nccl.h will do, and its pin is a large download.
+  if(NOT HEDDLE_REPOSITORY_nccl)
+    find_path(nccl_dir nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} NO_SYSTEM_ENVIRONMENT_PATH NO_CACHE)
+  endif()
+  if(NOT nccl_dir)
+    heddle_fetch(nccl nccl_dir)
+  endif()
+  set_property(SOURCE heddle/comm/cuda/nccl.cc APPEND PROPERTY INCLUDE_DIRECTORIES ${nccl_dir})
+endif()

@@ -201,28 +201,41 @@ TEST(FabricCommand, UnderNvloomsNameItHasNvloomsExitStatuses) {
   }
 }
 
-TEST(FabricCommand, PublishedMatricesGetTheirFindings) {
-  const Path cases = SharedCases("fabric");
-  SKIP_WITHOUT(cases);
-  const ScratchFolder folder;
-  const std::map<std::string, std::string> causes{{"healthy", ""},
-                                                  {"tiers", ""},
-                                                  {"slow_gpu", "gpu"},
-                                                  {"all_slow", "everything"},
-                                                  {"direction_gap", "direction_gap"}};
-  for (const auto& file : std::filesystem::directory_iterator(cases)) {
-    if (file.path().extension() != ".json") continue;
-    json input = json::parse(ReadFile(file));
-    const json expected = input["expected"];
-    for (const char* label : {"id", "expected", "basis", "note"}) input.erase(label);
-    WriteFile(folder / "input.json", input.dump());
-    json diagnosis = RunForJson({"fabric", "diagnose", folder / "input.json"}).json["diagnosis"];
-    Words found;
-    for (const json& finding : diagnosis["findings"]) found.push_back(finding["cause"]);
-    EXPECT_EQ(Join(found, " "), causes.at(expected["verdict"])) << file;
-    EXPECT_EQ(diagnosis["gpus"], expected["gpus"]) << file;
-    EXPECT_EQ(diagnosis["groups"], expected.value("groups", json::array())) << file;
+TEST(FabricCommand, PlainMatricesGetTheirFindings) {
+  struct Case {
+    std::string name;
+    Words causes;
+    std::vector<int> gpus;
+    std::vector<std::vector<int>> groups;
+  };
+  const std::vector<Case> cases{{.name = "healthy_two_nodes"},
+                                {.name = "healthy_with_outliers"},
+                                {.name = "two_groups", .groups = {{0, 1, 2, 3}, {4, 5, 6, 7}}},
+                                {.name = "one_slow_gpu", .causes = {"gpu"}, .gpus = {3}},
+                                {.name = "slower_than_host", .causes = {"everything"}},
+                                {.name = "racks_below_reference", .causes = {"everything"}},
+                                {.name = "host_direction_gap", .causes = {"direction_gap"}}};
+  for (const Case& expected : cases) {
+    SCOPED_TRACE(expected.name);
+    JsonRun run =
+        RunForJson({"fabric", "diagnose", "tests/fabric/matrices/" + expected.name + ".json"});
+    EXPECT_EQ(run.status, expected.causes.empty() ? 0 : 1) << run.text;
+    json& diagnosis = run.json["diagnosis"];
+    Words causes;
+    for (const json& finding : diagnosis["findings"]) causes.push_back(finding["cause"]);
+    EXPECT_EQ(causes, expected.causes);
+    EXPECT_EQ(diagnosis["gpus"], json(expected.gpus));
+    EXPECT_EQ(diagnosis["groups"], json(expected.groups));
   }
+}
+
+TEST(FabricCommand, ACsvPatternInUtf16IsRefusedByName) {
+  const ScratchFolder folder;
+  WriteFile(folder / "plan.csv", std::string("\xff\xfe#\0\n\0", 6));
+  const CommandResult run =
+      RunHeddle({"fabric", "--simulate", "4", "-s", "csv", "--csvInputFile", folder / "plan.csv"});
+  EXPECT_EQ(run.status.code, 2);
+  EXPECT_THAT(run.output, HasSubstr("plan.csv: it is UTF-16"));
 }
 
 TEST(FabricCommand, PlotsAndMetricsKeepALogsTextAsText) {

@@ -16,6 +16,7 @@
 #include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
+#include "heddle/fabric/names.h"
 #include "heddle/fabric/text.h"
 
 namespace heddle::cli {
@@ -98,19 +99,16 @@ class Printer final : public fabric::Observer {
   double next_save_ = 0;
 };
 
-const fabric::Finding* Breakdown(const Report& report) {
-  const auto broke = [](const fabric::Finding& finding) {
-    return finding.cause == "hang" || finding.cause == "error";
-  };
-  const auto found = std::find_if(report.incidents.begin(), report.incidents.end(), broke);
+const fabric::Finding* FindHangOrError(const Report& report) {
+  const auto found =
+      std::find_if(report.incidents.begin(), report.incidents.end(), fabric::IsHangOrError);
   return found == report.incidents.end() ? nullptr : &*found;
 }
 
 // DCGM fails a GPU for each line of this form.
 void PrintFaultsAsNvloomDoes(const Report& report) {
   for (const fabric::Finding& finding : report.diagnosis.findings) {
-    if (finding.cause != "corruption" && finding.cause != "hang" && finding.cause != "error")
-      continue;
+    if (finding.cause != fabric::causes::kCorruption && !fabric::IsHangOrError(finding)) continue;
     for (const int rank : finding.gpus)
       fmt::print(stderr, "[{}:{}]: {}\n", report.gpus[rank].host, report.gpus[rank].device,
                  Split(finding.detail, "\n")[0]);
@@ -122,8 +120,9 @@ Report Measure(const Arguments& arguments, Printer& printer, Console& console) {
   try {
     return fabric::Run(arguments.options, &printer);
   } catch (const DeviceError& error) {
-    Report report{.backend = "cuda", .omissions = {std::string("anything, since ") + error.what()}};
-    report.diagnosis.verdict = "untested";
+    Report report{.backend = fabric::backends::kCuda,
+                  .omissions = {std::string("anything, since ") + error.what()}};
+    report.diagnosis.verdict = fabric::verdicts::kUntested;
     report.diagnosis.not_tested = report.omissions;
     if (!arguments.prometheus.empty())
       console.files().Write(arguments.prometheus, ToPrometheus(report));
@@ -159,18 +158,18 @@ int Run(const Arguments& arguments, Console& console, bool as_nvloom) {
   printer.Rest();
 
   // Every process has the report, so if the first is the one that hangs, the next tells of it.
-  const fabric::Finding* breakdown = Breakdown(report);
+  const fabric::Finding* failure = FindHangOrError(report);
   int speaker = 0;
-  while (breakdown && breakdown->cause == "hang" && speaker + 1 < ProcessCount() &&
-         std::count(breakdown->gpus.begin(), breakdown->gpus.end(), speaker) > 0)
+  while (failure && failure->cause == fabric::causes::kHang && speaker + 1 < ProcessCount() &&
+         std::count(failure->gpus.begin(), failure->gpus.end(), speaker) > 0)
     ++speaker;
   if (ProcessIndex() == speaker) {
     PublishFabric(report, arguments.prometheus, console);
     PrintFaultsAsNvloomDoes(report);
   }
   const int status =
-      as_nvloom ? (breakdown || !report.corruptions.empty() ? 1 : 0) : StatusOf(report);
-  if (!breakdown || breakdown->cause != "hang") return status;
+      as_nvloom ? (failure || !report.corruptions.empty() ? 1 : 0) : StatusOf(report);
+  if (!failure || failure->cause != fabric::causes::kHang) return status;
   // The launcher ends all processes once one has failed, and an ordinary exit may wait for a GPU.
   if (ProcessIndex() != speaker) sleep(2);
   std::_Exit(status);

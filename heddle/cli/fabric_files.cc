@@ -10,6 +10,7 @@
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/fabric.h"
+#include "heddle/fabric/names.h"
 #include "heddle/fabric/text.h"
 
 namespace heddle::cli {
@@ -172,7 +173,8 @@ void PublishFabric(const Report& report, const Path& prometheus, Console& consol
 
 int StatusOf(const Report& report) {
   const std::string& verdict = report.diagnosis.verdict;
-  return verdict == "healthy" ? kNothingFound : verdict == "untested" ? kUnableToTest : kFaultFound;
+  if (verdict == fabric::verdicts::kHealthy) return kNothingFound;
+  return verdict == fabric::verdicts::kUntested ? kUnableToTest : kFaultFound;
 }
 
 std::vector<Subcommand> FabricFileCommands() { return {Diagnose(), Compare(), Plot()}; }

@@ -2,7 +2,7 @@
 
 #include "heddle/cli/command.h"
 #include "heddle/comm/mpi.h"
-#include "heddle/comm/transport.h"
+#include "heddle/comm/nccl_transport.h"
 #include "heddle/core/build_info.h"
 #include "heddle/core/error.h"
 #include "heddle/core/files.h"

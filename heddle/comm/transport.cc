@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <set>
 
+#include "heddle/comm/collectives.h"
+#include "heddle/comm/nccl_transport.h"
 #include "heddle/comm/world.h"
 #include "heddle/core/error.h"
 #include "heddle/kernels/copy.h"
@@ -77,6 +79,20 @@ Transport& TransportAmong(const Devices& devices) {
   static HostTransport between(true);
   if (!IsHostForced() && AreDistinctGpus(devices)) return NcclAmong(devices);
   return AnyRemote(devices) ? between : within;
+}
+
+double TimeAllReduces(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                      int count) {
+  Devices devices;
+  for (const Tensor& input : inputs) devices.push_back(&input.gpu().device());
+  if (AreDistinctGpus(devices)) return TimeNcclAllReduces(devices, inputs, outputs, count);
+  double start = 0;
+  for (int i = 0; i <= count; ++i) {
+    AllReduce(inputs, outputs);
+    for (const Tensor& output : outputs) output.gpu().stream().Synchronize();
+    if (i == 0) start = Now();
+  }
+  return Now() - start;
 }
 
 }  // namespace heddle::comm

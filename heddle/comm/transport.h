@@ -37,15 +37,11 @@ Transport& TransportAmong(const Devices& devices);
 
 // Whether NCCL would take the devices: it refuses two ranks on one GPU.
 bool AreDistinctGpus(const Devices& devices);
-Transport& NcclAmong(const Devices& devices);
 
 // The seconds that `count` sums of the inputs into the outputs take, after one more to warm up.
 // There is one tensor of each for each device. Among GPUs they are NCCL's own calls, back to back,
 // and timed by the first of this process's GPUs.
 double TimeAllReduces(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                       int count);
-
-// "NCCL 2.28.9". Throws DeviceError if it cannot be opened.
-std::string DescribeNccl();
 
 }  // namespace heddle::comm

@@ -2,12 +2,15 @@
 
 #include <fmt/format.h>
 
+// Its functions become private to this file, so there is nothing to link.
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <cctype>
-#include <cstring>
 
 #include "heddle/core/error.h"
-#include "heddle/core/random.h"
+#include "heddle/core/utf8.h"
 
 namespace heddle {
 
@@ -131,20 +134,13 @@ std::string JoinSome(const std::vector<std::string>& parts, size_t most) {
 
 std::string ValidUtf8(std::string_view text) {
   std::string valid;
-  while (!text.empty()) {
-    const auto lead = static_cast<unsigned char>(text[0]);
-    const size_t length = lead < 0x80                  ? 1
-                          : lead < 0xc2 || lead > 0xf4 ? 0
-                          : lead < 0xe0                ? 2
-                          : lead < 0xf0                ? 3
-                                                       : 4;
-    const bool whole = length > 0 && length <= text.size() &&
-                       std::all_of(text.begin() + 1, text.begin() + length,
-                                   [](char c) { return (c & 0xc0) == 0x80; });
-    valid += whole ? text.substr(0, length) : "?";
-    text.remove_prefix(whole ? length : 1);
+  while (true) {
+    const size_t length = ValidUtf8Length(text);
+    valid += text.substr(0, length);
+    if (length == text.size()) return valid;
+    valid += '?';
+    text.remove_prefix(length + 1);
   }
-  return valid;
 }
 
 std::string Base64(std::string_view bytes) {
@@ -162,15 +158,8 @@ std::string Base64(std::string_view bytes) {
 }
 
 std::string Fingerprint(std::string_view bytes) {
-  uint64_t low = bytes.size();
-  uint64_t high = ~low;
-  for (size_t at = 0; at < bytes.size(); at += 8) {
-    uint64_t word = 0;
-    std::memcpy(&word, bytes.data() + at, std::min<size_t>(8, bytes.size() - at));
-    low = RandomWord(low, word);
-    high = RandomWord(word, high) + low;
-  }
-  return fmt::format("{:016x}{:016x}", high, low);
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
 }  // namespace heddle

@@ -12,7 +12,7 @@ class Backend {
   virtual ~Backend() = default;
 
   // Sets the report's `backend` and `gpus`, and adds to its `settings`.
-  virtual void Introduce(Report& report) const = 0;
+  virtual void FillHeader(Report& report) const = 0;
 
   // Empty if it can.
   virtual std::string WhyNot(const Copy& copy) const = 0;

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "heddle/fabric/hardware.h"
-#include "heddle/fabric/team.h"
+#include "heddle/fabric/process_group.h"
 
 namespace heddle::fabric {
 
@@ -24,7 +24,8 @@ using BufferUses = std::map<BufferId, std::set<int>>;
 // makes the same calls.
 class Buffers {
  public:
-  Buffers(Team& team, Hardware& hardware) : team_(team), hardware_(hardware) {}
+  Buffers(ProcessGroup& processes, Hardware& hardware)
+      : processes_(processes), hardware_(hardware) {}
 
   // Allocates and imports those that are not there yet.
   void Provide(const BufferUses& uses);
@@ -37,9 +38,9 @@ class Buffers {
   void Release();
 
  private:
-  bool Owns(const BufferId& id) const { return team_.Holds(id.rank); }
+  bool Owns(const BufferId& id) const { return processes_.Holds(id.rank); }
 
-  Team& team_;
+  ProcessGroup& processes_;
   Hardware& hardware_;
   BufferUses mapped_by_;  // Processes here, and not ranks.
   std::map<BufferId, std::unique_ptr<Block>> owned_;

@@ -17,7 +17,7 @@ class Builder {
  public:
   Entries Build() && {
     AddPairs();
-    AddCrowds();
+    AddConcurrentTestcases();
     AddMulticast();
     AddHost();
     Add("latency_device", "sm",
@@ -81,7 +81,7 @@ class Builder {
     }
   }
 
-  void AddCrowds() {
+  void AddConcurrentTestcases() {
     for (const auto& [prefix, pattern] : {std::pair{"bisect", Pattern::kBisect},
                                           {"bisect_random", Pattern::kRandomBisect},
                                           {"ring_random", Pattern::kRandomRing},

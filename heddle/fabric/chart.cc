@@ -8,6 +8,7 @@
 #include "heddle/core/statistics.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/logs/lines.h"
+#include "heddle/fabric/names.h"
 #include "heddle/fabric/topology.h"
 
 namespace heddle::fabric {
@@ -44,7 +45,8 @@ struct Axis {
       if (const size_t arrow = given[i].find("->"); arrow != std::string::npos)
         blamed[i] = is_blamed(given[i].substr(0, arrow)) || is_blamed(given[i].substr(arrow + 2));
       for (const Finding& finding : report.diagnosis.findings) {
-        if (finding.cause == "rack" && finding.racks == std::vector{given[i]}) blamed[i] = true;
+        if (finding.cause == causes::kRack && finding.racks == std::vector{given[i]})
+          blamed[i] = true;
       }
       if (!are_ranks || i >= report.gpus.size()) continue;
       const Gpu& gpu = report.gpus[i];
@@ -53,7 +55,8 @@ struct Axis {
         labels[i] = fmt::format("{}/{} ({})", Split(gpu.host, ".")[0].substr(0, 24), gpu.device, i);
       if (i > 0 && gpu.rack != report.gpus[i - 1].rack) boundaries.push_back(i);
       for (const Finding& finding : report.diagnosis.findings) {
-        if (finding.cause != "pair" && std::count(finding.gpus.begin(), finding.gpus.end(), i) > 0)
+        if (finding.cause != causes::kPair &&
+            std::count(finding.gpus.begin(), finding.gpus.end(), i) > 0)
           blamed[i] = true;
       }
     }
@@ -91,9 +94,9 @@ struct Axis {
   std::vector<size_t> boundaries;
 };
 
-class Artist {
+class ChartBuilder {
  public:
-  Artist(const Report& report, const Result& result, const PlotOptions& options, double width)
+  ChartBuilder(const Report& report, const Result& result, const PlotOptions& options, double width)
       : report_(report),
         result_(result),
         options_(options),
@@ -154,7 +157,7 @@ class Artist {
       return Area{left + begin * cell_width, top, (end - begin) * cell_width, area.height};
     });
     if (result_.is_pairs) MarkPaths(area, cell_width);
-    Footing(left, top + area.height + 1.5 * font_);
+    Footer(left, top + area.height + 1.5 * font_);
     return {std::move(picture_), area, rows.descriptions, columns.descriptions};
   }
 
@@ -258,10 +261,10 @@ class Artist {
     const Topology topology(report_.gpus);
     for (const Finding& finding : report_.diagnosis.findings) {
       std::vector<std::vector<int>> ends;
-      if (finding.cause == "pair" && finding.gpus.size() == 2)
+      if (finding.cause == causes::kPair && finding.gpus.size() == 2)
         ends = {{finding.gpus[0]}, {finding.gpus[1]}};
       for (const std::vector<int>& rack : topology.racks) {
-        if (finding.cause == "rack_pair" &&
+        if (finding.cause == causes::kRackPair &&
             std::count(finding.racks.begin(), finding.racks.end(), topology.RackName(rack[0])) > 0)
           ends.push_back(rack);
       }
@@ -290,7 +293,7 @@ class Artist {
     }
   }
 
-  void Footing(double left, double y) {
+  void Footer(double left, double y) {
     constexpr int kSteps = 64;
     const double length = std::min(width_ / 2, width_ - left - 2 * margin_);
     for (int step = 0; step < kSteps; ++step)
@@ -326,12 +329,12 @@ class Artist {
 
 Chart DrawChart(const Report& report, const Result& result, const PlotOptions& options,
                 double width) {
-  return Artist(report, result, options, width).Heatmap();
+  return ChartBuilder(report, result, options, width).Heatmap();
 }
 
 Picture DrawHistogram(const Report& report, const Result& result, const PlotOptions& options,
                       double width) {
-  return Artist(report, result, options, width).Histogram();
+  return ChartBuilder(report, result, options, width).Histogram();
 }
 
 }  // namespace heddle::fabric

@@ -83,6 +83,15 @@ std::string AsText(std::string comment) {
   return !comment.empty() && Contains("=+-@", comment.substr(0, 1)) ? "'" + comment : comment;
 }
 
+std::string ReadPatternFile(const Path& file) {
+  const std::string bytes = ReadFile(file, 256 << 20);
+  try {
+    return NormaliseText(bytes);
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("cannot read {}: {}", file.string(), error.what()));
+  }
+}
+
 }  // namespace
 
 void RequireBufferSize(int64_t bytes, std::string_view what) {
@@ -92,7 +101,7 @@ void RequireBufferSize(int64_t bytes, std::string_view what) {
 }
 
 CsvPattern::CsvPattern(const Options& options, int ranks) {
-  const std::string text = DecodeText(ReadFile(options.csv_input, 256 << 20));
+  const std::string text = ReadPatternFile(options.csv_input);
   const std::vector<std::string_view> lines = Split(text, "\n");
   std::map<int, std::pair<Measurement, std::vector<std::string>>> by_id;
   for (size_t i = 1; i < lines.size(); ++i) {

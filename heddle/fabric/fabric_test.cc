@@ -215,16 +215,14 @@ TEST(FabricFiles, LogsAsPeoplePasteThemReadLikeCleanOnes) {
                                      {"matrix.csv", "gpu out 2"},
                                      {"report_schema_1.json", "gpu out 2"}}) {
     const std::string clean = Log(name);
-    std::string utf16 = "\xff\xfe";
-    for (const char c : clean) (utf16 += c) += '\0';
     const auto prefixed = [&](const std::string& prefix) {
       return prefix + ReplaceAll(clean, "\n", "\n" + prefix);
     };
     for (const std::string& text :
          {clean, ReplaceAll(clean, "\t", "    "), ReplaceAll(clean, "\n", "\r\n"),
-          "\xef\xbb\xbf" + clean, utf16, std::string(Trim(clean)), prefixed("[1,0]<stdout>:"),
-          prefixed(" 0: "), prefixed("2026-01-05T10:00:00Z "), prefixed("> "),
-          "```\n" + clean + "```\n"})
+          "\xef\xbb\xbf" + clean, "\x1b[1;32m" + clean + "\x1b[0m", std::string(Trim(clean)),
+          prefixed("[1,0]<stdout>:"), prefixed(" 0: "), prefixed("2026-01-05T10:00:00Z "),
+          prefixed("> "), "```\n" + clean + "```\n"})
       EXPECT_EQ(Causes(ParseReport(text).diagnosis), causes) << text;
   }
   const std::string matrix = Log("matrix.csv");
@@ -255,6 +253,10 @@ TEST(FabricFiles, ALogThatIsCutAnywhereInventsNoFault) {
 
 TEST(FabricFiles, NonsenseIsRefusedWithItsReason) {
   EXPECT_REFUSED(ParseReport(" \n"), "empty");
+  using std::literals::operator""sv;
+  for (const std::string_view utf16 : {"\xff\xfe#\0\n\0"sv, "\xfe\xff\0#\0\n"sv, "#\0\n\0"sv})
+    EXPECT_REFUSED(ParseReport(utf16), "UTF-16");
+  EXPECT_REFUSED(ParseReport(",a,b,c\n\"a\nx\",,5,5\nb,5,,5\nc,5,5,\n"), "unmatched quote");
   EXPECT_REFUSED(ParseReport("hello there\n"), "no matrix");
   EXPECT_REFUSED(ParseReport("5,6,7\n5,fast,7\n5,6,7\n"), "'fast' in row 2");
   EXPECT_REFUSED(ParseReport("{\"matrix\":" + std::string(1000, '[') + "}"), "nested deeper");

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "heddle/fabric/fabric.h"
-#include "heddle/fabric/words.h"
+#include "heddle/fabric/fill_pattern.h"
 
 namespace heddle::fabric {
 
@@ -32,7 +32,7 @@ class Block {
 };
 
 // Each text is the reason why a GPU cannot, and is empty if it can.
-struct Abilities {
+struct Capabilities {
   std::string fabric_handles;
   std::string egm;
   std::string multicast;
@@ -74,7 +74,7 @@ class Hardware {
 
   virtual std::vector<Device*> devices() const = 0;
   virtual Gpu Describe(int gpu) const = 0;
-  virtual Abilities Probe(int gpu) = 0;
+  virtual Capabilities Probe(int gpu) = 0;
   virtual void AddSettings(Report& report) const = 0;
 
   // Once, before anything is allocated.

@@ -11,6 +11,7 @@
 #include "heddle/core/machine.h"
 #include "heddle/fabric/backend.h"
 #include "heddle/fabric/hardware.h"
+#include "heddle/fabric/names.h"
 
 namespace heddle::fabric {
 namespace {
@@ -38,10 +39,10 @@ class HostHardware final : public Hardware {
   Gpu Describe(int /*gpu*/) const override {
     return {.host = HostName(), .model = ProcessorName()};
   }
-  Abilities Probe(int /*gpu*/) override {
+  Capabilities Probe(int /*gpu*/) override {
     return {.fabric_handles = "the host back end has only shared memory"};
   }
-  void AddSettings(Report& report) const override { report.backend = "host"; }
+  void AddSettings(Report& report) const override { report.backend = backends::kHost; }
 
   void Join(int first_rank, int ranks, bool /*by_fabric_handles*/) override {
     rank_ = first_rank;

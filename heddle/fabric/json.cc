@@ -11,6 +11,7 @@
 #include "heddle/core/text.h"
 #include "heddle/fabric/fabric.h"
 #include "heddle/fabric/logs/logs.h"
+#include "heddle/fabric/names.h"
 #include "heddle/fabric/topology.h"
 #include "heddle/report/json.h"
 
@@ -222,11 +223,11 @@ void ReadNvbandwidth(const Json& json, Report& report) {
       ReadGpuLine("Device " + device.get<std::string>(), report);
   }
   if (json.contains("error"))
-    report.incidents.push_back({"error", "the log holds the error " + json["error"].dump()});
+    report.incidents.push_back({causes::kError, "the log holds the error " + json["error"].dump()});
   for (const Json& testcase : json.value("testcases", Json::array())) {
     Result result{.name = testcase.at("name")};
     if (testcase.value("status", "") == "Error")
-      report.incidents.push_back({"error", result.name + " ended with an error"});
+      report.incidents.push_back({causes::kError, result.name + " ended with an error"});
     if (!testcase.contains("bandwidth_matrix")) {
       result.waiver = "the log has no figures for them";
       report.results.push_back(std::move(result));

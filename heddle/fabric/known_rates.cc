@@ -13,6 +13,8 @@ bool IsHopperSxm(const std::string& model) {
 
 }  // namespace
 
+bool IsGb200(const std::string& model) { return Contains(model, "GB200"); }
+
 PortRates Gb200Rates(bool by_copy_engine, bool read) {
   if (by_copy_engine) return read ? PortRates{768, 1526, 659} : PortRates{775, 1542, 795};
   return read ? PortRates{786, 1347, 717} : PortRates{717, 1412, 718};
@@ -26,7 +28,7 @@ std::optional<double> KnownRate(const std::string& model, size_t gpus_in_node,
       Contains(name, "_one_") || name.starts_with("one_to_all") ||
       name.starts_with("rack_to_rack") || !Contains(name, "device_to_device"))
     return std::nullopt;
-  if (Contains(model, "GB200")) {
+  if (IsGb200(model)) {
     const PortRates rates = Gb200Rates(by_copy_engine, Contains(name, "read"));
     return result.both_ways    ? rates.both_ways
            : result.is_crowded ? rates.both_ways / 2

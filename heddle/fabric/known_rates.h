@@ -14,6 +14,8 @@ struct PortRates {
   double shared;     // Of several peers together, into one GPU or out of it.
 };
 
+bool IsGb200(const std::string& model);
+
 PortRates Gb200Rates(bool by_copy_engine, bool read);
 
 // What a path of this result reaches between healthy GPUs of this model.

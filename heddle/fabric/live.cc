@@ -1,5 +1,5 @@
-// Real copies. A measurement is three steps of the whole team: owners fill the buffers, executors
-// copy, and the destinations' owners check every word.
+// Real copies. A measurement is three steps of the whole processes: owners fill the buffers,
+// executors copy, and the destinations' owners check every word.
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -14,7 +14,7 @@
 #include "heddle/core/error.h"
 #include "heddle/fabric/buffers.h"
 #include "heddle/fabric/faults.h"
-#include "heddle/fabric/roster.h"
+#include "heddle/fabric/inventory.h"
 
 namespace heddle::fabric {
 namespace {
@@ -63,12 +63,12 @@ class Live final : public Backend {
   Live(const Options& options, Observer& observer)
       : options_(options),
         hardware_(OpenHardware(options)),
-        team_(static_cast<int>(hardware_->devices().size()), observer),
-        roster_(team_, *hardware_),
-        topology_(roster_.gpus),
+        processes_(static_cast<int>(hardware_->devices().size()), observer),
+        inventory_(processes_, *hardware_),
+        topology_(inventory_.gpus),
         faults_(options.faults, topology_, false),
-        buffers_(std::make_unique<Buffers>(team_, *hardware_)) {
-    hardware_->Join(team_.first_rank(), team_.ranks(), roster_.by_fabric_handles);
+        buffers_(std::make_unique<Buffers>(processes_, *hardware_)) {
+    hardware_->Join(processes_.first_rank(), processes_.ranks(), inventory_.by_fabric_handles);
   }
   Live(const Live&) = delete;
   Live& operator=(const Live&) = delete;
@@ -80,13 +80,14 @@ class Live final : public Backend {
     std::ignore = hardware_.release();
   }
 
-  void Introduce(Report& report) const override {
-    report.gpus = roster_.gpus;
+  void FillHeader(Report& report) const override {
+    report.gpus = inventory_.gpus;
     hardware_->AddSettings(report);
-    if (comm::World::Get().size() > 1) report.settings.emplace_back("Shared by", roster_.sharing);
+    if (comm::World::Get().size() > 1)
+      report.settings.emplace_back("Shared by", inventory_.sharing);
   }
 
-  std::string WhyNot(const Copy& copy) const override { return roster_.WhyNot(copy); }
+  std::string WhyNot(const Copy& copy) const override { return inventory_.WhyNot(copy); }
 
   std::vector<double> Measure(const Request& request,
                               std::vector<Corruption>& corruptions) override {
@@ -99,7 +100,7 @@ class Live final : public Backend {
     const std::string path =
         copies.size() > 2 ? "" : fmt::format(", {}->{}", copies[0].from.rank, copies[0].to.rank);
     // As long as slow hardware should need.
-    team_.SetSubject(request.testcase + path, bytes / (IsOnGpus() ? 10e9 : 0.5e9));
+    processes_.SetSubject(request.testcase + path, bytes / (IsOnGpus() ? 10e9 : 0.5e9));
 
     std::vector<double> seconds(copies.size());
     const auto note = [&](const std::vector<Record>& records) {
@@ -139,7 +140,7 @@ class Live final : public Backend {
 
   double Seconds() override {
     return std::stod(
-        team_.Step("reading the clock", [&] { return std::to_string(Now() - start_); })[0]);
+        processes_.Step("reading the clock", [&] { return std::to_string(Now() - start_); })[0]);
   }
 
  private:
@@ -149,8 +150,8 @@ class Live final : public Backend {
     std::optional<BufferId> to;
   };
 
-  bool IsOnGpus() const { return roster_.devices[0]->kind() == DeviceKind::kCuda; }
-  int Own(int rank) const { return rank - team_.first_rank(); }
+  bool IsOnGpus() const { return inventory_.devices[0]->kind() == DeviceKind::kCuda; }
+  int Own(int rank) const { return rank - processes_.first_rank(); }
   static bool Adds(const Copy& copy) { return Job{.engine = copy.engine}.adds(); }
 
   std::vector<int> GroupOf(const Copy& copy) const {
@@ -198,10 +199,10 @@ class Live final : public Backend {
   template <typename Visitor>
   void ForOwnParts(const BufferId& id, const Visitor& visit) const {
     if (id.memory != Memory::kMulticast) {
-      if (team_.Holds(id.rank)) visit(id.rank, (*buffers_)[id].address());
+      if (processes_.Holds(id.rank)) visit(id.rank, (*buffers_)[id].address());
       return;
     }
-    for (int rank = team_.first_rank(); team_.Holds(rank); ++rank)
+    for (int rank = processes_.first_rank(); processes_.Holds(rank); ++rank)
       visit(rank, (*buffers_)[id].replica(Own(rank)));
   }
 
@@ -210,10 +211,10 @@ class Live final : public Backend {
     return id.slot == -1 ? FactorOf(rank, static_cast<int>(id.memory)) : 0;
   }
 
-  void Misbehave() const {
+  void InjectProcessFaults() const {
     if (measurements_ < 2) return;  // So that there is a finished result to lose.
-    if (faults_.killed && team_.Holds(*faults_.killed)) std::raise(SIGKILL);
-    while (faults_.stalled && team_.Holds(*faults_.stalled)) pause();
+    if (faults_.killed && processes_.Holds(*faults_.killed)) std::raise(SIGKILL);
+    while (faults_.stalled && processes_.Holds(*faults_.stalled)) pause();
   }
 
   Record Check(const Copy& copy, size_t index, int rank, std::byte* data, uint32_t factor,
@@ -232,7 +233,7 @@ class Live final : public Backend {
     BufferUses uses;
     const std::vector<Ends> ends = Assign(copies, uses);
     buffers_->Provide(uses);
-    team_.Step("filling", [&] {
+    processes_.Step("filling", [&] {
       for (const auto& use : uses) {
         const BufferId& id = use.first;
         ForOwnParts(id, [&](int rank, std::byte* data) {
@@ -248,7 +249,7 @@ class Live final : public Backend {
     std::vector<int> executors;
     for (size_t i = 0; i < copies.size(); ++i) {
       const Copy& copy = copies[i];
-      if (!team_.Holds(copy.executor())) continue;
+      if (!processes_.Holds(copy.executor())) continue;
       jobs.push_back({Own(copy.executor()), copy.engine,
                       ends[i].to ? (*buffers_)[*ends[i].to].address() : nullptr,
                       (*buffers_)[ends[i].from].address(), copy.bytes, passes(copy), !one_pass,
@@ -262,16 +263,17 @@ class Live final : public Backend {
       if (copies.size() > 1 && !one_pass) hardware_->KeepBusy();
     };
     in_flight_ = true;
-    team_.Step(
+    processes_.Step(
         "copying",
         [&] {
-          Misbehave();
+          InjectProcessFaults();
           hardware_->Start(jobs);
-          team_.AwaitOwn([&] { return hardware_->IsDone() || (keep_busy(), false); }, executors);
+          processes_.AwaitOwn([&] { return hardware_->IsDone() || (keep_busy(), false); },
+                              executors);
           return "";
         },
         keep_busy);
-    team_.Step("finishing", [&] {
+    processes_.Step("finishing", [&] {
       const std::vector<double> seconds = hardware_->Finish();
       for (size_t i = 0; i < seconds.size(); ++i) records[i].seconds = seconds[i];
       return "";
@@ -284,12 +286,14 @@ class Live final : public Backend {
       if (!ends[i].to) continue;
       const bool of_all = copies[i].from.memory == Memory::kMulticast;
       uint32_t& factor = expected.try_emplace(*ends[i].to, i, 0).first->second.second;
+      // Additions pile up over the passes, the warm-up included. Any other copy overwrites.
+      const int warm_ups = one_pass ? 0 : 1;
+      const int terms = Adds(copies[i]) ? passes(copies[i]) + warm_ups : 1;
       for (int rank = of_all ? 0 : copies[i].from.rank;
-           rank < (of_all ? team_.ranks() : copies[i].from.rank + 1); ++rank)
-        factor +=
-            FillOf(ends[i].from, rank) * (Adds(copies[i]) ? passes(copies[i]) + !one_pass : 1);
+           rank < (of_all ? processes_.ranks() : copies[i].from.rank + 1); ++rank)
+        factor += FillOf(ends[i].from, rank) * terms;
     }
-    return Unpack(team_.Step("verifying", [&] {
+    return Unpack(processes_.Step("verifying", [&] {
       for (const auto& destination : expected) {
         const size_t i = destination.second.first;
         ForOwnParts(destination.first, [&](int rank, std::byte* data) {
@@ -307,32 +311,32 @@ class Live final : public Backend {
     size_t index = 0;
     for (; index < copies.size(); ++index) {
       group = GroupOf(copies[index]);
-      if (std::any_of(group.begin(), group.end(), [&](int rank) { return team_.Holds(rank); }))
+      if (std::any_of(group.begin(), group.end(), [&](int rank) { return processes_.Holds(rank); }))
         break;
     }
     if (index == copies.size()) group.clear();
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;
     uint32_t factor = 0;
-    team_.Step("filling", [&] {
+    processes_.Step("filling", [&] {
       for (const int rank : group) {
-        const LogicalGpu& gpu = comm::StagingGpu(*roster_.devices[rank]);
+        const LogicalGpu& gpu = comm::StagingGpu(*inventory_.devices[rank]);
         for (auto* tensors : {&inputs, &outputs})
           tensors->emplace_back(gpu, Shape{copies[index].bytes / 4}, DType::kI32);
         gpu.stream().Synchronize();
         factor += FactorOf(rank);
-        if (team_.Holds(rank))
+        if (processes_.Holds(rank))
           hardware_->Fill(Own(rank), inputs.back().data(), copies[index].bytes, FactorOf(rank));
       }
       return "";
     });
-    return Unpack(team_.Step("all-reducing", [&] {
-      Misbehave();
+    return Unpack(processes_.Step("all-reducing", [&] {
+      InjectProcessFaults();
       std::vector<Record> records;
       if (group.empty()) return Pack(records);
       const double seconds = comm::TimeAllReduces(inputs, outputs, copies[index].iterations);
       for (size_t i = 0; i < group.size(); ++i) {
-        if (!team_.Holds(group[i])) continue;
+        if (!processes_.Holds(group[i])) continue;
         records.push_back(Check(copies[index], index, group[i], outputs[i].data(), factor, 0));
         records.back().seconds = seconds / static_cast<double>(group.size());
       }
@@ -342,8 +346,8 @@ class Live final : public Backend {
 
   const Options& options_;
   std::unique_ptr<Hardware> hardware_;
-  Team team_;
-  Roster roster_;
+  ProcessGroup processes_;
+  Inventory inventory_;
   Topology topology_;
   Faults faults_;
   std::unique_ptr<Buffers> buffers_;

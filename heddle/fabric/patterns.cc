@@ -23,18 +23,18 @@ class Planner {
     }
   }
 
-  // A round-robin tournament. Seats are shuffled, so that a round spreads over all the trunks.
+  // A round-robin tournament. Positions are shuffled, so that a round spreads over all the trunks.
   void EveryPairInRounds() {
     const std::vector<int> ranks = Order(/*shuffled=*/true);
     const int circle = n_ % 2 == 0 ? n_ - 1 : n_;
     for (int round = 0; round < circle * (entry_.both_ways ? 1 : 2); ++round) {
       Measurement& measurement = plan_.emplace_back();
-      for (int seat = 0; seat < circle; ++seat) {
-        const int opposite = (round % circle + circle - seat) % circle;
-        const int partner = opposite == seat ? circle : opposite;
-        if (partner < seat || partner == n_) continue;
-        AddCopy(entry_, ranks[round < circle ? seat : partner],
-                ranks[round < circle ? partner : seat], measurement);
+      for (int position = 0; position < circle; ++position) {
+        const int opposite = (round % circle + circle - position) % circle;
+        const int partner = opposite == position ? circle : opposite;
+        if (partner < position || partner == n_) continue;
+        AddCopy(entry_, ranks[round < circle ? position : partner],
+                ranks[round < circle ? partner : position], measurement);
       }
     }
   }

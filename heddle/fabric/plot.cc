@@ -9,6 +9,7 @@
 #include "heddle/core/run_files.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/chart.h"
+#include "heddle/fabric/names.h"
 #include "heddle/report/html.h"
 
 namespace heddle::fabric {
@@ -59,9 +60,10 @@ void RequireValid(const Report& report, const PlotOptions& options) {
   for (const Result& result : report.results) {
     const std::optional<Statistics> statistics =
         result.csv.empty() ? result.statistics() : std::nullopt;
-    any |= statistics.has_value();
-    inside |= statistics && statistics->max >= options.lower_limit.value_or(0) &&
-              statistics->min <= options.upper_limit.value_or(HUGE_VAL);
+    if (statistics) any = true;
+    if (statistics && statistics->max >= options.lower_limit.value_or(0) &&
+        statistics->min <= options.upper_limit.value_or(HUGE_VAL))
+      inside = true;
   }
   if (!any) throw UsageError("there is nothing to plot: no testcase has a matrix with a figure");
   if (!inside || options.lower_limit.value_or(0) >= options.upper_limit.value_or(HUGE_VAL))
@@ -103,8 +105,9 @@ std::string SummaryHtml(const Report& report) {
   for (const std::string& omission : diagnosis.not_tested) rows.push_back({"not tested", omission});
   return fmt::format(
       R"(<h1>Fabric of {}: <span class="{}">{}</span></h1>{}<div id="tip" hidden></div>)",
-      Count(std::ssize(report.gpus), "GPU"), diagnosis.verdict == "healthy" ? "pass" : "fail",
-      EscapeHtml(diagnosis.verdict), HtmlTable(rows));
+      Count(std::ssize(report.gpus), "GPU"),
+      diagnosis.verdict == verdicts::kHealthy ? "pass" : "fail", EscapeHtml(diagnosis.verdict),
+      HtmlTable(rows));
 }
 
 }  // namespace

@@ -22,9 +22,9 @@ std::string HostsOf(const Topology& topology, const std::vector<int>& ranks) {
                      FormatIndices(ranks));
 }
 
-class Inspector {
+class PreflightChecks {
  public:
-  explicit Inspector(const Topology& topology) : topology_(topology) {}
+  explicit PreflightChecks(const Topology& topology) : topology_(topology) {}
 
   // The ranks for each known value of a fact.
   std::map<std::string, std::vector<int>> Holders(std::string Gpu::*fact) const {
@@ -131,17 +131,16 @@ class Inspector {
 }  // namespace
 
 std::vector<Finding> Preflight(const Topology& topology, std::optional<int> expected_gpus) {
-  Inspector inspector(topology);
-  if (expected_gpus) inspector.RequireCount(*expected_gpus);
-  inspector.RequireAlike(&Gpu::driver, "driver", "driver",
-                         "Install the same driver on every host.");
-  inspector.RequireAlike(
+  PreflightChecks checks(topology);
+  if (expected_gpus) checks.RequireCount(*expected_gpus);
+  checks.RequireAlike(&Gpu::driver, "driver", "driver", "Install the same driver on every host.");
+  checks.RequireAlike(
       &Gpu::clique, "clique", "NVLink clique",
       "It is in another partition: add it to this one, or leave it out of the job.");
-  inspector.RequireImex();
-  inspector.RequireRegistered();
-  inspector.RequireLinks();
-  return std::move(inspector.findings);
+  checks.RequireImex();
+  checks.RequireRegistered();
+  checks.RequireLinks();
+  return std::move(checks.findings);
 }
 
 }  // namespace heddle::fabric

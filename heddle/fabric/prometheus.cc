@@ -6,6 +6,7 @@
 
 #include "heddle/core/text.h"
 #include "heddle/fabric/fabric.h"
+#include "heddle/fabric/names.h"
 
 namespace heddle::fabric {
 namespace {
@@ -30,17 +31,18 @@ std::string ToPrometheus(const Report& report) {
                           Label("backend", report.backend).substr(1), labels, value);
   };
   const Diagnosis& diagnosis = report.diagnosis;
-  Series verdicts;
-  for (const char* verdict : {"healthy", "degraded", "corrupt", "untested"})
-    verdicts[Label("verdict", verdict)] = diagnosis.verdict == verdict;
-  gauge("verdict", "1 for the verdict of the last run.", verdicts);
+  Series verdict_series;
+  for (const char* verdict :
+       {verdicts::kHealthy, verdicts::kDegraded, verdicts::kCorrupt, verdicts::kUntested})
+    verdict_series[Label("verdict", verdict)] = diagnosis.verdict == verdict ? 1 : 0;
+  gauge("verdict", "1 for the verdict of the last run.", verdict_series);
 
   Series blamed;
   for (int rank = 0; rank < std::ssize(report.gpus); ++rank) {
     const Gpu& gpu = report.gpus[rank];
     blamed[Label("rank", std::to_string(rank)) + Label("host", gpu.host) + Label("pci", gpu.pci) +
            Label("rack", gpu.rack)] =
-        std::binary_search(diagnosis.gpus.begin(), diagnosis.gpus.end(), rank);
+        std::binary_search(diagnosis.gpus.begin(), diagnosis.gpus.end(), rank) ? 1 : 0;
   }
   gauge("gpu_blamed", "1 if the diagnosis blames this GPU.", blamed);
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "heddle/core/statistics.h"
+#include "heddle/fabric/names.h"
 
 namespace heddle::fabric {
 
@@ -19,8 +20,9 @@ std::optional<Statistics> Result::statistics() const {
 }
 
 std::string Report::caveat() const {
-  if (backend == "simulated") return "simulated figures, from a model and not from hardware";
-  return backend == "host" ? "host figures, from CPU memory and not from GPUs" : "";
+  const Origin origin = OriginOf(*this);
+  if (origin == Origin::kSimulation) return "simulated figures, from a model and not from hardware";
+  return origin == Origin::kHost ? "host figures, from CPU memory and not from GPUs" : "";
 }
 
 }  // namespace heddle::fabric

@@ -11,6 +11,7 @@
 #include "heddle/fabric/backend.h"
 #include "heddle/fabric/csv_pattern.h"
 #include "heddle/fabric/diagnosis/readings.h"
+#include "heddle/fabric/names.h"
 #include "heddle/fabric/preflight.h"
 
 namespace heddle::fabric {
@@ -42,6 +43,18 @@ uint64_t ChooseSeed(const Options& options) {
   comm::World& world = comm::World::Get();
   const uint64_t own = options.seed ? *options.seed : std::random_device()();
   return std::stoull(world.Broadcast(world.everyone(), "choosing the seed", std::to_string(own)));
+}
+
+// A report stores its seed, and a rerun with that seed must measure the same pairs for `compare` to
+// match them. So this function must never change, which Fingerprint does not promise.
+uint64_t SeedOfTestcase(uint64_t seed, std::string_view name) {
+  uint64_t mixed = name.size();
+  for (size_t at = 0; at < name.size(); at += sizeof(uint64_t)) {
+    uint64_t word = 0;
+    name.copy(reinterpret_cast<char*>(&word), sizeof(word), at);
+    mixed = RandomWord(mixed, word);
+  }
+  return seed ^ mixed;
 }
 
 class Runner {
@@ -92,9 +105,7 @@ class Runner {
       if (options_.repeat || options_.duration) result.repeat = repeat;
       const double before = backend_.Seconds();
       try {
-        RunOnce(entry,
-                RandomWord(seed_ ^ std::stoull(Fingerprint(name).substr(16), nullptr, 16), repeat),
-                result);
+        RunOnce(entry, RandomWord(SeedOfTestcase(seed_, name), repeat), result);
       } catch (const OutOfMemoryError& error) {
         result.waiver = std::string(error.what()) + "; try a smaller -b";
       }
@@ -240,9 +251,9 @@ Report Run(const Options& options, Observer* observer) {
       options.simulate ? NewSimulatedBackend(options, seed) : NewLiveBackend(options, *observer);
 
   Report report{.expected_rate = options.expect};
-  backend->Introduce(report);
+  backend->FillHeader(report);
   report.buffer_bytes =
-      options.buffer_bytes.value_or(report.backend == "host" ? 8 << 20 : 512 << 20);
+      options.buffer_bytes.value_or(report.backend == backends::kHost ? 8 << 20 : 512 << 20);
 
   report.settings.insert(
       report.settings.end(),

@@ -11,6 +11,7 @@
 #include "heddle/fabric/backend.h"
 #include "heddle/fabric/faults.h"
 #include "heddle/fabric/known_rates.h"
+#include "heddle/fabric/names.h"
 
 namespace heddle::fabric {
 namespace {
@@ -119,8 +120,8 @@ class Simulated final : public Backend {
     if (!(noise_ >= 0 && noise_ <= 0.2)) throw UsageError("--noise must be from 0 to 0.2");
   }
 
-  void Introduce(Report& report) const override {
-    report.backend = "simulated";
+  void FillHeader(Report& report) const override {
+    report.backend = backends::kSimulated;
     report.gpus = gpus_;
     report.settings.emplace_back("Noise", fmt::format("{:g}%", 100 * noise_));
   }

@@ -9,6 +9,7 @@
 #include "heddle/core/text.h"
 #include "heddle/fabric/diagnosis/readings.h"
 #include "heddle/fabric/fabric.h"
+#include "heddle/fabric/names.h"
 #include "heddle/report/heatmap.h"
 #include "heddle/report/heatmap_text.h"
 
@@ -134,21 +135,22 @@ std::string ResultText(const Result& result) {
 std::string DiagnosisText(const Report& report, const Style& style) {
   const Diagnosis& diagnosis = report.diagnosis;
   const std::string& verdict = diagnosis.verdict;
-  std::string text = "Diagnosis: " + (verdict == "healthy"    ? style.Good(verdict)
-                                      : verdict == "untested" ? style.Warning(verdict)
-                                                              : style.Bad(verdict));
+  std::string text = "Diagnosis: " + (verdict == verdicts::kHealthy    ? style.Good(verdict)
+                                      : verdict == verdicts::kUntested ? style.Warning(verdict)
+                                                                       : style.Bad(verdict));
   text += report.caveat().empty() ? "\n" : " (" + report.caveat() + ")\n";
   for (const Finding& finding : diagnosis.findings) {
-    // A breakdown lists its ranks on lines of their own; any other newline comes from a name.
-    const bool is_breakdown = finding.cause == "hang" || finding.cause == "error";
-    text += fmt::format("  {}: {}\n", style.Bold(OneLine(finding.cause)),
-                        is_breakdown ? Indented(finding.detail) : OneLine(finding.detail));
+    // A hang or an error lists its ranks on lines of their own; any other newline comes from a
+    // name.
+    text +=
+        fmt::format("  {}: {}\n", style.Bold(OneLine(finding.cause)),
+                    IsHangOrError(finding) ? Indented(finding.detail) : OneLine(finding.detail));
     if (!finding.testcase.empty()) text += "    first seen in " + OneLine(finding.testcase) + "\n";
   }
   for (const std::string& note : diagnosis.notes) text += "  note: " + OneLine(note) + "\n";
   for (const std::string& omission : diagnosis.not_tested)
     text += "  not tested: " + OneLine(omission) + "\n";
-  const Result* drawn = report.backend == "host" ? nullptr : ResultToDraw(report);
+  const Result* drawn = report.backend == backends::kHost ? nullptr : ResultToDraw(report);
   return drawn ? text + Sketch(*drawn, Topology(report.gpus), style) : text;
 }
 

@@ -4,10 +4,9 @@
 
 #include <cmath>
 
-#include "heddle/core/error.h"
-#include "heddle/core/shared_library.h"
 #include "heddle/core/text.h"
 #include "heddle/report/html.h"
+#include "heddle/report/png.h"
 #include "heddle/report/raster.h"
 
 namespace heddle {
@@ -15,45 +14,8 @@ namespace {
 
 // Beyond this an SVG holds the cells as one image.
 constexpr size_t kMostRectangles = 1024;
-
-// Every Linux has it, so it is no dependency of the build.
-const SharedLibrary& Zlib() {
-  static const SharedLibrary kZlib("libz.so.1");
-  return kZlib;
-}
-
-// Rows of RGB, each after a byte that says "no filter", as both PNG and PDF take them.
-std::string Deflated(const Raster& raster) {
-  std::string rows;
-  for (size_t i = 0; i < raster.pixels.size(); ++i) {
-    if (i % raster.width == 0) rows += '\0';
-    for (const int shift : {16, 8, 0}) rows += static_cast<char>(raster.pixels[i] >> shift);
-  }
-  std::string packed(rows.size() + rows.size() / 100 + 64, '\0');
-  unsigned long length = packed.size();
-  if (Zlib().Require<int(char*, unsigned long*, const char*, unsigned long, int)>("compress2")(
-          packed.data(), &length, rows.data(), rows.size(), 4) != 0)
-    throw Error("zlib could not compress a picture");
-  packed.resize(length);
-  return packed;
-}
-
-std::string BigEndian(size_t value) {
-  return {static_cast<char>(value >> 24), static_cast<char>(value >> 16),
-          static_cast<char>(value >> 8), static_cast<char>(value)};
-}
-
-std::string Png(const Raster& raster) {
-  const auto chunk = [](const std::string& body) {
-    const unsigned long sum = Zlib().Require<unsigned long(unsigned long, const char*, unsigned)>(
-        "crc32")(0, body.data(), body.size());
-    return BigEndian(body.size() - 4) + body + BigEndian(sum);
-  };
-  const std::string eight_bit_rgb("\x08\x02\0\0\0", 5);
-  return "\x89PNG\r\n\x1a\n" +
-         chunk("IHDR" + BigEndian(raster.width) + BigEndian(raster.height()) + eight_bit_rgb) +
-         chunk("IDAT" + Deflated(raster)) + chunk("IEND");
-}
+// A picture has 100 pixels to the inch, and a PDF 72 points.
+constexpr double kPointsInAPixel = 0.72;
 
 std::string Placed(const Picture::Area& area) {
   return fmt::format(R"(x="{:.2f}" y="{:.2f}" width="{:.2f}" height="{:.2f}")", area.x, area.y,
@@ -85,7 +47,7 @@ std::string ToSvg(const Picture& picture) {
   if (grid.colours.size() > kMostRectangles) {
     svg += fmt::format(
         R"(<image {} preserveAspectRatio="none" style="image-rendering:pixelated" href="data:image/png;base64,{}"/>)",
-        Placed(grid.area), Base64(Png({grid.columns, grid.colours})));
+        Placed(grid.area), Base64(EncodePng({grid.columns, grid.colours})));
   } else if (!grid.colours.empty()) {
     const double width = grid.area.width / static_cast<double>(grid.columns);
     const double height = grid.area.height / static_cast<double>(grid.rows());
@@ -109,15 +71,15 @@ std::string ToSvg(const Picture& picture) {
   return svg + "</svg>\n";
 }
 
-std::string ToPng(const Picture& picture) { return Png(Rasterise(picture)); }
+std::string ToPng(const Picture& picture) { return EncodePng(Rasterise(picture)); }
 
 std::string ToPdf(const Picture& picture) {
   const Raster raster = Rasterise(picture);
   const auto stream = [](const std::string& keys, const std::string& bytes) {
     return fmt::format("<<{}/Length {}>>\nstream\n{}\nendstream", keys, bytes.size(), bytes);
   };
-  const double width = 0.72 * picture.width;
-  const double height = 0.72 * picture.height;
+  const double width = kPointsInAPixel * picture.width;
+  const double height = kPointsInAPixel * picture.height;
   const std::string objects[] = {
       "<</Type/Catalog/Pages 2 0 R>>", "<</Type/Pages/Kids[3 0 R]/Count 1>>",
       fmt::format("<</Type/Page/Parent 2 0 R/MediaBox[0 0 {:.1f} {:.1f}]/Contents 4 0 "
@@ -126,9 +88,9 @@ std::string ToPdf(const Picture& picture) {
       stream("", fmt::format("{:.1f} 0 0 {:.1f} 0 0 cm /P Do", width, height)),
       stream(
           fmt::format("/Subtype/Image/Width {0}/Height {1}/ColorSpace/DeviceRGB/BitsPerComponent "
-                      "8/Filter/FlateDecode/DecodeParms<</Predictor 15/Colors 3/Columns {0}>>",
+                      "8/Filter/FlateDecode",
                       raster.width, raster.height()),
-          Deflated(raster))};
+          CompressPixels(raster))};
   std::string pdf = "%PDF-1.4\n";
   std::string index = "xref\n0 6\n0000000000 65535 f \n";
   for (size_t i = 0; i < std::size(objects); ++i) {

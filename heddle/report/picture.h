@@ -52,7 +52,7 @@ constexpr double TextWidth(size_t characters, double size) {
   return 0.6 * size * static_cast<double>(characters);
 }
 
-// These open zlib, and throw UsageError if there is none. PNG and PDF show ASCII text only.
+// PNG and PDF hold pixels, drawn with a built-in font. SVG leaves the text to its viewer.
 std::string ToSvg(const Picture& picture);
 std::string ToPng(const Picture& picture);
 std::string ToPdf(const Picture& picture);

@@ -2,39 +2,22 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "heddle/core/text.h"
+#include "heddle/core/utf8.h"
+#include "heddle/report/font.h"
 
 namespace heddle {
 namespace {
 
-// The characters from '!' to '~', each as strokes through points "xy" of a grid. x runs from 0
-// to 4. y is 0 at the top of a capital, 2 at that of a small letter, 6 on the baseline and 8 below
-// it.
-// clang-format off
-constexpr std::string_view kGlyphs[] = {
-    "2024 2626", "1011 3031", "1115 3135 0242 0444", "413010010213334445361605 2027",
-    "0640 0010110100 3545463635", "4612112031320405162644", "2021", "30121436", "10323416",
-    "2125 0244 0442", "2125 0343", "252617", "1333", "2626", "0640", "100105163645413010",
-    "112026 1646", "01103041420646", "01103041423323 334445361605", "36300444",
-    "400002324345361605", "3020020516364544331304", "004016", "13020110304142331304051636454433",
-    "1626444130100102133342", "2222 2525", "2222 252617", "410345", "0242 0444", "014305",
-    "01103041422324 2626", "4424224244 4241301001051646", "062046 1434",
-    "00063645443303 3342413000", "4130100105163645", "00063645413000", "40000646 0333",
-    "400006 0333", "41301001051636454323", "0006 4046 0343", "1030 2026 1636", "4045361605",
-    "0006 400346", "000646", "0600234046", "06004640", "100105163645413010", "06003041423303",
-    "100105163645413010 2447", "06003041423303 2346", "413010010213334445361605", "0040 2026",
-    "000516364540", "002640", "0016233640", "0046 4006", "002340 2326", "00400646", "30101636",
-    "0046", "10303616", "122032", "0747", "1021", "12324346 441405163645",
-    "0006 0312324345361605", "4332120305163645", "4046 4332120305163645", "04444332120305163645",
-    "40302126 1242", "4247381807 4332120305163645", "0006 0312324346", "122226 1636 2020",
-    "2232372818 3030", "0006 320446", "1020253646", "0602 03122326 23324346", "0602 0312324346",
-    "120305163645433212", "0208 0312324345361605", "4248 4332120305163645", "1216 13223243",
-    "4212031434453606", "10152636 0232", "0205163645 4246", "022642", "0216243642", "0246 4206",
-    "0226 421808", "02420646", "30212213242536", "2027", "10212233242516", "03123443",
-};
-// clang-format on
-static_assert(std::size(kGlyphs) == '~' - ' ');
+// How far the baseline lies below a text's point, in ems. ToSvg uses the same.
+constexpr double kBaselineDrop = 0.35;
+
+// The share of a text's width that lies before its point.
+double ShareBefore(Picture::Anchor anchor) {
+  if (anchor == Picture::Anchor::kStart) return 0;
+  return anchor == Picture::Anchor::kMiddle ? 0.5 : 1;
+}
 
 class Canvas {
  public:
@@ -66,10 +49,18 @@ class Canvas {
     });
   }
 
+  // It works along and across the baseline. For upright text those are up and to the right.
   void Draw(const Picture::Text& text) {
-    double along = -TextWidth(text.text.size(), text.size) * static_cast<int>(text.anchor) / 2;
-    for (const char c : text.text) {
-      if (c != ' ') DrawGlyph(kGlyphs[(c > ' ' && c <= '~' ? c : '?') - '!'], text, along);
+    const std::u32string characters = DecodeUtf8(text.text);
+    const double point = text.upright ? -text.y : text.x;
+    double along = point - ShareBefore(text.anchor) * TextWidth(characters.size(), text.size);
+    // A baseline between two rows of pixels would blur every letter.
+    const int64_t baseline =
+        std::llround((text.upright ? text.x : text.y) + kBaselineDrop * text.size);
+    for (const char32_t character : characters) {
+      const double start = std::floor(along);
+      DrawGlyph(RenderGlyph(character, text.size, along - start), static_cast<int64_t>(start),
+                baseline, text);
       along += TextWidth(1, text.size);
     }
   }
@@ -77,42 +68,28 @@ class Canvas {
   Raster raster;
 
  private:
-  struct Point {
-    double x, y;
-  };
-
-  static double Distance(Point p, Point a, Point b) {
-    const Point d{b.x - a.x, b.y - a.y};
-    const double t = std::clamp(
-        ((p.x - a.x) * d.x + (p.y - a.y) * d.y) / std::max(d.x * d.x + d.y * d.y, 1e-9), 0.0, 1.0);
-    const Point gap{p.x - a.x - t * d.x, p.y - a.y - t * d.y};
-    return std::sqrt(gap.x * gap.x + gap.y * gap.y);
+  void DrawGlyph(const Glyph& glyph, int64_t start, int64_t baseline, const Picture::Text& text) {
+    for (int row = 0; row < glyph.height; ++row) {
+      for (int column = 0; column < glyph.width; ++column) {
+        const double coverage = glyph.coverage[row * glyph.width + column] / 255.0;
+        const int64_t along = start + glyph.left + column;
+        const int64_t across = baseline + glyph.top + row;
+        if (text.upright) {
+          Paint(across, -along - 1, text.colour, coverage);
+        } else {
+          Paint(along, across, text.colour, coverage);
+        }
+      }
+    }
   }
 
-  void DrawGlyph(std::string_view glyph, const Picture::Text& text, double along) {
-    const auto place = [&](double x, double y) {
-      const Point own{along + (x + 1) * 0.1 * text.size, (y - 3.3) * 0.118 * text.size};
-      return text.upright ? Point{text.x + own.y, text.y - own.x}
-                          : Point{text.x + own.x, text.y + own.y};
-    };
-    std::vector<std::pair<Point, Point>> segments;
-    for (const std::string_view stroke : Split(glyph, " ")) {
-      for (size_t i = 0; i + 3 < stroke.size(); i += 2)
-        segments.emplace_back(place(stroke[i] - '0', stroke[i + 1] - '0'),
-                              place(stroke[i + 2] - '0', stroke[i + 3] - '0'));
-    }
-    const Point a = place(-2, -2);
-    const Point b = place(6, 10);
-    const double radius = std::max(0.5, 0.042 * text.size);
-    Each({std::min(a.x, b.x), std::min(a.y, b.y), std::abs(b.x - a.x), std::abs(b.y - a.y)},
-         [&](double x, double y, Colour& pixel) {
-           double nearest = HUGE_VAL;
-           for (const auto& [from, to] : segments)
-             nearest = std::min(nearest, Distance({x, y}, from, to) -
-                                             (from.x == to.x && from.y == to.y ? radius / 2 : 0));
-           if (nearest < radius + 0.5)
-             pixel = Blend(pixel, text.colour, std::min(1.0, radius + 0.5 - nearest));
-         });
+  // Pixels outside the picture are ignored.
+  void Paint(int64_t x, int64_t y, Colour colour, double coverage) {
+    if (x < 0 || y < 0 || std::cmp_greater_equal(x, raster.width) ||
+        std::cmp_greater_equal(y, raster.height()))
+      return;
+    Colour& pixel = raster.pixels[y * raster.width + x];
+    pixel = Blend(pixel, colour, coverage);
   }
 };
 

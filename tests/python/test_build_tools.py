@@ -98,6 +98,38 @@ def test_an_archive_is_checked_unpacked_and_patched(tmp_path, monkeypatch):
         fetch.fetch(pin, tmp_path / "lib-1")
 
 
+@pytest.fixture
+def header_pin(tmp_path, monkeypatch):
+    """A pin that keeps one header of an archive, which has another of that name further down."""
+    monkeypatch.setattr(fetch, "ARCHIVES", tmp_path / "archives")
+    (tmp_path / "lib-1/tests").mkdir(parents=True)
+    (tmp_path / "lib-1/a.h").write_text("upstream\n")
+    (tmp_path / "lib-1/tests/a.h").write_text("a test's\n")
+    shutil.make_archive(tmp_path / "lib", "gztar", tmp_path, "lib-1")
+    archive = tmp_path / "lib.tar.gz"
+    sha256 = hashlib.sha256(archive.read_bytes()).hexdigest()
+    return {"url": archive.as_uri(), "file": archive.name, "sha256": sha256, "keep": ["a.h"]}
+
+
+def test_a_pin_can_keep_single_files(tmp_path, header_pin):
+    fetch.fetch(header_pin, tmp_path / "out")
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {".pinned", "a.h"}
+    assert (tmp_path / "out/a.h").read_text() == "upstream\n"
+    with pytest.raises(fetch.FetchError, match="has no b.h"):
+        fetch.fetch(header_pin | {"keep": ["b.h"]}, tmp_path / "out")
+
+
+def test_the_url_stands_in_for_apt_with_a_notice(tmp_path, header_pin, monkeypatch, capsys):
+    apt = tmp_path / "bin/apt-get"
+    apt.parent.mkdir()
+    apt.write_text("#!/bin/sh\necho no such package >&2; exit 100\n")
+    apt.chmod(0o755)
+    monkeypatch.setenv("PATH", str(apt.parent))
+    fetch.fetch(header_pin | {"debian": ["liba-dev"]}, tmp_path / "out")
+    assert (tmp_path / "out/a.h").read_text() == "upstream\n"
+    assert "apt failed (no such package)" in capsys.readouterr().err
+
+
 def test_coverage_adds_up_the_library_alone():
     counts = [("heddle/a.cc", 1, 2), ("heddle/a.cc", 2, 0), ("heddle/a.cc", 1, 3)]
     counts += [("/usr/include/vector", 1, 1), ("heddle/testing/b.cc", 1, 1)]

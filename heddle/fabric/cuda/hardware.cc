@@ -15,7 +15,8 @@
 #include "heddle/fabric/backend.h"
 #include "heddle/fabric/cuda/kernels.h"
 #include "heddle/fabric/cuda/memory.h"
-#include "heddle/fabric/nvml.h"
+#include "heddle/fabric/cuda/nvml.h"
+#include "heddle/fabric/names.h"
 
 namespace heddle::fabric {
 namespace {
@@ -61,7 +62,7 @@ class CudaHardware final : public Hardware {
       : options_(options), devices_(std::move(devices)) {
     Check(cudaDriverGetVersion(&driver_version_), "asking for the driver's version");
     for (Device* device : devices_) {
-      tallies_.push_back(chores_.emplace_back(*device).Allocate(16));
+      mismatch_counts_.push_back(utility_gpus_.emplace_back(*device).Allocate(16));
       has_sm90_.push_back(kernels::Load());
     }
   }
@@ -75,37 +76,38 @@ class CudaHardware final : public Hardware {
     return description;
   }
 
-  Abilities Probe(int gpu) override {
-    Abilities abilities;
+  Capabilities Probe(int gpu) override {
+    Capabilities capabilities;
     // The attributes promise more than a process without an IMEX channel gets.
-    abilities.fabric_handles =
+    capabilities.fabric_handles =
         WhyNotAllocated(gpu, Memory::kDevice, CU_MEM_HANDLE_TYPE_FABRIC, false);
-    const auto handle_type = abilities.fabric_handles.empty()
+    const auto handle_type = capabilities.fabric_handles.empty()
                                  ? CU_MEM_HANDLE_TYPE_FABRIC
                                  : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    abilities.egm =
+    capabilities.egm =
         WhyNotAllocated(gpu, Memory::kEgm, handle_type, options_.allocator == Allocator::kCudaPool);
-    if (!abilities.egm.empty()) abilities.egm = "there is no EGM: " + abilities.egm;
+    if (!capabilities.egm.empty()) capabilities.egm = "there is no EGM: " + capabilities.egm;
     if (!Has(gpu, kEgmBetweenHosts))
-      abilities.egm_between_hosts = "the GPU cannot share EGM with other hosts";
+      capabilities.egm_between_hosts = "the GPU cannot share EGM with other hosts";
     if (!has_sm90_[gpu])
-      abilities.multicast = abilities.tma =
+      capabilities.multicast = capabilities.tma =
           "it takes a data-centre GPU and a build of sm_90 or later";
     if (!Has(gpu, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED))
-      abilities.multicast = "the GPU or its switch has no multicast";
+      capabilities.multicast = "the GPU or its switch has no multicast";
     if (driver_version_ < 13010)
-      abilities.multicast_by_copy_engine =
+      capabilities.multicast_by_copy_engine =
           "multicast by the copy engine takes a driver for CUDA 13.1";
-    abilities.multicast_by_tma =
+    capabilities.multicast_by_tma =
         "multicast by TMA takes a CUDA 13.1 compiler, and heddle has no kernels for it";
     for (int other = 0; other < CudaDeviceCount(); ++other) {
-      if (!Reaches(Index(gpu), other)) abilities.unreachable += CudaDevice(other).info().pci + " ";
+      if (!Reaches(Index(gpu), other))
+        capabilities.unreachable += CudaDevice(other).info().pci + " ";
     }
-    return abilities;
+    return capabilities;
   }
 
   void AddSettings(Report& report) const override {
-    report.backend = "cuda";
+    report.backend = backends::kCuda;
     report.settings.insert(
         report.settings.end(),
         {{"NVCC version", VersionText(CUDART_VERSION)},
@@ -136,16 +138,17 @@ class CudaHardware final : public Hardware {
   }
 
   void Fill(int gpu, std::byte* data, int64_t bytes, uint32_t factor) override {
-    kernels::Fill(data, bytes, factor, ChoreStream(gpu));
-    chores_[gpu].stream().Synchronize();
+    kernels::Fill(data, bytes, factor, UtilityStream(gpu));
+    utility_gpus_[gpu].stream().Synchronize();
   }
 
   Mismatch Verify(int gpu, const std::byte* data, int64_t bytes, uint32_t factor,
                   int64_t shift) override {
     kernels::Verify(data, bytes, factor, shift,
-                    reinterpret_cast<unsigned long long*>(tallies_[gpu].get()), ChoreStream(gpu));
+                    reinterpret_cast<unsigned long long*>(mismatch_counts_[gpu].get()),
+                    UtilityStream(gpu));
     int64_t tally[2] = {};
-    CopyNow(gpu, tally, tallies_[gpu].get(), sizeof(tally));
+    CopyNow(gpu, tally, mismatch_counts_[gpu].get(), sizeof(tally));
     if (tally[1] == 0) return {};
     Mismatch mismatch{tally[0], 0, tally[1]};
     CopyNow(gpu, &mismatch.found, data + 4 * tally[0], 4);
@@ -224,7 +227,7 @@ class CudaHardware final : public Hardware {
   };
 
   int Index(int gpu) const { return devices_[gpu]->info().index; }
-  cudaStream_t ChoreStream(int gpu) const { return cuda::Native(chores_[gpu].stream()); }
+  cudaStream_t UtilityStream(int gpu) const { return cuda::Native(utility_gpus_[gpu].stream()); }
 
   bool Has(int gpu, int attribute) const {
     int value = 0;
@@ -248,7 +251,7 @@ class CudaHardware final : public Hardware {
       std::erase_if(some, [&](CUdevice device) { return !Reaches(device, own[gpu]); });
       return some;
     };
-    return {own, peers, [this](int gpu) { return ChoreStream(gpu); }, handle_type, ranks, pooled};
+    return {own, peers, [this](int gpu) { return UtilityStream(gpu); }, handle_type, ranks, pooled};
   }
 
   std::string WhyNotAllocated(int gpu, Memory memory, CUmemAllocationHandleType handle_type,
@@ -263,8 +266,8 @@ class CudaHardware final : public Hardware {
   }
 
   void CopyNow(int gpu, void* to, const void* from, int64_t bytes) const {
-    chores_[gpu].stream().CopyBytes(to, from, bytes);
-    chores_[gpu].stream().Synchronize();
+    utility_gpus_[gpu].stream().CopyBytes(to, from, bytes);
+    utility_gpus_[gpu].stream().Synchronize();
   }
 
   void Enqueue(const Running& run, int pass) const {
@@ -288,8 +291,8 @@ class CudaHardware final : public Hardware {
   Options options_;
   std::vector<Device*> devices_;
   int driver_version_ = 0;
-  std::vector<LogicalGpu> chores_;
-  std::vector<std::shared_ptr<std::byte>> tallies_;
+  std::vector<LogicalGpu> utility_gpus_;
+  std::vector<std::shared_ptr<std::byte>> mismatch_counts_;
   std::vector<bool> has_sm90_;
   std::optional<CudaMemory> memory_;
   std::unique_ptr<Block> flag_;

@@ -8,6 +8,7 @@
 #include "heddle/fabric/diagnosis/findings.h"
 #include "heddle/fabric/fabric.h"
 #include "heddle/fabric/known_rates.h"
+#include "heddle/fabric/names.h"
 #include "heddle/report/ranges.h"
 
 namespace heddle::fabric {
@@ -32,9 +33,29 @@ bool IsOnSharedTrunk(const Reading& reading) {
   return reading.result->is_crowded && reading.crosses_racks;
 }
 
-class Examiner {
+// A rate that the fastest tier of a result should come close to.
+struct Reference {
+  enum class Kind : uint8_t { kExpected, kKnownForModel, kThroughHost };
+
+  Kind kind;
+  double rate;
+
+  double least_share() const {
+    if (kind == Kind::kExpected) return kShareOfExpected;
+    return kind == Kind::kKnownForModel ? kShareOfKnown : kShareOfStaged;
+  }
+};
+
+// A GB200 rack has nine switch trays, each of which carries an equal part of every path.
+bool IsOneSwitchTrayShort(double share) {
+  constexpr double kShareWithoutOneTray = 8.0 / 9;
+  constexpr double kMargin = 0.03;
+  return std::abs(share - kShareWithoutOneTray) < kMargin;
+}
+
+class Analysis {
  public:
-  explicit Examiner(const Report& report) : report_(report), topology_(report.gpus) {
+  explicit Analysis(const Report& report) : report_(report), topology_(report.gpus) {
     for (const Result& result : report.results) {
       if (Readings own(result, topology_); !own.all.empty()) readings.push_back(std::move(own));
     }
@@ -44,7 +65,7 @@ class Examiner {
 
   // Matrices are judged one by one, and one way before both, since that tells the direction. Sparse
   // results are judged together first, for a port that each alone meets with only one peer.
-  void AgainstPeers(std::string_view yardstick) {
+  void AgainstPeers(std::string_view reference_name) {
     std::map<std::pair<Link, bool>, std::vector<Readings*>> families;
     for (Readings& one : readings) {
       // A user's own pattern crosses the same ports as the built-in ones.
@@ -57,7 +78,7 @@ class Examiner {
       Search search(topology_);
       if (of_fabric && family.first <= Link::kLatency) search.Inherit(*of_fabric);
       for (const bool both_ways : {false, true}) SearchAmong(members, both_ways, search);
-      for (Finding& finding : SlowParts(search, topology_, yardstick))
+      for (Finding& finding : SlowParts(search, topology_, reference_name))
         diagnosis.findings.push_back(std::move(finding));
       if (family.first == Link::kFabric) of_fabric = search;
     }
@@ -78,18 +99,17 @@ class Examiner {
           known_applies ? KnownRate(report_.gpus[0].model, topology_.nodes[0].size(), result)
                         : std::nullopt;
       if (report_.expected_rate && (result.link == Link::kFabric || !has_fabric)) {
-        RequireLevel(one, *report_.expected_rate, kShareOfExpected, "that were expected");
+        RequireLevel(one, {Reference::Kind::kExpected, *report_.expected_rate});
         judged = true;
       } else if (known) {
-        RequireLevel(one, *known, kShareOfKnown, "of a healthy " + report_.gpus[0].model);
+        RequireLevel(one, {Reference::Kind::kKnownForModel, *known});
         judged = true;
       }
       for (const Readings& other : readings) {
         if (!by_model || &other == &one) continue;
         if (Of(other).link == Link::kStaged && result.link == Link::kFabric &&
             Of(other).both_ways == result.both_ways)
-          RequireLevel(one, TopLevel(other), kShareOfStaged,
-                       "that copies through the host reach; check the IOMMU and PCIe ACS");
+          RequireLevel(one, {Reference::Kind::kThroughHost, TopLevel(other)});
         if (known_applies &&
             (IsReverse(result.name, Of(other).name) || IsReverse(Of(other).name, result.name)))
           RequireBalance(one, other);
@@ -107,7 +127,7 @@ class Examiner {
       double lowest = TopLevel(one);
       for (const Tier& tier : one.tiers) {
         if (tier.level == 0) continue;
-        levels.push_back(fmt::format("{:.1f} GB/s {}", tier.level, tier.name));
+        levels.push_back(fmt::format("{:.1f} GB/s {}", tier.level, tier.name()));
         lowest = std::min(lowest, tier.level);
       }
       if (Of(one).is_crowded || Of(one).is_latency || Of(one).link == Link::kStaged ||
@@ -151,7 +171,7 @@ class Examiner {
     diagnosis.not_tested.insert(diagnosis.not_tested.end(), report_.omissions.begin(),
                                 report_.omissions.end());
     // Figures that cannot be judged count only where heddle itself checked the data.
-    const bool own_run = report_.backend == "cuda" || !report_.caveat().empty();
+    const bool own_run = report_.backend == backends::kCuda || OriginOf(report_) != Origin::kGpus;
     const bool measured =
         (own_run || !readings.empty()) &&
         std::any_of(report_.results.begin(), report_.results.end(), [](const Result& result) {
@@ -162,10 +182,13 @@ class Examiner {
     if (!absent.empty())
       diagnosis.not_tested.push_back(fmt::format(
           "GPU {}, which has no figure for any path to another", FormatIndices(absent)));
-    diagnosis.verdict = !report_.corruptions.empty()  ? "corrupt"
-                        : !diagnosis.findings.empty() ? "degraded"
-                        : measured && absent.empty()  ? "healthy"
-                                                      : "untested";
+    if (!report_.corruptions.empty()) {
+      diagnosis.verdict = verdicts::kCorrupt;
+    } else if (!diagnosis.findings.empty()) {
+      diagnosis.verdict = verdicts::kDegraded;
+    } else {
+      diagnosis.verdict = measured && absent.empty() ? verdicts::kHealthy : verdicts::kUntested;
+    }
     return std::move(diagnosis);
   }
 
@@ -234,17 +257,26 @@ class Examiner {
            other == ReplaceAll(name, "host_to_device", "device_to_host");
   }
 
-  void RequireLevel(const Readings& one, double reference, double share,
-                    const std::string& source) {
+  // It follows "85% of the 775.0 GB/s".
+  std::string Describe(const Reference& reference) const {
+    if (reference.kind == Reference::Kind::kExpected) return "that were expected";
+    if (reference.kind == Reference::Kind::kKnownForModel)
+      return "of a healthy " + report_.gpus[0].model;
+    return "that copies through the host reach; check the IOMMU and PCIe ACS";
+  }
+
+  void RequireLevel(const Readings& one, const Reference& reference) {
     const double level = TopLevel(one);
-    if (level >= share * reference) return;
-    const bool one_tray = Contains(source, "GB200") && std::abs(level / reference - 8.0 / 9) < 0.03;
+    if (level >= reference.least_share() * reference.rate) return;
+    const double share = level / reference.rate;
+    const bool one_tray = reference.kind == Reference::Kind::kKnownForModel &&
+                          IsGb200(report_.gpus[0].model) && IsOneSwitchTrayShort(share);
     AddOnce(
         {.cause = "everything",
          .detail = fmt::format("every path is slow: {:.1f} GB/s, {:.0f}% of the {:.1f} GB/s {}{}",
-                               level, 100 * level / reference, reference, source,
+                               level, 100 * share, reference.rate, Describe(reference),
                                one_tray ? ": about 1 of 9 switch trays" : ""),
-         .keeps = level / reference,
+         .keeps = share,
          .testcase = Of(one).name});
   }
 
@@ -294,12 +326,12 @@ std::vector<std::optional<int>> MatchGpus(const Report& baseline, const Report& 
 // Turns each reading into a share of the same path's in the baseline, or else of its tier's there.
 void DivideBy(const Readings& old, const std::vector<std::optional<int>>& matches, Readings& now) {
   std::map<Part, const Reading*> before;
-  std::map<std::string, double> levels;
+  std::map<Tier::Kind, double> levels;
   Readings middle = old;
   middle.Level(0.5, [&](const Reading& reading) { return old.Share(reading) > 0.95; });
   for (const Reading& reading : old.all) {
     before[{reading.from, reading.to}] = &reading;
-    levels[old.tiers[reading.tier].name] = middle.tiers[reading.tier].level;
+    levels[old.tiers[reading.tier].kind] = middle.tiers[reading.tier].level;
   }
   const auto then = [&](Place place) {
     return place.kind >= Place::Kind::kAll ? place
@@ -309,7 +341,7 @@ void DivideBy(const Readings& old, const std::vector<std::optional<int>>& matche
     auto same = before.find({then(reading.from), then(reading.to)});
     if (same == before.end() && reading.result->both_ways)
       same = before.find({then(reading.to), then(reading.from)});
-    const std::string& tier = now.tiers[reading.tier].name;
+    const Tier::Kind tier = now.tiers[reading.tier].kind;
     reading.value /= same != before.end()    ? same->second->value
                      : levels.contains(tier) ? levels.at(tier)
                                              : now.tiers[reading.tier].level;
@@ -323,22 +355,22 @@ void DivideBy(const Readings& old, const std::vector<std::optional<int>>& matche
 }  // namespace
 
 Diagnosis Diagnose(const Report& report) {
-  Examiner examiner(report);
+  Analysis analysis(report);
   // Processes that share cores and memory differ too much to be set against each other.
-  const bool comparable = report.backend != "host";
+  const bool comparable = OriginOf(report) != Origin::kHost;
   if (comparable) {
-    examiner.AgainstPeers("its peers'");
-    examiner.NoteTiers();
+    analysis.AgainstPeers("its peers'");
+    analysis.NoteTiers();
   } else if (!report.expected_rate) {
-    examiner.diagnosis.not_tested.emplace_back(
+    analysis.diagnosis.not_tested.emplace_back(
         "speed, and any GPU: the host back end only checks the data");
   }
-  examiner.AgainstReferences(/*by_model=*/comparable);
-  return std::move(examiner).Conclude();
+  analysis.AgainstReferences(/*by_model=*/comparable);
+  return std::move(analysis).Conclude();
 }
 
 Diagnosis Compare(const Report& baseline, const Report& report) {
-  if (baseline.caveat() != report.caveat())
+  if (OriginOf(baseline) != OriginOf(report))
     throw UsageError(fmt::format(
         "the baseline is from {} and the other report from {}, so they cannot be compared",
         baseline.backend, report.backend));
@@ -347,17 +379,17 @@ Diagnosis Compare(const Report& baseline, const Report& report) {
         fmt::format("the baseline has buffers of {} bytes and the other report of {}, so their "
                     "rates differ anyway",
                     *baseline.buffer_bytes, *report.buffer_bytes));
-  Examiner old(baseline);
-  Examiner now(report);
+  Analysis old(baseline);
+  Analysis now(report);
   const auto matches = MatchGpus(baseline, report, now.diagnosis);
   std::vector<std::string> unmatched;
   std::vector<Readings> compared;
   for (Readings& one : now.readings) {
     const auto same = std::find_if(
         old.readings.begin(), old.readings.end(),
-        [&](const Readings& other) { return Examiner::Of(other).name == Examiner::Of(one).name; });
+        [&](const Readings& other) { return Analysis::Of(other).name == Analysis::Of(one).name; });
     if (same == old.readings.end()) {
-      unmatched.push_back(Examiner::Of(one).name);
+      unmatched.push_back(Analysis::Of(one).name);
     } else {
       DivideBy(*same, matches, compared.emplace_back(std::move(one)));
     }
@@ -370,7 +402,7 @@ Diagnosis Compare(const Report& baseline, const Report& report) {
   for (const Readings& one : now.readings) {
     std::vector<int> counts(one.tiers.size());
     for (const Reading& reading : one.all) ++counts[reading.tier];
-    const Result& result = Examiner::Of(one);
+    const Result& result = Analysis::Of(one);
     const double share = result.link == Link::kFabric ? kShareOfBaseline : kShareOfKnown;
     const bool all = TopLevel(one) < share;
     for (size_t i = 0; i < one.tiers.size(); ++i) {
@@ -379,10 +411,11 @@ Diagnosis Compare(const Report& baseline, const Report& report) {
       if (counts[i] == 0 || tier.level >= (counts[i] < 6 ? share - 0.04 : share) ||
           (!all && (result.is_crowded || !now.diagnosis.findings.empty())))
         continue;
-      const bool trunk = !all && tier.name == "between racks" && now.topology().racks.size() == 2;
-      now.AddOnce({.cause = trunk ? "rack_pair" : "everything",
+      const bool trunk =
+          !all && tier.kind == Tier::Kind::kBetweenRacks && now.topology().racks.size() == 2;
+      now.AddOnce({.cause = trunk ? causes::kRackPair : "everything",
                    .detail = fmt::format("every path{} keeps {:.1f}% of its baseline",
-                                         all ? "" : " " + tier.name, 100 * tier.level),
+                                         all ? "" : " " + tier.name(), 100 * tier.level),
                    .keeps = tier.level,
                    .testcase = result.name});
     }
@@ -391,7 +424,8 @@ Diagnosis Compare(const Report& baseline, const Report& report) {
     now.diagnosis.notes.push_back("the baseline itself blames GPU " + FormatIndices(slow));
   const bool nothing_compared = now.readings.empty();
   Diagnosis diagnosis = std::move(now).Conclude();
-  if (nothing_compared && diagnosis.verdict == "healthy") diagnosis.verdict = "untested";
+  if (nothing_compared && diagnosis.verdict == verdicts::kHealthy)
+    diagnosis.verdict = verdicts::kUntested;
   return diagnosis;
 }
 

@@ -8,6 +8,7 @@
 #include "heddle/core/statistics.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/known_rates.h"
+#include "heddle/fabric/names.h"
 #include "heddle/report/ranges.h"
 
 namespace heddle::fabric {
@@ -18,11 +19,19 @@ using Kind = Place::Kind;
 // More single paths than this are noise, or a pattern that has no name here.
 constexpr size_t kMostPaths = 24;
 
+enum class Direction : uint8_t { kBoth, kIn, kOut };
+
+// For Finding::direction.
+const char* Name(Direction direction) {
+  if (direction == Direction::kBoth) return "";
+  return direction == Direction::kIn ? "in" : "out";
+}
+
 // A place that is slow in one direction or both.
 struct Culprit {
   double keeps;
   const Result* result;
-  std::string direction;
+  Direction direction = Direction::kBoth;
 };
 
 std::string Measure(const Result& result) {
@@ -36,8 +45,8 @@ std::string Measure(const Result& result) {
 
 class Writer {
  public:
-  Writer(const Search& search, const Topology& topology, std::string_view yardstick)
-      : search_(search), topology_(topology), yardstick_(yardstick) {}
+  Writer(const Search& search, const Topology& topology, std::string_view reference_name)
+      : search_(search), topology_(topology), reference_name_(reference_name) {}
 
   std::vector<Finding> Write() && {
     std::map<Part, Slowness> links;
@@ -77,13 +86,12 @@ class Writer {
     const Place place = inward ? part.second : part.first;
     const bool directed =
         is_port && !slowness.result->both_ways && slowness.result->link != Link::kLocal;
+    Direction direction = Direction::kBoth;
+    if (directed) direction = inward ? Direction::kIn : Direction::kOut;
     const auto [culprit, is_new] =
-        culprits_.try_emplace(place, Culprit{slowness.keeps, slowness.result,
-                                             !directed ? ""
-                                             : inward  ? "in"
-                                                       : "out"});
+        culprits_.try_emplace(place, Culprit{slowness.keeps, slowness.result, direction});
     if (is_new) return;
-    culprit->second.direction.clear();
+    culprit->second.direction = Direction::kBoth;
     culprit->second.keeps = std::min(culprit->second.keeps, slowness.keeps);
   }
 
@@ -135,7 +143,7 @@ class Writer {
       Culprit whole = members.begin()->second;
       for (const auto& [place, member] : members) {
         shares.push_back(member.keeps);
-        if (member.direction != whole.direction) whole.direction.clear();
+        if (member.direction != whole.direction) whole.direction = Direction::kBoth;
       }
       whole.keeps = Median(shares);
       for (const auto& [place, member] : members) {
@@ -160,24 +168,26 @@ class Writer {
   }
 
   std::string Keeps(double share, const Result& result) const {
-    return fmt::format("keeps {:.1f}% of {} {}", 100 * share, yardstick_, Measure(result));
+    return fmt::format("keeps {:.1f}% of {} {}", 100 * share, reference_name_, Measure(result));
   }
 
   void WritePlace(Place place, const Culprit& culprit) {
-    const bool inward = culprit.direction == "in";
-    std::string way = culprit.direction.empty() ? "" : inward ? " inward" : " outward";
-    if (!way.empty())
+    const bool inward = culprit.direction == Direction::kIn;
+    std::string way;
+    if (culprit.direction != Direction::kBoth) {
+      way = inward ? " inward" : " outward";
       way += search_.WasTested(inward ? Part{place, kEveryone} : Part{kEveryone, place})
                  ? " only"
                  : " (the other way was not tested)";
-    constexpr const char* kCauses[] = {"gpu", "node", "rack"};
+    }
+    constexpr const char* kCauses[] = {"gpu", "node", causes::kRack};
     findings_.push_back(
         {kCauses[static_cast<int>(place.kind)],
          fmt::format("{} {}{}{}", topology_.Describe(place), Keeps(culprit.keeps, *culprit.result),
                      way, LinksLost(place, culprit)),
          topology_.RanksOf(place),
          {},
-         culprit.direction,
+         Name(culprit.direction),
          culprit.keeps,
          culprit.result->name});
     if (place.kind == Kind::kRack) findings_.back().racks = {topology_.RackName(place.rank)};
@@ -187,7 +197,7 @@ class Writer {
     const auto [from, to] = part;
     const bool both = slowness.result->both_ways || search_.found().contains({to, from});
     Finding finding{
-        .cause = from.kind == Kind::kRack ? "rack_pair" : "pair",
+        .cause = from.kind == Kind::kRack ? causes::kRackPair : causes::kPair,
         .detail = fmt::format("the path {} {} {} {} {}", both ? "between" : "from",
                               topology_.Describe(from), both ? "and" : "to", topology_.Describe(to),
                               Keeps(slowness.keeps, *slowness.result)),
@@ -207,7 +217,7 @@ class Writer {
 
   const Search& search_;
   const Topology& topology_;
-  std::string_view yardstick_;
+  std::string_view reference_name_;
   std::map<Place, Culprit> culprits_;
   std::vector<Finding> findings_;
 };
@@ -226,8 +236,8 @@ std::string DescribeCorruption(const Corruption& c) {
 }  // namespace
 
 std::vector<Finding> SlowParts(const Search& search, const Topology& topology,
-                               std::string_view yardstick) {
-  return Writer(search, topology, yardstick).Write();
+                               std::string_view reference_name) {
+  return Writer(search, topology, reference_name).Write();
 }
 
 std::vector<Finding> CorruptParts(const std::vector<Corruption>& corruptions,
@@ -256,7 +266,7 @@ std::vector<Finding> CorruptParts(const std::vector<Corruption>& corruptions,
                                   : fmt::format("from {} to {}", topology.Describe(GpuAt(c.from)),
                                                 topology.Describe(GpuAt(c.to)));
     findings.push_back(
-        {.cause = "corruption",
+        {.cause = causes::kCorruption,
          .detail = fmt::format("wrong data {}, first on {}", where, DescribeCorruption(c)),
          .gpus = most->second > 1 ? std::vector{rank} : std::vector{c.from, c.to},
          .testcase = c.testcase});

@@ -37,14 +37,20 @@ std::vector<Sample> SamplesOf(const Result& result) {
 std::optional<std::vector<int>> GroupsOver(double floor, int tier, const Readings& readings,
                                            const Topology& topology, std::vector<int> group_of) {
   const auto root = [&](int rank) {
-    while (group_of[rank] != rank) rank = group_of[rank] = group_of[group_of[rank]];
+    while (group_of[rank] != rank) {
+      group_of[rank] = group_of[group_of[rank]];
+      rank = group_of[rank];
+    }
     return rank;
   };
   for (const Reading& r : readings.all) {
     if (r.tier == tier && r.value > floor) group_of[root(r.from.rank)] = root(r.to.rank);
   }
   std::vector<int> sizes(group_of.size());
-  for (int rank = 0; rank < topology.size(); ++rank) ++sizes[group_of[rank] = root(rank)];
+  for (int rank = 0; rank < topology.size(); ++rank) {
+    group_of[rank] = root(rank);
+    ++sizes[group_of[rank]];
+  }
   int64_t inside = 0;
   int64_t slow_inside = 0;
   bool separates_groups = false;
@@ -52,9 +58,12 @@ std::optional<std::vector<int>> GroupsOver(double floor, int tier, const Reading
     if (r.tier != tier) continue;
     const int a = group_of[r.from.rank];
     const int b = group_of[r.to.rank];
-    inside += a == b;
-    slow_inside += a == b && r.value <= floor;
-    separates_groups |= a != b && sizes[a] > 1 && sizes[b] > 1;
+    if (a == b) {
+      ++inside;
+      if (r.value <= floor) ++slow_inside;
+    } else if (sizes[a] > 1 && sizes[b] > 1) {
+      separates_groups = true;
+    }
   }
   return separates_groups && slow_inside * 10 <= inside ? std::optional(group_of) : std::nullopt;
 }
@@ -83,9 +92,10 @@ void InferTiers(Readings& readings, const Topology& topology) {
       }
       std::sort(readings.groups.begin(), readings.groups.end());
     }
-    readings.tiers[tier].name = tier == kWithinNode ? "within a group" : "between near groups";
+    readings.tiers[tier].kind =
+        tier == kWithinNode ? Tier::Kind::kWithinGroup : Tier::Kind::kBetweenNearGroups;
     const int slower = static_cast<int>(readings.tiers.size());
-    readings.tiers.push_back({"between groups"});
+    readings.tiers.push_back({Tier::Kind::kBetweenGroups});
     for (Reading& r : readings.all) {
       if (r.tier == tier && group_of[r.from.rank] != group_of[r.to.rank]) r.tier = slower;
     }
@@ -95,8 +105,14 @@ void InferTiers(Readings& readings, const Topology& topology) {
 
 }  // namespace
 
+std::string Tier::name() const {
+  constexpr const char* kNames[] = {"within a node",  "between nodes",       "between racks",
+                                    "within a group", "between near groups", "between groups"};
+  return kNames[static_cast<int>(kind)];
+}
+
 Readings::Readings(const Result& result, const Topology& topology)
-    : tiers{{"within a node"}, {"between nodes"}, {"between racks"}} {
+    : tiers{{Tier::Kind::kWithinNode}, {Tier::Kind::kBetweenNodes}, {Tier::Kind::kBetweenRacks}} {
   std::map<std::pair<int, int>, int> trunk_tiers;
   for (const auto& [from, to, value] : SamplesOf(result)) {
     const std::pair racks{topology.rack_of[from.rank], topology.rack_of[to.rank]};

@@ -19,8 +19,21 @@ struct Reading {
 
 // Paths that should be equally fast.
 struct Tier {
-  std::string name;  // "within a node".
+  // Groups are sets of GPUs within a node that are faster among themselves.
+  enum class Kind : uint8_t {
+    kWithinNode,
+    kBetweenNodes,
+    kBetweenRacks,
+    kWithinGroup,
+    kBetweenNearGroups,
+    kBetweenGroups
+  };
+
+  Kind kind;
   double level = 0;
+
+  // "within a node".
+  std::string name() const;
 };
 
 struct Readings {

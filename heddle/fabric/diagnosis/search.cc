@@ -26,10 +26,11 @@ double SmallestLoss(const Result& result) {
 struct Evidence {
   void Add(const Reading& reading, double share, Place other_end) {
     shares.push_back(share);
-    adds_directions |= reading.result->both_ways;
+    if (reading.result->both_ways) adds_directions = true;
     // A far end that stands for many, or for the part itself, cannot be the one to blame.
-    many_peers |= other_end.kind >= Kind::kRack || reading.from == reading.to ||
-                  other_end != peer.value_or(other_end);
+    if (other_end.kind >= Kind::kRack || reading.from == reading.to ||
+        other_end != peer.value_or(other_end))
+      many_peers = true;
     peer = other_end;
   }
 
@@ -41,11 +42,11 @@ struct Evidence {
 
 }  // namespace
 
-class Search::Judge {
+class Search::Thresholds {
  public:
-  Judge(double smallest_loss, double noise) : smallest_loss_(smallest_loss), noise_(noise) {}
+  Thresholds(double smallest_loss, double noise) : smallest_loss_(smallest_loss), noise_(noise) {}
 
-  Judge Lenient() const { return {smallest_loss_, 0}; }
+  Thresholds Lenient() const { return {smallest_loss_, 0}; }
 
   // The share that they keep, if they are slow as a body.
   std::optional<double> Slow(const std::vector<double>& shares) const {
@@ -104,7 +105,7 @@ double Search::Floor(const Shares& slow, const Reading& reading) const {
   return floor;
 }
 
-Search::Shares Search::SlowPorts(const Readings& readings, const Judge& judge) {
+Search::Shares Search::SlowPorts(const Readings& readings, const Thresholds& thresholds) {
   // Out of and into each GPU, and then each node.
   std::vector<std::array<Evidence, 2>> ports(2 * topology_->size());
   const auto add = [&](const Reading& reading, int side, Place port, Place peer) {
@@ -128,7 +129,7 @@ Search::Shares Search::SlowPorts(const Readings& readings, const Judge& judge) {
     for (int side = 0; side < 2; ++side) {
       if (!ports[i][side].many_peers) continue;
       tested_.insert(parts[side]);
-      leniently[side] = judge.Lenient().Slow(ports[i][side].shares);
+      leniently[side] = thresholds.Lenient().Slow(ports[i][side].shares);
     }
     // Two directions that are each too few may convince together.
     std::vector<double> both;
@@ -136,14 +137,15 @@ Search::Shares Search::SlowPorts(const Readings& readings, const Judge& judge) {
          ++side)
       both.insert(both.end(), ports[i][side].shares.begin(), ports[i][side].shares.end());
     for (int side = 0; side < 2; ++side) {
-      if (leniently[side] && (judge.Slow(both) || judge.Slow(ports[i][side].shares)))
+      if (leniently[side] && (thresholds.Slow(both) || thresholds.Slow(ports[i][side].shares)))
         slow[parts[side]] = *leniently[side];
     }
   }
   return slow;
 }
 
-void Search::AddSlowBlocks(const Readings& readings, const Judge& judge, Shares& slow) const {
+void Search::AddSlowBlocks(const Readings& readings, const Thresholds& thresholds,
+                           Shares& slow) const {
   for (const Kind kind : {Kind::kRack, Kind::kNode}) {
     if ((kind == Kind::kRack ? topology_->racks : topology_->nodes).size() < 2) continue;
     std::map<Part, std::vector<double>> blocks;
@@ -160,13 +162,13 @@ void Search::AddSlowBlocks(const Readings& readings, const Judge& judge, Shares&
     for (const auto& [block, shares] : blocks) {
       // One slow path does not speak for a rack, unless the figure is the racks' own.
       if (shares.size() < 3 && readings.all[0].from.kind != Kind::kRack) continue;
-      if (const auto keeps = judge.Slow(shares)) slow[block] = *keeps;
+      if (const auto keeps = thresholds.Slow(shares)) slow[block] = *keeps;
     }
   }
 }
 
-Search::Shares Search::SlowParts(const Readings& readings, const Judge& judge) {
-  Shares slow = SlowPorts(readings, judge);
+Search::Shares Search::SlowParts(const Readings& readings, const Thresholds& thresholds) {
+  Shares slow = SlowPorts(readings, thresholds);
   // Among few readings, a healthy port may happen to have only slow peers.
   std::map<Part, std::pair<int64_t, int64_t>>
       counts;  // Its readings, and those that only it explains.
@@ -178,7 +180,7 @@ Search::Shares Search::SlowParts(const Readings& readings, const Judge& judge) {
     for (int side = 0; side < 2; ++side) {
       if (!slow.contains(ends[side])) continue;
       ++counts[ends[side]].first;
-      counts[ends[side]].second += !slow.contains(ends[1 - side]);
+      if (!slow.contains(ends[1 - side])) ++counts[ends[side]].second;
     }
   }
   for (const auto& [port, count] : counts) {
@@ -186,7 +188,7 @@ Search::Shares Search::SlowParts(const Readings& readings, const Judge& judge) {
   }
   for (const auto& [part, keeps] : known_)
     slow[part] = std::min(keeps, slow.try_emplace(part, 1).first->second);
-  AddSlowBlocks(readings, judge, slow);
+  AddSlowBlocks(readings, thresholds, slow);
   return slow;
 }
 
@@ -199,7 +201,7 @@ void Search::Record(const Part& part, Slowness slowness) {
 void Search::Examine(Readings& readings, bool down_to_paths) {
   if (readings.all.empty()) return;
   const Result* first = readings.all[0].result;
-  const Judge lenient(SmallestLoss(*first), 0);
+  const Thresholds lenient(SmallestLoss(*first), 0);
   const Shares perhaps = SlowParts(readings, lenient);
   std::vector<const Reading*> sound;
   readings.Level(0.5, [&](const Reading& r) {
@@ -217,8 +219,8 @@ void Search::Examine(Readings& readings, bool down_to_paths) {
                                    std::max(count, 1.0);
   noise = std::max(noise, count < 4 ? 0.01 : 0) * std::min(3.0, 1 + 8 / std::max(count - 1, 1.0));
 
-  const Judge judge(SmallestLoss(*first), noise);
-  const Shares slow = SlowParts(readings, judge);
+  const Thresholds thresholds(SmallestLoss(*first), noise);
+  const Shares slow = SlowParts(readings, thresholds);
   const Shares before = known_;
   for (const auto& [part, keeps] : slow) {
     // A figure that adds both ways says nothing new of a part that is known to be slow in one.
@@ -226,8 +228,8 @@ void Search::Examine(Readings& readings, bool down_to_paths) {
       Record(part, {keeps, first});
   }
   for (const Reading& r : readings.all) {
-    if (!down_to_paths || !judge.IsSlowPath(readings.Share(r)) ||
-        !judge.IsSlowPath(readings.Share(r) / std::max(Floor(slow, r), 1e-9)))
+    if (!down_to_paths || !thresholds.IsSlowPath(readings.Share(r)) ||
+        !thresholds.IsSlowPath(readings.Share(r) / std::max(Floor(slow, r), 1e-9)))
       continue;
     const bool alone = !WasTested({r.from, kEveryone}) && !WasTested({kEveryone, r.to});
     Record({r.from, r.to}, {readings.Share(r), r.result, alone});

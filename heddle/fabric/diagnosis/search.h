@@ -41,13 +41,13 @@ class Search {
 
  private:
   using Shares = std::map<Part, double>;
-  class Judge;
+  class Thresholds;
 
   // The least that a reading should keep, given these slow parts.
   double Floor(const Shares& slow, const Reading& reading) const;
-  Shares SlowPorts(const Readings& readings, const Judge& judge);
-  void AddSlowBlocks(const Readings& readings, const Judge& judge, Shares& slow) const;
-  Shares SlowParts(const Readings& readings, const Judge& judge);
+  Shares SlowPorts(const Readings& readings, const Thresholds& thresholds);
+  void AddSlowBlocks(const Readings& readings, const Thresholds& thresholds, Shares& slow) const;
+  Shares SlowParts(const Readings& readings, const Thresholds& thresholds);
   void Record(const Part& part, Slowness slowness);
 
   const Topology* topology_;

@@ -3,27 +3,15 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <tuple>
 
+#include "heddle/core/error.h"
 #include "heddle/core/text.h"
+#include "heddle/core/utf8.h"
 
 namespace heddle::fabric {
 namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
-
-std::string FromUtf16(std::string_view bytes, bool big_endian) {
-  std::string text;
-  for (size_t i = 2; i + 1 < bytes.size(); i += 2) {
-    const unsigned unit = static_cast<unsigned char>(bytes[i + big_endian]) |
-                          static_cast<unsigned char>(bytes[i + !big_endian]) << 8;
-    if (unit >= 0x800) text += static_cast<char>(0xe0 | unit >> 12);
-    if (unit >= 0x80)
-      text += static_cast<char>(unit < 0x800 ? 0xc0 | unit >> 6 : 0x80 | (unit >> 6 & 0x3f));
-    text += static_cast<char>(unit < 0x80 ? unit : 0x80 | (unit & 0x3f));
-  }
-  return text;
-}
 
 bool ConsistsOf(std::string_view text, std::string_view characters) {
   return !text.empty() && text.find_first_not_of(characters) == kNowhere;
@@ -55,24 +43,32 @@ std::string_view WithoutBlanks(std::string_view line) {
   return line.substr(std::min(line.size(), line.find_first_not_of(" \t")));
 }
 
+// Without escape sequences such as "ESC[1;32m".
+std::string WithoutTerminalColours(std::string_view text) {
+  constexpr std::string_view kStart = "\x1b[";
+  std::string plain;
+  for (size_t start = text.find(kStart); start != kNowhere; start = text.find(kStart)) {
+    plain += text.substr(0, start);
+    const size_t last = text.find_first_not_of("0123456789;?", start + kStart.size());
+    if (last == kNowhere) return plain;
+    text.remove_prefix(last + 1);
+  }
+  return plain.append(text);
+}
+
 }  // namespace
 
-std::string DecodeText(std::string_view bytes) {
-  const bool utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  std::string text = utf16 ? FromUtf16(bytes, bytes[0] == '\xfe')
-                           : std::string(bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
+std::string NormaliseText(std::string_view bytes) {
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"))
+    throw UsageError(
+        "it is UTF-16; save it as UTF-8, or convert it with `iconv -f UTF-16 -t UTF-8`");
+  if (Contains(bytes, {"\0", 1}))
+    throw UsageError("it is not text: it has NUL bytes. If it is UTF-16, save it as UTF-8");
+  if (bytes.starts_with(kUtf8ByteOrderMark)) bytes.remove_prefix(kUtf8ByteOrderMark.size());
+  std::string text = WithoutTerminalColours(bytes);
   for (const auto& [from, to] : {std::pair{"\r\n", "\n"}, {"\r", "\n"}, {"\xc2\xa0", " "}}) {
     if (Contains(text, from)) text = ReplaceAll(text, from, to);
   }
-  size_t kept = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\x1b' && text[i + 1] == '[') {
-      i = std::min(text.size(), text.find_first_not_of("0123456789;?", i + 2));
-    } else {
-      text[kept++] = text[i];
-    }
-  }
-  text.resize(kept);
   return text;
 }
 
@@ -95,7 +91,10 @@ char SeparatorOf(std::string_view line) {
   // A semicolon wins a tie, because decimal commas come with it.
   for (const char separator : {';', '\t', ',', '|'}) {
     const int64_t count = std::count(line.begin(), line.end(), separator);
-    if (count > most + (best == ' ' ? 0 : 1)) std::tie(best, most) = std::pair(separator, count);
+    const int64_t to_beat = best == ' ' ? 0 : most + 1;
+    if (count <= to_beat) continue;
+    best = separator;
+    most = count;
   }
   return best;
 }

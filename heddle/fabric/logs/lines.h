@@ -9,9 +9,9 @@
 
 namespace heddle::fabric {
 
-// As UTF-8 with \n, from that or UTF-16, with any line ends, and without a byte order mark,
-// terminal colours or no-break spaces.
-std::string DecodeText(std::string_view bytes);
+// UTF-8 text with \n for any line end, and without a byte order mark, terminal colours or no-break
+// spaces. Throws UsageError for UTF-16 and for binary data.
+std::string NormaliseText(std::string_view bytes);
 
 using Words = std::vector<std::string_view>;
 

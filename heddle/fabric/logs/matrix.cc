@@ -70,6 +70,15 @@ void DropSummaries(std::vector<Record>& records) {
     drop_column(records[0].size() - 1);
 }
 
+// A row with an open quote would read as one field and be dropped as a title, and the rows after it
+// would then count for the wrong GPUs.
+void RequireClosedQuotes(std::string_view line, char separator) {
+  if (std::count(line.begin(), line.end(), '"') % 2 == 0) return;
+  if (!HasRate(SplitRecord(ReplaceAll(line, "\"", ""), separator))) return;
+  throw UsageError(fmt::format("the row '{}' has an unmatched quote; a label cannot span lines",
+                               OneLine(line.substr(0, 40))));
+}
+
 std::vector<Record> Records(Lines lines) {
   std::vector<Record> records;
   const char separator = SeparatorOf(lines[lines.size() / 2].text);
@@ -78,6 +87,7 @@ std::vector<Record> Records(Lines lines) {
     if (text.starts_with("sep=") || (text.starts_with('#') && !text.starts_with("#N/A")) ||
         text.find_first_not_of("|-: ,;") == std::string::npos)
       continue;
+    RequireClosedQuotes(text, separator);
     Record& record = records.emplace_back(SplitRecord(line.text, separator));
     if (separator == '|' && text.starts_with('|')) record.erase(record.begin());
     if (separator == '|' && text.ends_with('|') && !record.empty()) record.pop_back();

@@ -9,7 +9,6 @@ namespace heddle::fabric {
 namespace {
 
 Report Read(const std::string& text) {
-  if (Contains(text, {"\0", 1})) throw UsageError("it is not text");
   Report report;
   if (Trim(text).starts_with('{')) {
     ReadJson(text, report);
@@ -41,7 +40,7 @@ Report Read(const std::string& text) {
 }  // namespace
 
 Report ParseReport(std::string_view text) {
-  Report report = Read(DecodeText(text));
+  Report report = Read(NormaliseText(text));
   report.diagnosis = Diagnose(report);
   return report;
 }

@@ -2,6 +2,7 @@
 
 #include "heddle/core/text.h"
 #include "heddle/fabric/logs/logs.h"
+#include "heddle/fabric/names.h"
 #include "heddle/fabric/tabulate.h"
 
 namespace heddle::fabric {
@@ -105,7 +106,8 @@ void ReadSetting(const Line& line, Report& report) {
 
 // "[host:device]: text" is how nvloom reports wrong data and failed calls.
 void ReadError(std::string_view line, Report& report) {
-  Finding finding{"error", "the log holds the error " + std::string(Trim(line)).substr(0, 300)};
+  Finding finding{causes::kError,
+                  "the log holds the error " + std::string(Trim(line)).substr(0, 300)};
   for (int rank = 0; rank < std::ssize(report.gpus); ++rank) {
     if (Contains(line, "[" + report.gpus[rank].host + ":" +
                            std::to_string(report.gpus[rank].device) + "]:"))

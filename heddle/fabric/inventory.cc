@@ -1,10 +1,10 @@
-#include "heddle/fabric/roster.h"
+#include "heddle/fabric/inventory.h"
 
 #include <fmt/format.h>
 
 #include <set>
-#include <utility>
 
+#include "heddle/comm/nccl_transport.h"
 #include "heddle/comm/transport.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
@@ -24,33 +24,34 @@ std::string WhyNoNccl() {
 
 }  // namespace
 
-Roster::Roster(Team& team, Hardware& hardware) : team_(team) {
+Inventory::Inventory(ProcessGroup& processes, Hardware& hardware) : processes_(processes) {
   const std::vector<Device*> own = hardware.devices();
   const bool on_gpus = own[0]->kind() == DeviceKind::kCuda;
-  const std::vector<std::string> processes = team.Step("the preflight", [&] {
+  const std::vector<std::string> answers = processes.Step("the preflight", [&] {
     std::vector<std::string> ranks;
     for (int gpu = 0; gpu < std::ssize(own); ++gpu) {
-      const Abilities a = hardware.Probe(gpu);
+      const Capabilities a = hardware.Probe(gpu);
       ranks.push_back(PackFields({PackGpu(hardware.Describe(gpu)), on_gpus ? WhyNoNccl() : "",
                                   a.fabric_handles, a.egm, a.multicast, a.multicast_by_copy_engine,
                                   a.multicast_by_tma, a.tma, a.unreachable, a.egm_between_hosts}));
     }
     return PackFields(ranks);
   });
-  for (const std::string& process : processes) {
+  for (const std::string& process : answers) {
     const std::vector<std::string> ranks = UnpackFields(process).value();
     for (const std::string& rank : ranks) {
       const std::vector<std::string> f = UnpackFields(rank).value();
       gpus.push_back(UnpackGpu(f[0]));
-      abilities_.push_back({f[2], f[3], f[4], f[5], f[6], f[7], f[8], f[9]});
+      capabilities_.push_back({f[2], f[3], f[4], f[5], f[6], f[7], f[8], f[9]});
       if (!f[1].empty()) no_all_reduce_ = f[1];
-      if (f[2].empty() || !std::exchange(by_fabric_handles, false)) continue;
+      if (f[2].empty() || !by_fabric_handles) continue;
+      by_fabric_handles = false;
       sharing = fmt::format("descriptors, within a host only; rank {} has no fabric handles ({})",
                             gpus.size() - 1, f[2]);
     }
   }
   if (by_fabric_handles) sharing = "fabric handles";
-  team.Step("listing the devices", [&] {
+  processes.Step("listing the devices", [&] {
     devices = comm::GatherDevices(own, "listing the devices");
     return "";
   });
@@ -64,10 +65,10 @@ Roster::Roster(Team& team, Hardware& hardware) : team_(team) {
   no_multicast_ = WhyNoMulticast();
 }
 
-std::string Roster::WhyUnreachable(int rank, int owner) const {
+std::string Inventory::WhyUnreachable(int rank, int owner) const {
   if (rank == owner) return {};
-  if (team_.ShareAHost(rank, owner))
-    return !gpus[owner].pci.empty() && Contains(abilities_[rank].unreachable, gpus[owner].pci)
+  if (processes_.ShareAHost(rank, owner))
+    return !gpus[owner].pci.empty() && Contains(capabilities_[rank].unreachable, gpus[owner].pci)
                ? "some GPUs have no peer access to each other"
                : "";
   if (!by_fabric_handles) return "memory is shared by " + sharing;
@@ -76,10 +77,10 @@ std::string Roster::WhyUnreachable(int rank, int owner) const {
              : "some hosts are not in one NVLink clique";
 }
 
-std::string Roster::WhyNoMulticast() const {
+std::string Inventory::WhyNoMulticast() const {
   std::set<std::string> places;
   for (int rank = 0; rank < std::ssize(gpus); ++rank) {
-    if (!abilities_[rank].multicast.empty()) return abilities_[rank].multicast;
+    if (!capabilities_[rank].multicast.empty()) return capabilities_[rank].multicast;
     if (std::string reason = WhyUnreachable(rank, 0); !reason.empty()) return reason;
     if (!gpus[rank].pci.empty() && !places.insert(gpus[rank].host + gpus[rank].pci).second)
       return "ranks that share a GPU cannot form a multicast group";
@@ -87,9 +88,9 @@ std::string Roster::WhyNoMulticast() const {
   return gpus.size() < 2 ? "multicast takes two ranks" : "";
 }
 
-std::string Roster::WhyNot(const Copy& copy) const {
+std::string Inventory::WhyNot(const Copy& copy) const {
   if (copy.engine == Engine::kAllReduce) return no_all_reduce_;
-  const Abilities& executor = abilities_[copy.executor()];
+  const Capabilities& executor = capabilities_[copy.executor()];
   for (const Endpoint& end : {copy.from, copy.to}) {
     std::string reason;
     if (end.memory == Memory::kMulticast) {
@@ -101,11 +102,11 @@ std::string Roster::WhyNot(const Copy& copy) const {
                                             : "";
     } else if (end.memory == Memory::kHost && end.rank != copy.executor()) {
       reason = "pinned host memory is only its own rank's";
-    } else if (end.memory == Memory::kEgm && !abilities_[end.rank].egm.empty()) {
-      reason = abilities_[end.rank].egm;
-    } else if (end.memory == Memory::kEgm && !team_.ShareAHost(copy.executor(), end.rank) &&
-               !abilities_[end.rank].egm_between_hosts.empty()) {
-      reason = abilities_[end.rank].egm_between_hosts;
+    } else if (end.memory == Memory::kEgm && !capabilities_[end.rank].egm.empty()) {
+      reason = capabilities_[end.rank].egm;
+    } else if (end.memory == Memory::kEgm && !processes_.ShareAHost(copy.executor(), end.rank) &&
+               !capabilities_[end.rank].egm_between_hosts.empty()) {
+      reason = capabilities_[end.rank].egm_between_hosts;
     } else {
       reason = WhyUnreachable(copy.executor(), end.rank);
     }

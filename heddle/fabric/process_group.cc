@@ -1,4 +1,4 @@
-#include "heddle/fabric/team.h"
+#include "heddle/fabric/process_group.h"
 
 #include <fmt/format.h>
 
@@ -6,6 +6,7 @@
 #include "heddle/core/call_site.h"
 #include "heddle/core/error.h"
 #include "heddle/core/listener.h"
+#include "heddle/fabric/names.h"
 #include "heddle/report/ranges.h"
 
 namespace heddle::fabric {
@@ -19,7 +20,7 @@ constexpr const char* kFailed = "failed";
 
 }  // namespace
 
-Team::Team(int own_ranks, Observer& observer)
+ProcessGroup::ProcessGroup(int own_ranks, Observer& observer)
     : observer_(observer),
       own_ranks_(own_ranks),
       first_rank_(World::Get().index() * own_ranks),
@@ -34,18 +35,18 @@ Team::Team(int own_ranks, Observer& observer)
   ConnectNeighbours();
 }
 
-void Team::SetSubject(std::string subject, double extra_seconds) {
+void ProcessGroup::SetSubject(std::string subject, double extra_seconds) {
   subject_ = std::move(subject);
   extra_seconds_ = extra_seconds;
   World::Get().set_timeout(usual_seconds_ + extra_seconds);
 }
 
-bool Team::ShareAHost(int rank, int other) const {
+bool ProcessGroup::ShareAHost(int rank, int other) const {
   return World::Get().member(ProcessOf(rank)).kernel ==
          World::Get().member(ProcessOf(other)).kernel;
 }
 
-void Team::ConnectNeighbours() {
+void ProcessGroup::ConnectNeighbours() {
   const Listener listener;
   const std::vector<std::string> addresses = Step("listening", [&] { return listener.address(); });
   Step("connecting", [&] {
@@ -67,12 +68,12 @@ void Team::ConnectNeighbours() {
   });
 }
 
-void Team::SendDescriptor(int process, int descriptor) const {
+void ProcessGroup::SendDescriptor(int process, int descriptor) const {
   if (!neighbours_.at(process).Send({}, descriptor))
     ThrowErrno(fmt::format("handing memory to rank {}", process));
 }
 
-Descriptor Team::ReceiveDescriptor(int process) const {
+Descriptor ProcessGroup::ReceiveDescriptor(int process) const {
   std::optional<Channel::Message> message = neighbours_.at(process).Receive();
   if (!message || !message->attachment.is_open())
     throw DeviceError(
@@ -80,7 +81,7 @@ Descriptor Team::ReceiveDescriptor(int process) const {
   return std::move(message->attachment);
 }
 
-std::vector<std::string> Team::Meet(const std::string& outcome) {
+std::vector<std::string> ProcessGroup::AllGather(const std::string& outcome) {
   World& world = World::Get();
   const std::vector<int> everyone = world.everyone();
   return UnpackFields(
@@ -88,9 +89,9 @@ std::vector<std::string> Team::Meet(const std::string& outcome) {
       .value();
 }
 
-std::vector<std::string> Team::Step(const std::string& phase,
-                                    const std::function<std::string()>& work,
-                                    const std::function<void()>& meanwhile) {
+std::vector<std::string> ProcessGroup::Step(const std::string& phase,
+                                            const std::function<std::string()>& work,
+                                            const std::function<void()>& meanwhile) {
   World& world = World::Get();
   phase_ = fmt::format("the phase '{}' of {}", phase, subject_);
   observer_.Phase(phase_, extra_seconds_);
@@ -110,10 +111,11 @@ std::vector<std::string> Team::Step(const std::string& phase,
       outcome = {kFailed, error.what()};
     }
     world.set_meanwhile(outcome[0] == kDone ? meanwhile : nullptr);
-    outcomes = Meet(PackFields(outcome));
+    outcomes = AllGather(PackFields(outcome));
     world.set_meanwhile(nullptr);
   } catch (const PeerError& error) {
-    throw Incident({"hang", error.what(), world.size() > 1 ? world.blamed() : std::vector<int>()});
+    throw Incident(
+        {causes::kHang, error.what(), world.size() > 1 ? world.blamed() : std::vector<int>()});
   }
   for (size_t process = 0; process < outcomes.size(); ++process) {
     const std::vector<std::string> outcome = UnpackFields(outcomes[process]).value();
@@ -122,18 +124,18 @@ std::vector<std::string> Team::Step(const std::string& phase,
     if (outcome[0] == kFull)
       throw OutOfMemoryError(fmt::format("{} ran out of memory ({})", who(), outcome[1]));
     if (outcome[0] == kFailed)
-      throw Incident({"error", fmt::format("{} failed in {}: {}", who(), phase_, outcome[1]),
+      throw Incident({causes::kError, fmt::format("{} failed in {}: {}", who(), phase_, outcome[1]),
                       own_ranks_ == 1 ? std::vector{rank} : std::vector<int>()});
     outcomes[process] = outcome[1];
   }
   return outcomes;
 }
 
-void Team::AwaitOwn(const std::function<bool()>& done, const std::vector<int>& ranks) {
+void ProcessGroup::AwaitOwn(const std::function<bool()>& done, const std::vector<int>& ranks) {
   World& world = World::Get();
   // Before the others give up, since only this process knows that its GPU is the one.
-  const double patience = 0.8 * world.timeout();
-  const Deadline deadline = Deadline::After(patience);
+  const double timeout = 0.8 * world.timeout();
+  const Deadline deadline = Deadline::After(timeout);
   bool ended = false;
   world.Await(phase_, {}, [&] {
     ended = done();
@@ -142,9 +144,9 @@ void Team::AwaitOwn(const std::function<bool()>& done, const std::vector<int>& r
   if (ended) return;
   const std::string reason =
       fmt::format("rank {} hung in {}: its copies have not ended within {:.3g} s",
-                  FormatIndices(ranks), phase_, patience);
+                  FormatIndices(ranks), phase_, timeout);
   if (world.size() > 1) world.Fail(reason, {world.index()});
-  throw Incident({"hang", reason, ranks});
+  throw Incident({causes::kHang, reason, ranks});
 }
 
 }  // namespace heddle::fabric

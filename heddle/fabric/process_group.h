@@ -10,9 +10,9 @@ namespace heddle::fabric {
 
 // The processes of a run, moving in step. A process that is alone holds every rank; otherwise each
 // holds one.
-class Team {
+class ProcessGroup {
  public:
-  Team(int own_ranks, Observer& observer);
+  ProcessGroup(int own_ranks, Observer& observer);
 
   int ranks() const { return ranks_; }
   int first_rank() const { return first_rank_; }
@@ -38,7 +38,7 @@ class Team {
 
  private:
   void ConnectNeighbours();
-  std::vector<std::string> Meet(const std::string& outcome);
+  std::vector<std::string> AllGather(const std::string& outcome);
 
   Observer& observer_;
   int own_ranks_;

@@ -2,13 +2,13 @@
 
 #include "heddle/comm/devices.h"
 #include "heddle/fabric/hardware.h"
-#include "heddle/fabric/team.h"
+#include "heddle/fabric/process_group.h"
 
 namespace heddle::fabric {
 
 // What every rank is and can do, known alike in every process.
-struct Roster {
-  Roster(Team& team, Hardware& hardware);
+struct Inventory {
+  Inventory(ProcessGroup& processes, Hardware& hardware);
 
   // Empty if the copy can be made.
   std::string WhyNot(const Copy& copy) const;
@@ -23,8 +23,8 @@ struct Roster {
   std::string WhyUnreachable(int rank, int owner) const;
   std::string WhyNoMulticast() const;
 
-  const Team& team_;
-  std::vector<Abilities> abilities_;
+  const ProcessGroup& processes_;
+  std::vector<Capabilities> capabilities_;
   std::string no_multicast_;
   std::string no_all_reduce_;
 };

@@ -1,16 +1,15 @@
-// NCCL is opened on first use. The declarations here are those parts of its binary interface that
-// have stood since version 2.7, so no header is needed to build.
+// NCCL is opened on first use, so the program starts without it. nccl.h gives only the types.
 
 #include <fmt/format.h>
+#include <nccl.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <mutex>
 
-#include "heddle/comm/collectives.h"
 #include "heddle/comm/detached_thread.h"
-#include "heddle/comm/transport.h"
+#include "heddle/comm/nccl_transport.h"
 #include "heddle/comm/world.h"
 #include "heddle/core/error.h"
 #include "heddle/core/shared_library.h"
@@ -18,19 +17,12 @@
 namespace heddle::comm {
 namespace {
 
-using Communicator = void*;
-
-struct UniqueId {
-  char bytes[128];
-};
-
-constexpr int kBytesType = 0;
-constexpr int kSumOp = 0;
-
 // Sums of 16-bit floats are left out, since NCCL rounds them at every step.
-std::optional<int> SummableType(DType dtype) {
-  const std::map<DType, int> types{
-      {DType::kI32, 2}, {DType::kI64, 4}, {DType::kF32, 7}, {DType::kF64, 8}};
+std::optional<ncclDataType_t> SummableType(DType dtype) {
+  const std::map<DType, ncclDataType_t> types{{DType::kI32, ncclInt32},
+                                              {DType::kI64, ncclInt64},
+                                              {DType::kF32, ncclFloat32},
+                                              {DType::kF64, ncclFloat64}};
   return types.contains(dtype) ? std::optional(types.at(dtype)) : std::nullopt;
 }
 
@@ -49,16 +41,17 @@ const SharedLibrary& Library() {
   return kLibrary;
 }
 
-void Check(int result, const char* what) {
-  if (result == 0) return;
+// The library's function of that name, with the type that nccl.h declares for it.
+#define HEDDLE_NCCL_FUNCTION(name) Library().Require<decltype(name)>(#name)
+
+void Check(ncclResult_t result, const char* what) {
+  if (result == ncclSuccess) return;
   throw DeviceError(fmt::format("{}: {}. NCCL_DEBUG=WARN tells more.", what,
-                                Library().Require<const char*(int)>("ncclGetErrorString")(result)));
+                                HEDDLE_NCCL_FUNCTION(ncclGetErrorString)(result)));
 }
 
-template <typename... Arguments>
-void Invoke(const char* name, Arguments... arguments) {
-  Check(Library().Require<int(Arguments...)>(name)(arguments...), name);
-}
+// Calls it, and throws DeviceError if it fails.
+#define HEDDLE_NCCL(name, ...) Check(HEDDLE_NCCL_FUNCTION(name)(__VA_ARGS__), #name)
 
 // It lives as long as the process, so an abandoned DetachedThread may still refer to it.
 class NcclTransport final : public Transport {
@@ -78,11 +71,11 @@ class NcclTransport final : public Transport {
       for (const auto& [from, to] : messages) {
         const auto bytes = static_cast<size_t>(from.bytes());
         if (!from.gpu().is_remote())
-          Invoke("ncclSend", from.data(), bytes, kBytesType, RankOf(to), CommunicatorOf(from),
-                 StreamOf(from));
+          HEDDLE_NCCL(ncclSend, from.data(), bytes, ncclInt8, RankOf(to), CommunicatorOf(from),
+                      StreamOf(from));
         if (!to.gpu().is_remote())
-          Invoke("ncclRecv", to.data(), bytes, kBytesType, RankOf(from), CommunicatorOf(to),
-                 StreamOf(to));
+          HEDDLE_NCCL(ncclRecv, to.data(), bytes, ncclInt8, RankOf(from), CommunicatorOf(to),
+                      StreamOf(to));
       }
     });
   }
@@ -99,10 +92,10 @@ class NcclTransport final : public Transport {
       for (int i = 0; i <= count; ++i) {
         EnqueueSum(inputs, outputs);
         // Work reaches the stream when its group ends.
-        Invoke("ncclGroupEnd");
+        HEDDLE_NCCL(ncclGroupEnd);
         if (i == 0 || i == count)
           marks->push_back(StagingGpu(*devices_[own_ranks_[0]]).stream().RecordTimed());
-        Invoke("ncclGroupStart");
+        HEDDLE_NCCL(ncclGroupStart);
       }
     });
     return marks->back()->SecondsSince(*marks->front());
@@ -110,15 +103,18 @@ class NcclTransport final : public Transport {
 
  private:
   int RankOf(const Tensor& tensor) const { return rank_of_.at(&tensor.gpu().device()); }
-  Communicator CommunicatorOf(const Tensor& tensor) const { return communicators_[RankOf(tensor)]; }
-  static void* StreamOf(const Tensor& tensor) { return tensor.gpu().stream().NativeHandle(); }
+  ncclComm_t CommunicatorOf(const Tensor& tensor) const { return communicators_[RankOf(tensor)]; }
+  static cudaStream_t StreamOf(const Tensor& tensor) {
+    return static_cast<cudaStream_t>(tensor.gpu().stream().NativeHandle());
+  }
 
   void EnqueueSum(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) const {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& term = inputs[i];
       if (term.gpu().is_remote()) continue;
-      Invoke("ncclAllReduce", term.data(), outputs[i].data(), static_cast<size_t>(term.numel()),
-             SummableType(term.dtype()).value(), kSumOp, CommunicatorOf(term), StreamOf(term));
+      HEDDLE_NCCL(ncclAllReduce, term.data(), outputs[i].data(), static_cast<size_t>(term.numel()),
+                  SummableType(term.dtype()).value(), ncclSum, CommunicatorOf(term),
+                  StreamOf(term));
     }
   }
 
@@ -130,27 +126,27 @@ class NcclTransport final : public Transport {
 
   void Enqueue(const std::string& call, const std::function<void()>& calls) const {
     DetachedThread thread([calls] {
-      Invoke("ncclGroupStart");
+      HEDDLE_NCCL(ncclGroupStart);
       calls();
-      Invoke("ncclGroupEnd");
+      HEDDLE_NCCL(ncclGroupEnd);
     });
     Await(call, [&] { return thread.IsDone(); });
     thread.Finish();
   }
 
   void Connect(const std::string& call) {
-    UniqueId id{};
+    ncclUniqueId id{};
     const bool leads = !AnyRemote(devices_) || ProcessesOf(devices_)[0] == World::Get().index();
-    if (leads) Invoke("ncclGetUniqueId", &id);
+    if (leads) HEDDLE_NCCL(ncclGetUniqueId, &id);
     if (AnyRemote(devices_))
       World::Get()
-          .Broadcast(ProcessesOf(devices_), call, {id.bytes, sizeof(id)})
-          .copy(id.bytes, sizeof(id));
+          .Broadcast(ProcessesOf(devices_), call, {id.internal, sizeof(id)})
+          .copy(id.internal, sizeof(id));
     Enqueue(call, [this, id] {
       for (const int rank : own_ranks_) {
         StagingGpu(*devices_[rank]).stream().NativeHandle();  // Makes the device current.
-        Invoke("ncclCommInitRank", &communicators_[rank], static_cast<int>(devices_.size()), id,
-               rank);
+        HEDDLE_NCCL(ncclCommInitRank, &communicators_[rank], static_cast<int>(devices_.size()), id,
+                    rank);
       }
     });
     connected_ = true;
@@ -165,8 +161,8 @@ class NcclTransport final : public Transport {
       for (const int rank : own_ranks_) {
         const EventPtr end = StagingGpu(*devices_[rank]).stream().Record();
         Await(call, [&] {
-          int result = 0;
-          Invoke("ncclCommGetAsyncError", communicators_[rank], &result);
+          ncclResult_t result = ncclSuccess;
+          HEDDLE_NCCL(ncclCommGetAsyncError, communicators_[rank], &result);
           Check(result, "NCCL");
           return end->IsDone();
         });
@@ -192,7 +188,7 @@ class NcclTransport final : public Transport {
     broken_ = true;
     if (!connected_) return;
     const DetachedThread thread([this] {
-      for (const int rank : own_ranks_) Invoke("ncclCommAbort", communicators_[rank]);
+      for (const int rank : own_ranks_) HEDDLE_NCCL(ncclCommAbort, communicators_[rank]);
     });
     PollUntil([&] { return thread.IsDone(); }, Deadline::After(0.3));
   }
@@ -200,7 +196,7 @@ class NcclTransport final : public Transport {
   Devices devices_;
   std::map<Device*, int> rank_of_;
   std::vector<int> own_ranks_;
-  std::vector<Communicator> communicators_;
+  std::vector<ncclComm_t> communicators_;
   std::mutex mutex_;
   bool connected_ = false;
   bool broken_ = false;
@@ -215,24 +211,14 @@ Transport& NcclAmong(const Devices& devices) {
   return transports.try_emplace(devices, devices).first->second;
 }
 
-double TimeAllReduces(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
-                      int count) {
-  Devices devices;
-  for (const Tensor& input : inputs) devices.push_back(&input.gpu().device());
-  if (AreDistinctGpus(devices))
-    return static_cast<NcclTransport&>(NcclAmong(devices)).Time(inputs, outputs, count);
-  double start = 0;
-  for (int i = 0; i <= count; ++i) {
-    AllReduce(inputs, outputs);
-    for (const Tensor& output : outputs) output.gpu().stream().Synchronize();
-    if (i == 0) start = Now();
-  }
-  return Now() - start;
+double TimeNcclAllReduces(const Devices& devices, const std::vector<Tensor>& inputs,
+                          const std::vector<Tensor>& outputs, int count) {
+  return static_cast<NcclTransport&>(NcclAmong(devices)).Time(inputs, outputs, count);
 }
 
 std::string DescribeNccl() {
   int version = 0;
-  Invoke("ncclGetVersion", &version);
+  HEDDLE_NCCL(ncclGetVersion, &version);
   return fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
