@@ -28,6 +28,8 @@ set_property(SOURCE heddle/kernels/cpu/attention.cc heddle/kernels/cpu/matmul.cc
 set(command_pattern
   "^heddle/(check|compare|diff|fabric|fix|harness|job|launch|ops|reduce|report)/.*\\.cc$")
 set(command_loops_pattern "/(locator|host_hardware)\\.cc$")
+# Every collective of a launched job runs through the board.
+string(APPEND command_loops_pattern "|^heddle/launch/board/")
 set(command_flags $<$<CONFIG:Release>:-O1>)
 
 find_program(HEDDLE_CCACHE ccache)

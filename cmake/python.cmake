@@ -2,6 +2,13 @@
 set(package_dir ${PROJECT_BINARY_DIR}/python/heddle)
 file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/heddle
   python/heddle/*.py python/heddle/*.pyi python/heddle/py.typed)
+# A module that has been removed or renamed must not leave its link behind.
+file(GLOB_RECURSE earlier_links ${package_dir}/*.py)
+foreach(link ${earlier_links})
+  if(NOT EXISTS ${link})
+    file(REMOVE ${link})
+  endif()
+endforeach()
 foreach(file ${package_files})
   get_filename_component(folder ${package_dir}/${file} DIRECTORY)
   file(MAKE_DIRECTORY ${folder})

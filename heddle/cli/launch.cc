@@ -6,13 +6,13 @@
 #include <iostream>
 
 #include "heddle/cli/command.h"
-#include "heddle/comm/board/board.h"
 #include "heddle/core/error.h"
 #include "heddle/core/interrupt.h"
 #include "heddle/core/machine.h"
 #include "heddle/core/shape.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
+#include "heddle/launch/board/board.h"
 
 namespace heddle::cli {
 namespace {
@@ -24,8 +24,8 @@ int ParseRanks(Text text) {
   if (text == "gpu" || (text == "auto" && CudaDeviceCount() > 0)) return CudaDeviceCount();
   if (text == "cpu" || text == "auto") return UsableCores();
   const int64_t ranks = ParseInteger(text, "-n");
-  if (ranks < 1 || ranks > comm::Board::kMostRanks)
-    throw UsageError("-n must be from 1 to " + std::to_string(comm::Board::kMostRanks));
+  if (ranks < 1 || ranks > launch::Board::kMostRanks)
+    throw UsageError("-n must be from 1 to " + std::to_string(launch::Board::kMostRanks));
   return static_cast<int>(ranks);
 }
 

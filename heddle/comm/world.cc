@@ -183,7 +183,7 @@ std::vector<std::string> World::Collect(const std::vector<int>& from, const std:
     // A long message only moves while its sender is in MPI.
     return missing.empty() && mailbox_->has_sent_all();
   });
-  std::vector<Attendance> calls;
+  std::vector<job::Activity> calls;
   std::vector<std::string> payloads;
   if (std::find(from.begin(), from.end(), index_) == from.end())
     calls.push_back({index_, call, CallScope::Current()});
@@ -195,9 +195,9 @@ std::vector<std::string> World::Collect(const std::vector<int>& from, const std:
     messages.pop_front();
   }
   if (std::any_of(calls.begin(), calls.end(),
-                  [&](const Attendance& one) { return one.call != call; }))
+                  [&](const job::Activity& one) { return one.what != call; }))
     Fail("the processes make different calls:" +
-         ListCalls(calls, [&](const auto& some) { return Name(some); }));
+         job::ListActivities(calls, [&](const auto& some) { return Name(some); }));
   return payloads;
 }
 
@@ -309,7 +309,7 @@ void World::Await(const std::string& call, const std::vector<int>& peers,
 void World::Blame(const std::string& call, const std::vector<int>& peers) {
   std::vector<int> silent;
   std::vector<int> awaited;
-  std::vector<Attendance> answers;
+  std::vector<job::Activity> answers;
   for (const int process : everyone()) {
     if (const auto& answer = peers_[process].answer) {
       answers.push_back(*answer);
@@ -318,7 +318,8 @@ void World::Blame(const std::string& call, const std::vector<int>& peers) {
     silent.push_back(process);
     if (std::find(peers.begin(), peers.end(), process) != peers.end()) awaited.push_back(process);
   }
-  const std::string calls = ListCalls(answers, [&](const auto& some) { return Name(some); });
+  const std::string calls =
+      job::ListActivities(answers, [&](const auto& some) { return Name(some); });
   if (silent.empty())
     Fail(fmt::format("{} has not ended within {:.3g} s, and every process is waiting:{}", call,
                      timeout_, calls));

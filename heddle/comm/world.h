@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "heddle/comm/mailbox.h"
-#include "heddle/comm/matching.h"
 #include "heddle/core/deadline.h"
+#include "heddle/job/activity.h"
 
 namespace heddle::comm {
 
@@ -81,7 +81,7 @@ class World {
  private:
   struct Peer {
     std::deque<Mailbox::Message> messages;
-    std::optional<Attendance> answer;
+    std::optional<job::Activity> answer;
     bool watched = false;
     bool left = false;
   };

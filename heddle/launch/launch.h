@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "heddle/comm/board/fault.h"
 #include "heddle/core/process.h"
 #include "heddle/device/device.h"
+#include "heddle/job/fault.h"
 #include "heddle/report/progress.h"
 
 namespace heddle::launch {
@@ -55,8 +55,8 @@ struct Report {
 
   int ranks = 0;
   std::string device;
-  std::optional<JobFault> fault;
-  std::vector<JobFault> warnings;
+  std::optional<job::Fault> fault;
+  std::vector<job::Fault> warnings;
   // Why a job that ended well shows nothing about what was asked, and what to do next.
   std::optional<std::string> untested;
   ExitStatus status;  // Of the first rank to fail.

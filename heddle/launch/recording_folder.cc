@@ -25,8 +25,9 @@ std::vector<Path> FilesOfRanks(const Path& folder) {
   return files;
 }
 
-// The next recording has a manifest once it is usable.
-void Settle(const Path& folder) {
+// Replaces the recording in `folder` by the next one if that is usable, which its manifest shows.
+// Otherwise the next one is dropped.
+void AdoptNextRecording(const Path& folder) {
   const Path next = folder / kNext;
   if (fs::exists(next / kManifest)) {
     for (const Path& file : FilesOfRanks(folder)) fs::remove(file);
@@ -50,7 +51,7 @@ RecordingFolder::RecordingFolder(Path folder, int ranks, const RunFiles& files)
   }
   files.MakeFolder(folder_);
   if (has_earlier_one) {
-    Settle(folder_);  // A launcher that was killed has left that undone.
+    AdoptNextRecording(folder_);  // A launcher that was killed has left that undone.
     target_ /= kNext;
     files.MakeFolder(target_);
   } else {
@@ -62,7 +63,7 @@ RecordingFolder::RecordingFolder(Path folder, int ranks, const RunFiles& files)
 
 RecordingFolder::~RecordingFolder() {
   try {
-    Settle(folder_);
+    AdoptNextRecording(folder_);
   } catch (const fs::filesystem_error&) {
     return;  // `diff` reads a usable recording where it lies.
   }

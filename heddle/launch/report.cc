@@ -9,8 +9,8 @@
 namespace heddle::launch {
 namespace {
 
-Json ToJson(const JobFault& fault) {
-  return {{"kind", fault.kind},
+Json ToJson(const job::Fault& fault) {
+  return {{"kind", Name(fault.kind)},
           {"ranks", fault.ranks},
           {"sites", fault.sites},
           {"message", fault.message}};
@@ -26,7 +26,7 @@ std::string ToText(const Report& report) {
   }
   std::string text = report.collectives.empty() ? "" : FormatTable(rows);
   if (report.fault)
-    text += fmt::format("heddle: {}: {}\n", report.fault->kind, report.fault->message);
+    text += fmt::format("heddle: {}: {}\n", Name(report.fault->kind), report.fault->message);
   if (report.untested) text += fmt::format("heddle: untested: {}\n", *report.untested);
   return text;
 }
@@ -39,7 +39,7 @@ std::string ToJson(const Report& report) {
   json["fault"] = report.fault ? ToJson(*report.fault) : Json();
   json["untested"] = report.untested ? Json(*report.untested) : Json();
   json["warnings"] = Json::array();
-  for (const JobFault& warning : report.warnings) json["warnings"].push_back(ToJson(warning));
+  for (const job::Fault& warning : report.warnings) json["warnings"].push_back(ToJson(warning));
   json["collectives"] = Json::array();
   for (const Report::Collective& one : report.collectives) {
     json["collectives"].push_back({{"operation", one.operation},

@@ -20,7 +20,8 @@ int FreePort() {
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   const bool found =
       bind(probe.get(), generic, size) == 0 && getsockname(probe.get(), generic, &size) == 0;
-  return found ? ntohs(address.sin_port) : 29500;
+  constexpr int kTorchrunsDefault = 29500;
+  return found ? ntohs(address.sin_port) : kTorchrunsDefault;
 }
 
 }  // namespace
@@ -68,7 +69,7 @@ RunFiles FilesOf(const Options& options) {
 
 std::vector<std::string> Preloads() {
   const Path package = pyhost::PackageFolder();
-  return {package / "_boot.py", "torch", "heddle._launch.patches", "heddle._launch.warm_up"};
+  return {package / "_boot.py", "torch", "heddle._launch.warm_up"};
 }
 
 std::string PreludeFor(const Options& options, int rank, const std::string& board,
@@ -86,9 +87,11 @@ std::string PreludeFor(const Options& options, int rank, const std::string& boar
                         options.record_steps, list(options.record_only),
                         options.record_bytes / options.ranks);
   return fmt::format(
-      "{}from heddle._launch.rank import Rank\n"
-      "run = Rank(ATTACHED, rank={}, board={}, scratch={}, is_module={:d}, needs_gpu={:d}, "
-      "timeout={}, strict={:d}, checks={}, sharded={}, tells_calls={:d}, record={}).run\n",
+      "{}from heddle._launch.runner import Runner\n"
+      "from heddle._launch.settings import Settings\n"
+      "run = Runner(ATTACHED, Settings(rank={}, board={}, scratch={}, is_module={:d}, "
+      "needs_gpu={:d}, "
+      "timeout={}, strict={:d}, checks={}, sharded={}, logs_calls={:d}, record={})).run\n",
       pyhost::PackagePrelude(), rank, Literal(board), Literal(scratch.string()), options.is_module,
       options.device == DeviceKind::kCuda, options.timeout.value_or(0), options.strict,
       list(options.checks), list(options.sharded), options.summary || !options.trace.empty(),

@@ -11,7 +11,7 @@ Command InterpreterFor(const Options& options);
 // What the fork server imports before the ranks part.
 std::vector<std::string> Preloads();
 
-// The prelude that makes a script rank `rank`; python/heddle/_launch/rank.py reads it.
+// The prelude that makes a script rank `rank`; python/heddle/_launch/runner.py reads it.
 std::string PreludeFor(const Options& options, int rank, const std::string& board,
                        const Path& scratch, const Path& recording);
 

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <map>
 
-#include "heddle/comm/matching.h"
 #include "heddle/core/text.h"
+#include "heddle/job/activity.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/mesh/collect.h"
 #include "heddle/report/ranges.h"
@@ -66,11 +66,11 @@ std::optional<ReplicaMismatch> FindReplicaMismatch(const DTensor& x, double tole
 
   std::map<int, int> witness_against;
   for (const std::vector<int>& group : x.mesh().shape().Groups(replicated)) {
-    std::vector<comm::Attendance> votes;
-    for (const int rank : group) votes.push_back({rank, fingerprints[rank]});
-    const comm::Attendance& commonest = comm::Commonest(votes);
+    std::vector<job::Activity> values;
+    for (const int rank : group) values.push_back({rank, fingerprints[rank]});
+    const job::Activity& commonest = job::MostCommon(values);
     for (const int rank : group) {
-      if (fingerprints[rank] != commonest.call) witness_against[rank] = commonest.member;
+      if (fingerprints[rank] != commonest.what) witness_against[rank] = commonest.rank;
     }
   }
   std::optional<ReplicaMismatch> lowest;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from typing import Any
@@ -28,9 +29,17 @@ def library_of(array: Any) -> str:
     raise UsageError(f"expected an array with DLPack, such as NumPy's, not {type(array).__name__}")
 
 
+@functools.cache
+def _torch_stream_getter() -> Any:
+    from heddle import _torch_internals  # Not at the top, because it imports PyTorch.
+
+    _torch_internals.require(_torch_internals.Feature.GPU)
+    return _torch_internals.current_raw_stream
+
+
 def current_stream(library: str, gpu: int) -> int:
     if gpu >= 0 and library == "torch":
-        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
+        return int(_torch_stream_getter()(gpu))
     if gpu >= 0 and library == "cupy":
         return int(sys.modules["cupy"].cuda.get_current_stream(gpu).ptr)
     return 0

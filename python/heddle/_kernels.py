@@ -5,21 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any, TypeVar, cast
 
-from heddle import _arrays
-from heddle._errors import UsageError
-from heddle._mesh import DTensor
+from heddle import _kernel_runner
 
 Array = TypeVar("Array")
-
-
-def run(name: str, arrays: tuple[Any, ...], *settings: object) -> Any:
-    kernel = getattr(_arrays.native(), name)
-    if not any(isinstance(array, DTensor) for array in arrays):
-        result = kernel(*map(_arrays.borrow, arrays), *settings)
-        return _arrays.lend(result, _arrays.library_of(arrays[0]))
-    if not all(isinstance(array, DTensor) for array in arrays):
-        raise UsageError(f"{name} takes DTensors or arrays, but not both at once")
-    return arrays[0]._like(kernel(*(array._inner for array in arrays), *settings))
 
 
 def dispatch(name: str, arrays: tuple[Any, ...], *settings: object) -> Any:
@@ -35,10 +23,10 @@ def dispatch(name: str, arrays: tuple[Any, ...], *settings: object) -> Any:
             or (torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in arrays))
         )
     ):
-        from heddle import _operators
+        from heddle import _operators  # Not at the top, because it imports PyTorch.
 
         return getattr(_operators, name)(*arrays, *settings)
-    return run(name, arrays, *settings)
+    return _kernel_runner.run(name, arrays, *settings)
 
 
 def attention(

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from heddle import _kernels
+from heddle import _kernel_runner
 
 _library = torch.library.Library("heddle", "DEF")
 
@@ -23,7 +23,7 @@ def _define(name: str, schema: str, run: Any, describe: Any) -> Any:
 attention = _define(
     "attention",
     "Tensor q, Tensor k, Tensor v, bool causal=False, float? scale=None",
-    lambda q, k, v, causal=False, scale=None: _kernels.run(
+    lambda q, k, v, causal=False, scale=None: _kernel_runner.run(
         "attention", (q, k, v), causal, scale
     ).contiguous(),
     lambda q, *_: q.new_empty(q.shape),
@@ -31,7 +31,7 @@ attention = _define(
 gated_mlp = _define(
     "gated_mlp",
     "Tensor x, Tensor w_gate, Tensor w_up, Tensor w_down, str activation='silu'",
-    lambda x, gate, up, down, activation="silu": _kernels.run(
+    lambda x, gate, up, down, activation="silu": _kernel_runner.run(
         "gated_mlp", (x, gate, up, down), activation
     ).contiguous(),
     lambda x, gate, up, down, *_: x.new_empty((*x.shape[:-1], down.shape[-1])),

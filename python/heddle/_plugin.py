@@ -1,6 +1,5 @@
 """What PyTorch calls as it is imported. Every user of it pays for this, so the rest is lazy."""
 
-import importlib
 from typing import Any
 
 
@@ -13,7 +12,8 @@ def new_group(options: Any, _backend_options: Any) -> Any:
 def register() -> None:
     import torch.distributed as dist
 
-    importlib.import_module("heddle._operators")
+    from heddle import _operators  # noqa: F401  (importing it defines them)
+
     if dist.is_available() and not hasattr(dist.Backend, "HEDDLE"):
         # PyTorch would make a new backend the default of any device that has none.
         defaults = dict(dist.Backend.default_device_backend_map)

@@ -1,1 +1,1 @@
-"""The torch.distributed backend. Transport, reductions and matching are in heddle/comm/board."""
+"""The torch.distributed backend. Transport, reductions and matching are in heddle/launch/board."""

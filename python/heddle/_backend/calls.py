@@ -5,119 +5,134 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import struct
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from heddle import _frames
-from heddle._backend.work import TICK, Flight, Work
+from heddle import _frames, _torch_internals
+from heddle._backend import core
+from heddle._backend.job import Job
+from heddle._backend.work import POLL_SECONDS, PendingCalls, Work
 
-# The order of CallKind, FoldOp and DType in C++.
-(
-    BARRIER,
-    ALL_REDUCE,
-    REDUCE,
-    REDUCE_SCATTER,
-    BROADCAST,
-    SCATTER,
-    GATHER,
-    ALL_TO_ALL,
-    SEND,
-    RECEIVE,
-) = range(10)
-FOLDS = {
-    "sum": 0,
-    "premul_sum": 0,
-    "avg": 1,
-    "max": 2,
-    "min": 3,
-    "product": 4,
-    "band": 5,
-    "bor": 6,
-    "bxor": 7,
-}
-DTYPES = "float64 float32 float16 bfloat16 int8 int16 int32 int64 uint8 bool".split()  # noqa: SIM905
+_layout = core.layout()
+_Buffer = _layout.struct("Buffer", "data bytes")
+_CallPlan = _layout.struct("CallPlan", "kind dtype reduction peer tag signature")
+_Request = _layout.struct(
+    "Request", "group gpu has_stream stream is_finite inputs outputs sender seconds"
+)
 
+BARRIER = _layout.constant("CallKind", "barrier")
+ALL_REDUCE = _layout.constant("CallKind", "all_reduce")
+REDUCE = _layout.constant("CallKind", "reduce")
+REDUCE_SCATTER = _layout.constant("CallKind", "reduce_scatter")
+BROADCAST = _layout.constant("CallKind", "broadcast")
+SCATTER = _layout.constant("CallKind", "scatter")
+GATHER = _layout.constant("CallKind", "gather")
+ALL_TO_ALL = _layout.constant("CallKind", "all_to_all")
+SEND = _layout.constant("CallKind", "send")
+RECEIVE = _layout.constant("CallKind", "receive")
+_ANY_SENDER = _layout.constant("Special", "any_sender")
+_ON_HOST = _layout.constant("Special", "on_host")
+
+_BITWISE_OPS = ("band", "bor", "bxor")
 # Up to here, a trip through the host is quicker than a second turn of each rank's CUDA context.
-LARGEST_VIA_HOST = 512 << 10
+_LARGEST_VIA_HOST = 512 << 10
 
 Tensors = Sequence[torch.Tensor]
 Shapes = tuple[tuple[int, ...], ...]
 
 
+class Peer(NamedTuple):
+    """The root of a collective, or the other end of a message."""
+
+    position: int  # In the group.
+    rank: int  # In the job.
+
+
 class Plan(NamedTuple):
-    name: str
+    """What is the same whenever a line of the script makes its call again."""
+
+    operation: str
     kind: int
-    head: bytes
-    terms: bytes
-    description: bytes
+    signature: bytes
+    native: Any  # A pointer to rank.cc's CallPlan.
     needs_host: bool  # On every rank alike.
     takes_infinity: bool
 
 
-def _list_shapes(shapes: Shapes) -> str:
-    return str(list(shapes[0])) if len(set(shapes)) == 1 else str([list(one) for one in shapes])
+def _signature(fields: dict[str, object], shapes: Shapes) -> bytes:
+    """In the form that heddle/launch/board/signature.h gives."""
+    lines = [f"{field}={value}" for field, value in fields.items() if value is not None]
+    if len(set(shapes)) == 1:
+        shapes = shapes[:1]
+    lines += [f"shape={','.join(map(str, shape))}" for shape in shapes]
+    return "\n".join(lines).encode()
+
+
+def _has_gpu_kernel(op: str, dtype: torch.dtype) -> bool:
+    if op == "avg":
+        return bool(dtype.is_floating_point)
+    return op != "product" and op not in _BITWISE_OPS
 
 
 @functools.lru_cache(maxsize=4096)
 def plan(
-    name: str,
+    operation: str,
     kind: int,
     dtype: torch.dtype,
     on_gpu: bool,
     shapes: Shapes,
     op: str = "",
-    peer: int = 0,
-    peer_name: str = "",
+    peer: Peer | None = None,
     tag: int = 0,
 ) -> Plan:
     """`shapes` must be the same on every rank, except those of an all-to-all."""
     type_name = str(dtype).removeprefix("torch.")
-    if op and (type_name not in DTYPES or (op[0] == "b" and dtype.is_floating_point)):
+    dtypes = _layout.constants["DType"]
+    if op and (type_name not in dtypes or (op in _BITWISE_OPS and dtype.is_floating_point)):
         raise RuntimeError(f"heddle cannot reduce {type_name} by {op}")
-    is_message = kind in (SEND, RECEIVE)
-    # [] and [1] are the same to every backend, and scripts rely on it.
-    squeezed = tuple(tuple(size for size in shape if size != 1) for shape in shapes)
-    terms = {
-        "operation": "message" if is_message else name,
-        "reduce op": op,
-        "root": "" if is_message else peer,
+    fields: dict[str, object] = {
+        "kind": kind,
+        "operation": operation,
+        "reduce_op": op or None,
         "dtype": type_name,
-        "shape": "" if kind == ALL_TO_ALL else squeezed,
-        "device": on_gpu,
+        "device": "cuda" if on_gpu else "cpu",
+        "peer": peer.rank if peer else None,
+        "tag": tag,
     }
-    description = name + (f"({op})" if op else "")
-    if shapes:
-        description += f" of {type_name}{_list_shapes(shapes)}"
-    description += f" {peer_name}" * bool(peer_name) + f" with tag {tag}" * bool(tag)
-    fold = FOLDS.get(op, 0)
-    is_rare = fold > FOLDS["min"] or (op == "avg" and not dtype.is_floating_point)
-    size = sum(torch.Size(shape).numel() for shape in shapes) * dtype.itemsize
-    return Plan(
-        name,
-        kind,
-        struct.pack("5q", kind, DTYPES.index(type_name) if op else 0, fold, peer, tag),
-        "\n".join(f"{aspect}={value}" for aspect, value in terms.items()).encode(),
-        description.encode(),
-        is_rare or (kind != ALL_TO_ALL and size <= LARGEST_VIA_HOST),
-        op in ("max", "min"),
+    signature = _signature(fields, shapes)
+    reductions = _layout.constants["Reduction"]
+    without_peer = _ANY_SENDER if kind == RECEIVE else 0
+    native = _CallPlan(
+        kind=kind,
+        # A call that reduces nothing only moves bytes, of any type.
+        dtype=dtypes[type_name if op else "uint8"],
+        # The inputs of a premul_sum have been multiplied already.
+        reduction=reductions.get(op, reductions["sum"]),
+        peer=peer.position if peer else without_peer,
+        tag=tag,
+        signature=signature,
     )
-
-
-@functools.cache
-def _packer(pieces: int) -> Any:
-    return struct.Struct(f"6qd2q{2 * pieces}q").pack
+    size = sum(torch.Size(shape).numel() for shape in shapes) * dtype.itemsize
+    is_small = kind != ALL_TO_ALL and size <= _LARGEST_VIA_HOST
+    return Plan(
+        operation,
+        kind,
+        signature,
+        ctypes.pointer(native),
+        needs_host=is_small or not _has_gpu_kernel(op, dtype),
+        takes_infinity=op in ("max", "min"),
+    )
 
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
     if type(tensor) is not torch.Tensor:
-        if hasattr(tensor, "trigger_wait"):
-            return plain(tensor.trigger_wait())
-        if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+        if _torch_internals.is_async_result(tensor):
+            return plain(_torch_internals.awaited(tensor))
+        if _torch_internals.dispatches_to_python(tensor):
             raise RuntimeError(
                 f"heddle cannot send a {type(tensor).__name__}; pass its local tensor"
             )
@@ -126,11 +141,8 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _is_usable(tensor: torch.Tensor, via_host: bool) -> bool:
-    return not via_host and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
-
-
 def span(tensor: torch.Tensor) -> tuple[int, int]:
+    """The addresses from the tensor's first byte to just past its last."""
     start = tensor.data_ptr()
     if tensor.is_contiguous():
         return start, start + tensor.nbytes
@@ -145,17 +157,111 @@ def _is_finite(tensor: torch.Tensor, takes_infinity: bool) -> bool:
     return not bool((tensor.isnan() if takes_infinity else ~tensor.isfinite()).any())
 
 
-def _write_back(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]], gpu: int) -> None:
-    """Waits for `gpu`, unless that is negative."""
-    with torch._C.DisableTorchFunction(), torch.inference_mode():
-        for output, stand_in in pairs:
-            output.data.copy_(stand_in, non_blocking=output.is_cuda)
-        if gpu >= 0:
-            torch.cuda.current_stream(gpu).synchronize()
+def _common_gpu(tensors: Tensors, operation: str) -> int:
+    """The index of the GPU that all lie on, which is negative for the CPU."""
+    gpu: int = tensors[0].get_device() if tensors else -1
+    for tensor in tensors[1:]:
+        if tensor.get_device() != gpu or tensor.dtype != tensors[0].dtype:
+            raise ValueError(f"the tensors of {operation} must share one device and one dtype")
+    return gpu
+
+
+def _as_buffers(
+    inputs: Tensors, outputs: Tensors, via_host: bool
+) -> tuple[list[torch.Tensor], list[tuple[torch.Tensor, torch.Tensor]]]:
+    """The tensors that the native side gets, and each output that it gets a temporary for.
+
+    It takes only plain runs of bytes, which with `via_host` must lie on the host.
+    """
+    buffers = [*inputs, *outputs]
+    write_backs = []
+    for index, tensor in enumerate(buffers):
+        if not via_host and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+            continue
+        # PyTorch keeps pinned memory until the copy from it has ended.
+        device = "cpu" if via_host else tensor.device
+        temporary = torch.empty(
+            tensor.shape, dtype=tensor.dtype, device=device, pin_memory=via_host
+        )
+        buffers[index] = temporary
+        if index < len(inputs):
+            temporary.copy_(tensor.detach())
+        else:
+            write_backs.append((tensor, temporary))
+    return buffers, write_backs
+
+
+def _epilogue(
+    job: Job,
+    call: Plan,
+    site: str,
+    inputs: Tensors,
+    write_backs: list[tuple[torch.Tensor, torch.Tensor]],
+    gpu_to_wait_for: int,
+) -> Callable[[], None]:
+    """What remains to be done once the native side has written its outputs."""
+    start, size = time.time(), sum(x.nbytes for x in inputs)
+
+    def run() -> None:
+        with _torch_internals.disable_function_modes(), torch.inference_mode():
+            for output, temporary in write_backs:
+                output.data.copy_(temporary, non_blocking=output.is_cuda)
+            if write_backs and gpu_to_wait_for >= 0:
+                torch.cuda.current_stream(gpu_to_wait_for).synchronize()
+        if job.on_call:
+            job.on_call(call.signature, site, size, start, time.time())
+
+    return run
+
+
+@functools.cache
+def _buffer_array(count: int) -> Any:
+    return _Buffer * count
+
+
+def _submit(
+    work: Work,
+    group: Any,
+    call: Plan,
+    request: Any,
+    buffers: list[torch.Tensor],
+    site: str,
+    is_async: bool,
+) -> None:
+    """Hands the request to the native side. A synchronous call has ended when this returns."""
+    pending, job = work.pending, work.pending.job
+    addresses = _buffer_array(len(buffers))(*[(x.data_ptr(), x.nbytes) for x in buffers])
+    arguments = call.native, ctypes.byref(request), addresses, os.fsencode(site)
+    pending.callers.add(threading.get_ident())
+    ticket = 0
+    # Most calls can end within this one trip to the native side. That is not tried while earlier
+    # calls are pending, since those of the group must end first, which Work.wait sees to.
+    if not is_async and not pending.works:
+        request.seconds = POLL_SECONDS
+        ticket = job.check(job.native.heddle_post(*arguments))
+        if not ticket:
+            if work.epilogue:
+                work.epilogue()
+            return
+    with pending.changing:
+        work.group, work.buffers = group, buffers
+        work.timeout_seconds = job.timeout or group.timeout_seconds
+        work.is_collective = call.kind not in (SEND, RECEIVE)
+        work.is_receive = call.kind == RECEIVE
+        work.ticket = ticket or job.check(job.native.heddle_post(*arguments))
+        if is_async:
+            pending.add(work)
+            return
+    try:
+        work.wait()
+    except BaseException:
+        # After Ctrl-C, say, the call may still be matched, and write to its tensors.
+        pending.abandoned.append(work)
+        raise
 
 
 def post(
-    flight: Flight,
+    pending: PendingCalls,
     group: Any,
     call: Plan,
     inputs: Tensors,
@@ -164,93 +270,42 @@ def post(
     is_async: bool,
 ) -> Work:
     """The caller has switched torch function modes off."""
-    job = flight.job
-    work = Work(flight, result)
+    job = pending.job
+    work = Work(pending, result)
     inputs, outputs = [*map(plain, inputs)], [*map(plain, outputs)]
-    tensors = inputs + outputs
-    gpu = tensors[0].get_device() if tensors else -1
-    for tensor in tensors[1:]:
-        if tensor.get_device() != gpu or tensor.dtype != tensors[0].dtype:
-            raise ValueError(f"the tensors of {call.name} must share one device and one dtype")
-    is_collective = call.kind < SEND
-    if flight.works:
+    gpu = _common_gpu(inputs + outputs, call.operation)
+    if pending.works:
         # NCCL runs a group's calls in order, so one may use what an unawaited one writes.
-        spans = [*map(span, tensors)]
-        flight.drain(lambda earlier: earlier.group is group and earlier.overlaps(spans))
+        spans = [*map(span, inputs + outputs)]
+        pending.drain(lambda earlier: earlier.group is group and earlier.overlaps(spans))
     if is_async:
         work.writes = [*map(span, outputs)]
 
     is_finite = not job.checks_finite or all(_is_finite(x, call.takes_infinity) for x in inputs)
     via_host = gpu >= 0 and (call.needs_host or not group.shares_gpus())
-    place = "cpu" if via_host or gpu < 0 else tensors[0].device
-    words: list[int] = []
-    stand_ins = []
-    for index, tensor in enumerate(tensors):
-        if not _is_usable(tensor, via_host):
-            # PyTorch keeps pinned memory until the copy from it has ended.
-            stand_in = tensors[index] = torch.empty(
-                tensor.shape, dtype=tensor.dtype, device=place, pin_memory=via_host
-            )
-            if index < len(inputs):
-                stand_in.copy_(tensor.detach())
-            else:
-                stand_ins.append((tensor, stand_in))
-        words += tensors[index].data_ptr(), tensor.nbytes
-    # Each wait for the GPU costs a turn of every rank's context, so a call that blocks its caller
-    # takes its place in the caller's stream.
-    is_in_stream = gpu >= 0 and not is_async and not via_host
+    buffers, write_backs = _as_buffers(inputs, outputs, via_host)
     if gpu >= 0 and is_async:
         torch.cuda.current_stream(gpu).synchronize()
 
     if job.on_reduction and call.kind in (ALL_REDUCE, REDUCE, REDUCE_SCATTER):
         job.on_reduction()
     site = _frames.current_site()
-    sender = 0
+    if write_backs or job.on_call:
+        work.epilogue = _epilogue(job, call, site, inputs, write_backs, gpu if is_async else -1)
+
+    request = _Request(
+        group=group.handle(),
+        gpu=_ON_HOST if via_host or gpu < 0 else gpu,
+        is_finite=is_finite,
+        inputs=len(inputs),
+        outputs=len(outputs),
+    )
+    # Each wait for the GPU costs a turn of every rank's context, so a call that blocks its caller
+    # takes its place in the caller's stream.
+    if gpu >= 0 and not is_async and not via_host:
+        request.has_stream, request.stream = True, _torch_internals.current_raw_stream(gpu)
     if call.kind == RECEIVE:
         work.sender = ctypes.c_int64()
-        sender = ctypes.addressof(work.sender)
-    if stand_ins or job.on_call:
-        start, size = time.time(), sum(x.nbytes for x in inputs)
-
-        def epilogue() -> None:
-            _write_back(stand_ins, gpu if stand_ins and is_async else -1)
-            if job.on_call:
-                job.on_call(call.name, call.description, site, size, start, time.time())
-
-        work.epilogue = epilogue
-    # Earlier calls of the group end first, which Work.wait sees to.
-    at_once = not is_async and not flight.works
-    request = call.head + _packer(len(tensors))(
-        group.handle(),
-        -1 if via_host else gpu,
-        is_in_stream,
-        torch._C._cuda_getCurrentRawStream(gpu) if is_in_stream else 0,
-        is_finite,
-        sender,
-        TICK * at_once,
-        len(inputs),
-        len(outputs),
-        *words,
-    )
-    flight.callers.add(threading.get_ident())
-    arguments = request, call.terms, call.description, os.fsencode(site)
-    if at_once:
-        ticket = job.check(job.native.heddle_post(*arguments))
-        if not ticket:
-            if work.epilogue:
-                work.epilogue()
-            return work
-    with flight.changing:
-        work.group, work.patience, work.reads = group, job.timeout or group.patience, tensors
-        work.is_collective, work.is_receive = is_collective, call.kind == RECEIVE
-        work.ticket = ticket if at_once else job.check(job.native.heddle_post(*arguments))
-        if is_async:
-            flight.add(work)
-    if not is_async:
-        try:
-            work.wait()
-        except BaseException:
-            # After Ctrl-C, say, the call may still be matched, and write to its tensors.
-            flight.abandoned.append(work)
-            raise
+        request.sender = ctypes.addressof(work.sender)
+    _submit(work, group, call, request, buffers, site, is_async)
     return work

@@ -1,114 +1,90 @@
-"""The functions of python/native/rank.cc, and this process's place in its job."""
+"""Loads libheddle_rank.so, and declares to ctypes what python/native/rank.cc says of itself."""
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import ctypes
-import faulthandler
 import functools
 import os
-import sys
-from collections.abc import Callable
-from ctypes import c_char_p, c_double, c_int64, c_void_p
-from typing import Any, NoReturn
+from typing import Any
 
-from heddle import _frames
 from heddle._errors import Error
 
-JOB_HAS_FAULT = -2
-Warn = ctypes.CFUNCTYPE(None, c_char_p, c_void_p, c_int64)
-SIGNATURES: dict[str, list[Any]] = {
-    "await": [c_int64, c_double],
-    "close_gpu_memory": [c_int64],
-    "epoch": [],
-    "is_first_to_tell": [c_char_p],
-    "join": [c_char_p, c_char_p, c_void_p, c_int64],
-    "leave": [c_int64, c_char_p, c_char_p],
-    "next_ready": [c_double],
-    "open_gpu_memory": [c_char_p, c_int64],
-    "post": [c_char_p, c_char_p, c_char_p, c_char_p],
-    "report_stall": [c_double, c_int64],
-    "review": [c_void_p, c_int64, c_int64, c_int64],
-    "shares_gpus": [],
-    "stack_signal": [],
-    "start": [c_char_p, c_int64, c_int64, c_int64, c_int64, c_char_p, Warn],
+_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "libheddle_rank.so")
+_TYPES: dict[str, Any] = {
+    "void": None,
+    "int64": ctypes.c_int64,
+    "double": ctypes.c_double,
+    "text": ctypes.c_char_p,
+    "pointer": ctypes.c_void_p,
 }
 
 
-class JobFault(Error, RuntimeError):
-    """The ranks disagree, or wait for what cannot come."""
+class LayoutError(Error):
+    """The library and the Python files are not of the same build."""
+
+    def __init__(self, difference: str) -> None:
+        super().__init__(f"{_PATH} does not fit this package: {difference}. Install heddle again.")
+
+
+class Layout:
+    """The library's structs, constants and functions; python/native/layout.h gives the format."""
+
+    def __init__(self, text: str) -> None:
+        self.functions: dict[str, list[Any]] = {}  # The result's type, and then the arguments'.
+        self.constants: dict[str, dict[str, int]] = collections.defaultdict(dict)
+        self._sizes: dict[str, int] = {}
+        self._fields: dict[str, list[tuple[str, Any, int]]] = collections.defaultdict(list)
+        for line in text.splitlines():
+            match line.split():
+                case ["struct", name, size]:
+                    self._sizes[name] = int(size)
+                case ["field", struct, name, kind, offset]:
+                    self._fields[struct].append((name, _TYPES[kind], int(offset)))
+                case ["constant", owner, name, value]:
+                    self.constants[owner][name] = int(value)
+                case ["function", name, *kinds]:
+                    self.functions[name] = [_TYPES[kind] for kind in kinds]
+                case _:
+                    raise LayoutError(f"it declares '{line}'")
+
+    def constant(self, owner: str, name: str) -> int:
+        if name not in self.constants[owner]:
+            raise LayoutError(f"it has no {owner} '{name}'")
+        return self.constants[owner][name]
+
+    def struct(self, name: str, filled: str) -> Any:
+        """The ctypes class. `filled` names the fields that Python sets, which must be all."""
+        fields = self._fields[name]
+        names = [field for field, _, _ in fields]
+        if names != filled.split():
+            raise LayoutError(f"its {name} has the fields {names}, not {filled.split()}")
+        # Without slots, ctypes would take a misspelt field for a new attribute.
+        members = {"__slots__": (), "_fields_": [(field, kind) for field, kind, _ in fields]}
+        struct = type(name, (ctypes.Structure,), members)
+        has_offsets = all(getattr(struct, field).offset == offset for field, _, offset in fields)
+        if not has_offsets or ctypes.sizeof(struct) != self._sizes[name]:
+            raise LayoutError(f"the fields that it lists for {name} do not fill that struct")
+        return struct
 
 
 @functools.cache
+def _load() -> tuple[ctypes.CDLL, Layout]:
+    loaded = ctypes.CDLL(_PATH)
+    if not hasattr(loaded, "heddle_layout"):
+        raise LayoutError("it does not describe its layout")
+    loaded.heddle_layout.restype = ctypes.c_char_p
+    described = Layout(loaded.heddle_layout().decode())
+    for name, (result, *arguments) in described.functions.items():
+        if name.startswith("heddle_"):  # The others are the types of callbacks.
+            function = getattr(loaded, name)
+            function.restype, function.argtypes = result, arguments
+    return loaded, described
+
+
 def library() -> ctypes.CDLL:
-    package = os.path.dirname(os.path.dirname(__file__))
-    loaded = ctypes.CDLL(os.path.join(package, "libheddle_rank.so"))
-    for name, arguments in SIGNATURES.items():
-        function = getattr(loaded, f"heddle_{name}")
-        function.argtypes, function.restype = arguments, c_int64
-    loaded.heddle_text.restype = c_char_p
-    return loaded
+    return _load()[0]
 
 
-class Job:
-    """As under torchrun. The launcher's ranks are a subclass, which tells the launcher instead."""
-
-    current: Job | None = None
-
-    has_launcher = False
-    timeout = 0.0  # Unless 0, it replaces the groups' own.
-    checks_finite = False
-    on_call: Callable[..., None] | None = None
-    on_join: Callable[[], None] | None = None
-    on_reduction: Callable[[], None] | None = None
-
-    def __init__(self, board: str, ranks: int, rank: int, stack_file: str, strict: bool) -> None:
-        self.ranks, self.rank = ranks, rank
-        self.pid = os.getpid()
-        self.has_sent_messages = False
-        self.native = library()
-        self._stack = os.open(stack_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        faulthandler.register(self.native.heddle_stack_signal(), self._stack)
-        if self.has_launcher:
-            faulthandler.enable(self._stack)
-        self._warn = Warn(
-            lambda text, packed, size: self.warn(text, ctypes.string_at(packed, size))
-        )
-        settings = strict, self.has_launcher, os.fsencode(stack_file), self._warn
-        self.check(self.native.heddle_start(board.encode(), ranks, rank, *settings))
-        self.board = self.native.heddle_text().decode()
-        Job.current = self
-
-    def check(self, result: int) -> int:
-        if result >= 0:
-            return result
-        reason = self.native.heddle_text().decode(errors="replace")
-        if result == JOB_HAS_FAULT:
-            self.stop(reason)
-        raise RuntimeError(f"heddle: {reason}")
-
-    def is_first_to_tell(self, topic: str) -> bool:
-        return bool(self.native.heddle_is_first_to_tell(topic.encode(errors="replace")))
-
-    def stop(self, fault: str) -> NoReturn:
-        raise JobFault(fault if self.is_first_to_tell("fault") else fault.partition("\n")[0])
-
-    def warn(self, message: bytes, packed: bytes) -> None:
-        with contextlib.suppress(OSError):
-            print("heddle: warning:", message.decode(errors="replace"), file=sys.stderr)
-
-    def leave(self, error: BaseException | None) -> None:
-        failed, how, site = describe_ending(error)
-        self.native.heddle_leave(failed, how.encode(errors="replace"), os.fsencode(site))
-
-
-def describe_ending(error: BaseException | None) -> tuple[bool, str, str]:
-    """Whether it is a failure, what happened, and where."""
-    if error is None:
-        return False, "exited", ""
-    site = _frames.site_of_exception(error)
-    if isinstance(error, SystemExit):
-        status = error.code if isinstance(error.code, int) else int(error.code is not None)
-        return status != 0, f"exited with status {status}", site
-    headline = str(error).strip().partition("\n")[0][:150]
-    return True, f"raised {type(error).__name__}: {headline}".removesuffix(": "), site
+def layout() -> Layout:
+    return _load()[1]

@@ -1,6 +1,6 @@
 """The ProcessGroup: each of PyTorch's methods as inputs and outputs of one of heddle's calls.
 
-Methods have two names where PyTorch has renamed them.
+Methods have two names where PyTorch has renamed them. _torch_internals.py adds the private ones.
 """
 
 from __future__ import annotations
@@ -14,9 +14,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from heddle import _torch_internals
 from heddle._backend import calls, joining, operators
-from heddle._backend.calls import Tensors
-from heddle._backend.work import Flight, Work
+from heddle._backend.calls import Peer, Tensors
+from heddle._backend.work import PendingCalls, Work
 
 _DEVICES = (torch.device("cpu"), torch.device("cuda"))
 _SUM = dist.ReduceOp.SUM
@@ -24,11 +25,12 @@ _OP_NAMES = {int(op): name.lower() for name, op in dist.ReduceOp.RedOpType.__mem
 
 
 def create(options: Any) -> Group:
+    _torch_internals.require_for_backend()
     ranks = list(options.global_ranks_in_group) or list(range(options.group_size))
-    flight = joining.join(options.store, ranks, options.group_rank)
+    pending = joining.join(options.store, ranks, options.group_rank)
     operators.serve_all(Group)
     return Group(
-        flight, options.store, options.group_rank, ranks, options.group_id, options.timeout
+        pending, options.store, options.group_rank, ranks, options.group_id, options.timeout
     )
 
 
@@ -44,12 +46,12 @@ def _inner(lists: Any) -> list[torch.Tensor]:
     return list(lists if not lists or isinstance(lists[0], torch.Tensor) else _only(lists))
 
 
-def _unmoded(method: Callable[..., Work]) -> Callable[..., Work]:
+def _without_function_modes(method: Callable[..., Work]) -> Callable[..., Work]:
     """A torch function mode would be asked about every look at a tensor."""
 
     @functools.wraps(method)
     def run(*arguments: Any, **keywords: Any) -> Work:
-        with torch._C.DisableTorchFunction():
+        with _torch_internals.disable_function_modes():
             return method(*arguments, **keywords)
 
     return run
@@ -74,7 +76,7 @@ def _batch(works: Sequence[Work], result: list[torch.Tensor]) -> Work:
 class Group(dist.ProcessGroup):
     def __init__(
         self,
-        flight: Flight,
+        pending: PendingCalls,
         store: Any,
         position: int,
         ranks: list[int],
@@ -82,9 +84,9 @@ class Group(dist.ProcessGroup):
         timeout: timedelta,
     ) -> None:
         super().__init__(position, len(ranks))
-        self._flight, self._store, self._position, self._ranks = flight, store, position, ranks
+        self._pending, self._store, self._position, self._ranks = pending, store, position, ranks
         self._name, self._description = name, "undefined"
-        self.patience = timeout.total_seconds()
+        self.timeout_seconds = timeout.total_seconds()
         self._handle = 0
 
     def handle(self) -> int:
@@ -93,7 +95,7 @@ class Group(dist.ProcessGroup):
             title = {"default_pg": "", "undefined": f"group {self._name[:8]}"}.get(
                 self._description, f"group {self._description}"
             )
-            job, ranks = self._flight.job, (ctypes.c_int * len(self._ranks))(*self._ranks)
+            job, ranks = self._pending.job, (ctypes.c_int64 * len(self._ranks))(*self._ranks)
             self._handle = job.check(
                 job.native.heddle_join(self._name.encode(), title.encode(), ranks, len(ranks))
             )
@@ -102,7 +104,7 @@ class Group(dist.ProcessGroup):
         return self._handle
 
     def shares_gpus(self) -> bool:
-        return joining.shares_gpus(self._flight.job)
+        return joining.shares_gpus(self._pending.job)
 
     def _call(
         self,
@@ -117,17 +119,18 @@ class Group(dist.ProcessGroup):
     ) -> Work:
         first = shaped[0]
         if first.is_meta:
-            return Work(self._flight, result)
+            return Work(self._pending, result)
         shapes = (first.shape,) if len(shaped) == 1 else tuple(x.shape for x in shaped)
         call = calls.plan(name, kind, first.dtype, first.is_cuda, shapes, *more)
         is_async = getattr(opts, "asyncOp", True)
-        return calls.post(self._flight, self, call, inputs, outputs, result, is_async)
+        return calls.post(self._pending, self, call, inputs, outputs, result, is_async)
 
-    def _root(self, opts: Any, word: str) -> tuple[int, str]:
+    def _peer(self, opts: Any) -> Peer:
+        """`opts` is a position in the group, or a collective's options with their root."""
         root = getattr(opts, "rootRank", opts or 0)
         if not 0 <= root < len(self._ranks):
             raise ValueError(f"a group of {len(self._ranks)} has no rank {root}")
-        return root, f"{word} rank {self._ranks[root]}"
+        return Peer(root, self._ranks[root])
 
     def _one_each(
         self, tensors: Any, own: torch.Tensor | None, *, same: bool = False
@@ -157,7 +160,7 @@ class Group(dist.ProcessGroup):
             raise ValueError(f"splits {sizes} do not share out {rows} rows among {count} ranks")
         return calls.plain(whole).detach().split(sizes)  # type: ignore[no-any-return]
 
-    @_unmoded
+    @_without_function_modes
     def allreduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:
         own = [_only(tensors)]
         name, inputs = _reduction(op if opts is None else opts, own)
@@ -166,22 +169,20 @@ class Group(dist.ProcessGroup):
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
         return _batch([self.allreduce(x, opts) for x in tensors], list(tensors))
 
-    @_unmoded
+    @_without_function_modes
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:
-        own, (root, to) = [_only(tensors)], self._root(opts, "to")
+        own, root = [_only(tensors)], self._peer(opts)
         name, inputs = _reduction(op if isinstance(opts, int) else opts, own)
-        outputs = own if root == self._position else []
-        return self._call("reduce", calls.REDUCE, own, inputs, outputs, own, opts, name, root, to)
+        outputs = own if root.position == self._position else []
+        return self._call("reduce", calls.REDUCE, own, inputs, outputs, own, opts, name, root)
 
-    @_unmoded
+    @_without_function_modes
     def broadcast(self, tensors: Any, opts: Any = None, root: int = 0) -> Work:
-        own, (root, source) = [_only(tensors)], self._root(root if opts is None else opts, "from")
-        inputs, outputs = (own, []) if root == self._position else ([], own)
-        return self._call(
-            "broadcast", calls.BROADCAST, own, inputs, outputs, own, opts, "", root, source
-        )
+        own, source = [_only(tensors)], self._peer(root if opts is None else opts)
+        inputs, outputs = (own, []) if source.position == self._position else ([], own)
+        return self._call("broadcast", calls.BROADCAST, own, inputs, outputs, own, opts, "", source)
 
-    @_unmoded
+    @_without_function_modes
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         own = _only(inputs)
         pieces = self._one_each(outputs, own)
@@ -191,7 +192,7 @@ class Group(dist.ProcessGroup):
         works = [self.allgather([one[i] for one in outputs], x, opts) for i, x in enumerate(inputs)]
         return _batch(works, [piece for one in outputs for piece in one])
 
-    @_unmoded
+    @_without_function_modes
     def all_gather_single(self, output: torch.Tensor, own: torch.Tensor, opts: Any = None) -> Work:
         pieces = self._cut(output, own)
         return self._call(
@@ -204,26 +205,30 @@ class Group(dist.ProcessGroup):
         pairs = zip(outputs, inputs, strict=True)
         return _batch([self.all_gather_single(*pair, opts) for pair in pairs], list(outputs))
 
-    @_unmoded
+    @_without_function_modes
     def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        own, (root, to) = [_only(inputs)], self._root(opts, "to")
-        pieces = self._one_each(outputs, own[0], same=True) if root == self._position else []
-        return self._call("gather", calls.GATHER, own, own, pieces, pieces, opts, "", root, to)
+        own, root = [_only(inputs)], self._peer(opts)
+        pieces = (
+            self._one_each(outputs, own[0], same=True) if root.position == self._position else []
+        )
+        return self._call("gather", calls.GATHER, own, own, pieces, pieces, opts, "", root)
 
-    @_unmoded
+    @_without_function_modes
     def gather_single(self, output: torch.Tensor, own: torch.Tensor, opts: Any = None) -> Work:
-        is_root = self._root(opts, "to")[0] == self._position
+        is_root = self._peer(opts).position == self._position
         work = self.gather(list(self._cut(output, own)) if is_root else [], own, opts)
         work.outputs = [output]
         return work
 
-    @_unmoded
+    @_without_function_modes
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        own, (root, source) = [_only(outputs)], self._root(opts, "from")
-        pieces = self._one_each(inputs, own[0], same=True) if root == self._position else []
-        return self._call("scatter", calls.SCATTER, own, pieces, own, own, opts, "", root, source)
+        own, root = [_only(outputs)], self._peer(opts)
+        pieces = (
+            self._one_each(inputs, own[0], same=True) if root.position == self._position else []
+        )
+        return self._call("scatter", calls.SCATTER, own, pieces, own, own, opts, "", root)
 
-    @_unmoded
+    @_without_function_modes
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         own = [_only(outputs)]
         name, pieces = _reduction(opts, self._one_each(inputs, own[0]))
@@ -231,7 +236,7 @@ class Group(dist.ProcessGroup):
             "reduce_scatter", calls.REDUCE_SCATTER, pieces, pieces, own, own, opts, name
         )
 
-    @_unmoded
+    @_without_function_modes
     def reduce_scatter_single(
         self, output: torch.Tensor, whole: torch.Tensor, opts: Any = None
     ) -> Work:
@@ -247,12 +252,12 @@ class Group(dist.ProcessGroup):
         pairs = zip(outputs, inputs, strict=True)
         return _batch([self.reduce_scatter_single(*pair, opts) for pair in pairs], list(outputs))
 
-    @_unmoded
+    @_without_function_modes
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
         sent, received = self._one_each(inputs, None), self._one_each(outputs, None)
         return self._call("all_to_all", calls.ALL_TO_ALL, sent, sent, received, received, opts)
 
-    @_unmoded
+    @_without_function_modes
     def all_to_all_single(
         self,
         output: torch.Tensor,
@@ -264,56 +269,52 @@ class Group(dist.ProcessGroup):
         sent, received = self._split(whole, input_splits), self._split(output, output_splits)
         return self._call("all_to_all", calls.ALL_TO_ALL, sent, sent, received, [output], opts)
 
-    @_unmoded
+    @_without_function_modes
     def send(self, tensors: Any, destination: int, tag: int = 0) -> Work:
-        own, (peer, to) = [_only(tensors)], self._root(destination, "to")
-        self._flight.job.has_sent_messages = True
-        return self._call("send", calls.SEND, own, own, [], own, None, "", peer, to, tag)
+        own, peer = [_only(tensors)], self._peer(destination)
+        self._pending.job.has_sent_messages = True
+        return self._call("send", calls.SEND, own, own, [], own, None, "", peer, tag)
 
-    @_unmoded
+    @_without_function_modes
     def recv(self, tensors: Any, source: int | None, tag: int = 0) -> Work:
         own = [_only(tensors)]
-        peer, name = (-1, "from any rank") if source is None else self._root(source, "from")
-        self._flight.job.has_sent_messages = True
-        return self._call("recv", calls.RECEIVE, own, [], own, own, None, "", peer, name, tag)
+        peer = None if source is None else self._peer(source)
+        self._pending.job.has_sent_messages = True
+        return self._call("recv", calls.RECEIVE, own, [], own, own, None, "", peer, tag)
 
     def recv_anysource(self, tensors: Any, tag: int = 0) -> Work:
         return self.recv(tensors, None, tag)
 
-    @_unmoded
+    @_without_function_modes
     def barrier(self, opts: Any = None, timeout: Any = None) -> Work:
         # NCCL's waits for the GPU too, and scripts time their steps by that.
         if torch.cuda.is_initialized():
             torch.cuda.current_stream().synchronize()
         call = calls.plan("barrier", calls.BARRIER, torch.uint8, False, ())
-        return calls.post(self._flight, self, call, [], [], [], getattr(opts, "asyncOp", True))
+        return calls.post(self._pending, self, call, [], [], [], getattr(opts, "asyncOp", True))
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
         work = self.barrier()
-        work.patience = timeout.total_seconds() if timeout else work.patience
+        work.timeout_seconds = timeout.total_seconds() if timeout else work.timeout_seconds
         work.wait()
 
-    _allgather_base = all_gather_single
-    _reduce_scatter_base = reduce_scatter_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
     gather_into_tensor = gather_single
 
-    def _start_coalescing(self, device: Any) -> None:
+    def _begin_batch(self, device: Any) -> None:
         pass
 
-    def _end_coalescing(self, device: Any) -> Work:
-        work = Work(self._flight, [])
-        work.after = [one for one in list(self._flight.works.values()) if one.group is self]
+    def _end_batch(self, device: Any) -> Work:
+        work = Work(self._pending, [])
+        work.after = [one for one in list(self._pending.works.values()) if one.group is self]
         return work
 
-    def _wait_for_pending_works(self) -> None:
-        self._flight.drain(lambda work: work.group is self and not work.is_receive)
-
-    shutdown = _wait_for_pending_works
+    def shutdown(self) -> None:
+        self._pending.drain(lambda work: work.group is self and not work.is_receive)
 
     # What a group would otherwise ask of its Backend objects. It has none, so that whatever is not
     # served here raises.
@@ -321,28 +322,24 @@ class Group(dist.ProcessGroup):
     supports_coalescing = supports_splitting = False
 
     @property
-    def _device_types(self) -> tuple[torch.device, ...]:
+    def _devices_once_registered(self) -> tuple[torch.device, ...]:
         # While it is being made, PyTorch 2.16 would attach a flight recorder to each one's Backend.
-        return _DEVICES if self in dist.distributed_c10d._world.pg_map else ()
+        return _DEVICES if self in _torch_internals.process_groups() else ()
 
-    def _get_backend(self, device: Any) -> Group:
+    def _serve_as_backend(self, device: Any) -> Group:
         return self
 
     def get_group_store(self) -> Any:
         return self._store
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.patience = timeout.total_seconds()
+        self.timeout_seconds = timeout.total_seconds()
 
-    _set_default_timeout = set_timeout
-
-    def _get_sequence_number_for_group(self) -> int:
+    def _sequence_number(self) -> int:
         return 0
 
     def getBackendName(self) -> str:
         return "heddle"
-
-    _get_backend_name = getBackendName
 
     def getGroupName(self) -> str:
         return self._name
@@ -356,5 +353,7 @@ class Group(dist.ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
-    _set_group_name, _set_group_desc = setGroupName, setGroupDesc
     group_name, group_desc = property(getGroupName), property(getGroupDesc)
+
+
+_torch_internals.add_aliases(Group, _torch_internals.PROCESS_GROUP_METHODS)

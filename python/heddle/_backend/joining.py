@@ -12,13 +12,13 @@ from typing import Any
 import torch.distributed as dist
 
 from heddle import _frames
-from heddle._backend.core import Job
-from heddle._backend.work import Flight
+from heddle._backend.job import Job
+from heddle._backend.work import PendingCalls
 
-flight: Flight | None = None
+pending: PendingCalls | None = None
 
 
-def _meet(store: Any, ranks: int, rank: int) -> Job:
+def _rendezvous(store: Any, ranks: int, rank: int) -> Job:
     with tempfile.TemporaryFile() as nameless:
         stack_file = f"/proc/{os.getpid()}/fd/{os.dup(nameless.fileno())}"
     board = store.get("board").decode() if rank else ""
@@ -33,12 +33,12 @@ def _meet(store: Any, ranks: int, rank: int) -> Job:
     return job
 
 
-def join(store: Any, ranks: list[int], position: int) -> Flight:
-    global flight
+def join(store: Any, ranks: list[int], position: int) -> PendingCalls:
+    global pending
     world = dist.get_world_size() if dist.is_initialized() else len(ranks)
     if Job.current is None and ranks != list(range(world)):
         raise RuntimeError('the first group with the backend "heddle" must hold every rank')
-    job = Job.current or _meet(store, world, position)
+    job = Job.current or _rendezvous(store, world, position)
     if (world, ranks[position], os.getpid()) != (job.ranks, job.rank, job.pid):
         raise RuntimeError(
             f"heddle: process {job.pid} is rank {job.rank} of {job.ranks}, but process "
@@ -48,15 +48,16 @@ def join(store: Any, ranks: list[int], position: int) -> Flight:
     # from its first call.
     if job.on_join and _frames.is_called_by_users_code():
         job.on_join()
-    flight = flight or Flight(job)
-    return flight
+    pending = pending or PendingCalls(job)
+    return pending
 
 
 def leave(job: Job, error: BaseException | None) -> None:
     if os.getpid() != job.pid:
         return
-    if flight and (error is None or isinstance(error, SystemExit) and not error.code):
-        flight.drain(lambda work: not work.is_receive)
+    has_ended_well = error is None or (isinstance(error, SystemExit) and not error.code)
+    if pending and has_ended_well:
+        pending.drain(lambda work: not work.is_receive)
     job.leave(error)
 
 
@@ -64,7 +65,7 @@ def leave(job: Job, error: BaseException | None) -> None:
 def shares_gpus(job: Job) -> bool:
     if job.native.heddle_shares_gpus() > 0:
         return True
-    if job.is_first_to_tell("through the host"):
+    if job.is_first_to_report("through the host"):
         print(
             "heddle: GPU tensors travel through the host, since this build lacks CUDA or not all "
             "GPUs are peers; see `heddle info`",

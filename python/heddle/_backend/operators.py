@@ -16,10 +16,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from heddle import _torch_internals
+
 # The method for each operator, and the arguments that it takes before its options.
 METHODS = {
-    "_allgather_base_": "all_gather_single output_tensor input_tensor",
-    "_reduce_scatter_base_": "reduce_scatter_single output_tensor input_tensor",
+    _torch_internals.ALL_GATHER_OPERATOR: "all_gather_single output_tensor input_tensor",
+    _torch_internals.REDUCE_SCATTER_OPERATOR: "reduce_scatter_single output_tensor input_tensor",
     "allgather_": "allgather output_tensors input_tensors",
     "allgather_coalesced_": "allgather_coalesced output_lists input_list",
     "allgather_into_tensor_coalesced_": "all_gather_single_coalesced outputs inputs",
@@ -67,7 +69,7 @@ class Handle(dist.Work):
 
 
 def _serve(group_type: type, name: str, original: Any, keys: Any, *values: Any) -> Any:
-    schema = getattr(torch.ops.c10d, name).default._schema
+    schema = _torch_internals.schema_of(getattr(torch.ops.c10d, name))
     given = {argument.name: argument.default_value for argument in schema.arguments}
     given.update(zip(given, values, strict=False))
     group = dist.ProcessGroup.unbox(given["process_group"])

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Collection
 from types import FrameType
 
-from heddle import _frames
+from heddle import _frames, _torch_internals
 
 
 def _only_waits_for_threads(frame: FrameType) -> bool:
@@ -36,7 +36,7 @@ def are_all_idle(waiting: Collection[int], callers: Collection[int]) -> bool:
     for ident, frame in sys._current_frames().items():
         if ident in waiting or _only_waits_for_threads(frame):
             continue
-        if frame.f_code.co_name == "_engine_run_backward" and autograd_waits:
+        if frame.f_code.co_name == _torch_internals.RUN_BACKWARD.attribute and autograd_waits:
             continue
         is_daemon = ident not in known or known[ident].daemon
         if not is_daemon or ident in callers or any(map(_frames.is_users, _frames.outwards(frame))):

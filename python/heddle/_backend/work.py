@@ -14,17 +14,21 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from heddle import _torch_internals
 from heddle._backend import threads
-from heddle._backend.core import Job
+from heddle._backend.job import Job
 
 # A wait that lasts this long is shown to the other ranks.
-TICK = 0.05
+POLL_SECONDS = 0.05
+# Each look at the job copies its whole state, so a wait that has lasted looks less often.
+SECONDS_OF_FAST_POLLING = 1.0
+SLOW_POLL_SECONDS = 0.2
 SECONDS_BEFORE_A_STALL_WARNING = 30.0
 
 Spans = Sequence[tuple[int, int]]
 
 
-class Flight:
+class PendingCalls:
     """The calls of this process that have not ended, and the threads that wait for them."""
 
     def __init__(self, job: Job) -> None:
@@ -37,14 +41,16 @@ class Flight:
         self.abandoned: list[Work] = []
         self.callers: set[int] = set()
         self._waiting: dict[int, int] = {}
-        self._courier: threading.Thread | None = None
+        self._progress_thread: threading.Thread | None = None
 
     def add(self, work: Work) -> None:
         self.works[work.ticket] = work
         self.changing.notify()
-        if not self._courier:
-            self._courier = threading.Thread(target=self._deliver, name="heddle", daemon=True)
-            self._courier.start()
+        if not self._progress_thread:
+            self._progress_thread = threading.Thread(
+                target=self._make_progress, name="heddle", daemon=True
+            )
+            self._progress_thread.start()
 
     def drain(self, chosen: Callable[[Work], bool]) -> None:
         if os.getpid() == self.job.pid:
@@ -52,43 +58,48 @@ class Flight:
                 if chosen(work):
                     work.wait()
 
-    def wait(self, ticket: int, patience: float) -> None:
-        if self.job.check(self.await_ticket(ticket, TICK)):
+    def wait(self, ticket: int, timeout_seconds: float) -> None:
+        if self.job.check(self.await_ticket(ticket, POLL_SECONDS)):
             return
         start = time.monotonic()
         self._waiting[threading.get_ident()] = ticket
         try:
             while not self.job.check(self.await_ticket(ticket, 0)):
-                self._review()
-                waited = self._mind_the_clock(start, patience)
-                self.await_ticket(ticket, TICK if waited < 1 else 4 * TICK)
+                self._check_for_hang()
+                waited = self._report_if_stalled(start, timeout_seconds)
+                self.await_ticket(
+                    ticket, POLL_SECONDS if waited < SECONDS_OF_FAST_POLLING else SLOW_POLL_SECONDS
+                )
         finally:
             del self._waiting[threading.get_ident()]
-            self._review(goes_on=True)
+            self._check_for_hang(has_resumed=True)
 
-    def _review(self, *, goes_on: bool = False) -> None:
+    def _check_for_hang(self, *, has_resumed: bool = False) -> None:
         epoch = self.native.heddle_epoch()
         waiting = dict(self._waiting)
-        idle = bool(waiting) and not goes_on and threads.are_all_idle(waiting, self.callers)
-        tickets = [*waiting.values(), *(w.ticket for w in list(self.works.values()) if w.watched)]
+        idle = bool(waiting) and not has_resumed and threads.are_all_idle(waiting, self.callers)
+        tickets = [
+            *waiting.values(),
+            *(w.ticket for w in list(self.works.values()) if w.polled_since),
+        ]
         packed = (ctypes.c_int64 * len(tickets))(*tickets)
-        result = self.native.heddle_review(packed, len(tickets), idle, epoch)
-        if not goes_on:
+        result = self.native.heddle_check_for_hang(packed, len(tickets), idle, epoch)
+        if not has_resumed:
             self.job.check(result)
 
-    def _mind_the_clock(self, start: float, patience: float) -> float:
+    def _report_if_stalled(self, start: float, timeout_seconds: float) -> float:
         waited = time.monotonic() - start
-        if waited > min(patience, SECONDS_BEFORE_A_STALL_WARNING):
-            self.job.check(self.native.heddle_report_stall(waited, waited > patience))
+        if waited > min(timeout_seconds, SECONDS_BEFORE_A_STALL_WARNING):
+            self.job.check(self.native.heddle_report_stall(waited, waited > timeout_seconds))
         return waited
 
-    def _deliver(self) -> None:
+    def _make_progress(self) -> None:
         """Ends calls that nobody waits for, or that are waited for where heddle cannot see."""
         try:
             while True:
                 with self.changing:
                     self.changing.wait_for(lambda: self.works)
-                ticket = self.job.check(self.native.heddle_next_ready(4 * TICK))
+                ticket = self.job.check(self.native.heddle_next_ready(SLOW_POLL_SECONDS))
                 with self.changing:
                     work = self.works.get(ticket)
                 if ticket:
@@ -96,13 +107,13 @@ class Flight:
                     if work:
                         work.end()
                 elif not self._waiting:
-                    self._review()
+                    self._check_for_hang()
                     for work in list(self.works.values()):
-                        if work.watched:
-                            self._mind_the_clock(work.watched, work.patience)
+                        if work.polled_since:
+                            self._report_if_stalled(work.polled_since, work.timeout_seconds)
         except RuntimeError as error:
             with self.changing:
-                self._courier = None
+                self._progress_thread = None
             for work in list(self.works.values()):
                 work.end(error)
 
@@ -119,7 +130,7 @@ class Future(torch.futures.Future):
 
     def then(self, callback: Any) -> Any:
         # With NCCL a communication hook's callback runs at once, and so in one order on all ranks.
-        if torch._C._current_graph_task_id() >= 0:
+        if _torch_internals.is_in_backward():
             self.wait()
         return super().then(callback)
 
@@ -132,23 +143,27 @@ class Work(dist.Work):
     group: object = None
     is_collective = True
     is_receive = False
-    patience = 0.0
-    reads: Any = None  # Keeps alive what the native side points to.
+    timeout_seconds = 0.0
+    buffers: Any = None  # Keeps alive what the native side points to.
     writes: Spans = ()
     sender: ctypes.c_int64 | None = None
-    watched = 0.0  # When somebody began to wait for it by polling, or through its future.
+    polled_since = 0.0  # When somebody began to wait for it by polling, or through its future.
     epilogue: Callable[[], None] | None = None
     _future: Future | None = None
     _error: Exception | None = None
     _ending = threading.RLock()
 
-    def __init__(self, flight: Flight, result: list[torch.Tensor]) -> None:
+    def __init__(self, pending: PendingCalls, result: list[torch.Tensor]) -> None:
         dist.Work.__init__(self)
-        self.flight = flight
+        self.pending = pending
         self.outputs = result
 
     def overlaps(self, spans: Spans) -> bool:
-        return any(a < d and c < b for a, b in self.writes for c, d in spans)
+        return any(
+            start < other_end and other_start < end
+            for start, end in self.writes
+            for other_start, other_end in spans
+        )
 
     def end(self, error: Exception | None = None) -> None:
         """Once the outputs are written. Any thread may call it, any number of times."""
@@ -164,8 +179,8 @@ class Work(dist.Work):
             except Exception as failure:
                 error = failure
             self._error = error
-            self.flight.works.pop(self.ticket, None)
-            self.ticket, self.reads, self.epilogue, self.after = 0, None, None, ()
+            self.pending.works.pop(self.ticket, None)
+            self.ticket, self.buffers, self.epilogue, self.after = 0, None, None, ()
             future = self._future
         if future:
             self._fulfil(future)
@@ -180,14 +195,14 @@ class Work(dist.Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         if ticket := self.ticket:
             if not timeout:
-                self.flight.wait(ticket, self.patience)
-            elif not self.flight.job.check(
-                self.flight.await_ticket(ticket, timeout.total_seconds())
+                self.pending.wait(ticket, self.timeout_seconds)
+            elif not self.pending.job.check(
+                self.pending.await_ticket(ticket, timeout.total_seconds())
             ):
                 raise RuntimeError(f"heddle: the call has not ended within {timeout}")
             # As on one stream of NCCL's, a group's earlier collectives have ended too.
-            if self.is_collective and self.flight.works:
-                self.flight.drain(
+            if self.is_collective and self.pending.works:
+                self.pending.drain(
                     lambda w: w.group is self.group and w.is_collective and 0 < w.ticket < ticket
                 )
             self.end()
@@ -199,8 +214,8 @@ class Work(dist.Work):
 
     def is_completed(self) -> bool:
         if ticket := self.ticket:
-            self.watched = self.watched or time.monotonic()
-            if self.flight.job.check(self.flight.await_ticket(ticket, 0)):
+            self.polled_since = self.polled_since or time.monotonic()
+            if self.pending.job.check(self.pending.await_ticket(ticket, 0)):
                 self.end()
         return not self.ticket
 
@@ -225,8 +240,6 @@ class Work(dist.Work):
         self.wait()
         return self.sender.value
 
-    _source_rank = source_rank
-
     def get_future(self) -> Future:
         with self._ending:
             if self._future:
@@ -237,9 +250,12 @@ class Work(dist.Work):
         if has_ended:
             self._fulfil(future)
             return future
-        self.watched = self.watched or time.monotonic()
+        self.polled_since = self.polled_since or time.monotonic()
         # DDP waits in C++ at the end of the backward pass. This wait comes just before.
-        if torch._C._current_graph_task_id() >= 0:
+        if _torch_internals.is_in_backward():
             with contextlib.suppress(RuntimeError):
-                torch.autograd.Variable._execution_engine.queue_callback(self.wait)
+                _torch_internals.call_at_end_of_backward(self.wait)
         return future
+
+
+_torch_internals.add_aliases(Work, _torch_internals.WORK_METHODS)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +11,15 @@ from typing import Any
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.overrides import TorchFunctionMode
-from torch.utils import _device
 
+from heddle import _torch_internals
 from heddle._launch import stand_ins
 from heddle._launch.patches import wrap
 
 _Device = torch.device
+_parse_to = _torch_internals.parse_to
+# Loading tries the lowest number first. The CPU has 10, and CUDA 20.
+_BEFORE_CUDAS_DESERIALIZER = 15
 
 
 class Redirection(TorchFunctionMode):
@@ -49,7 +51,7 @@ class Redirection(TorchFunctionMode):
             return func(self.real(whole))
         if func is torch.Tensor.to and len(args) > 1:
             args = (args[0], self.real(args[1]), *args[2:])
-        elif func is torch._C._nn._parse_to and args:
+        elif func is _parse_to and args:
             args = (self.real(args[0]), *args[1:])
         elif func is torch.Tensor.cuda:
             return self._move_to_gpu(*args, **kwargs)
@@ -77,7 +79,7 @@ def _keep_everywhere(mode: Redirection) -> None:
     def under_mode(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def run(*arguments: Any, **keywords: Any) -> Any:
-            if mode in torch.overrides._get_current_function_mode_stack():
+            if mode in _torch_internals.function_mode_stack():
                 return function(*arguments, **keywords)
             with mode:
                 return function(*arguments, **keywords)
@@ -87,7 +89,7 @@ def _keep_everywhere(mode: Redirection) -> None:
     mode.__enter__()
     for owner, name in (
         (threading.Thread, "_bootstrap_inner"),
-        (torch.autograd, "_engine_run_backward"),
+        (torch.autograd, _torch_internals.RUN_BACKWARD.attribute),
     ):
         setattr(owner, name, under_mode(getattr(owner, name)))
 
@@ -99,7 +101,7 @@ def _keep_everywhere(mode: Redirection) -> None:
             else torch.serialization.default_restore_location(storage, real)
         )
 
-    torch.serialization.register_package(15, lambda storage: None, restore)
+    torch.serialization.register_package(_BEFORE_CUDAS_DESERIALIZER, lambda storage: None, restore)
 
 
 def _show_constructors_to_compiler() -> None:
@@ -107,11 +109,11 @@ def _show_constructors_to_compiler() -> None:
     listed = torch.overrides.get_overridable_functions
     torch.overrides.get_overridable_functions = lambda: {
         **listed(),
-        _device: list(_device._device_constructors()),
+        **_torch_internals.tensor_constructors(),
     }
 
 
-def _fold_visible_devices(gpus: int) -> None:
+def _map_visible_devices(gpus: int) -> None:
     """For scripts that pick their GPU by setting CUDA_VISIBLE_DEVICES to their rank."""
     variable = "CUDA_VISIBLE_DEVICES"
     here = os.environ.get(variable, ",".join(map(str, range(gpus)))).split(",")[:gpus]
@@ -126,10 +128,10 @@ def _fold_visible_devices(gpus: int) -> None:
     os.environ.__class__ = Environment
 
 
-def _fold_indices(gpus: int) -> None:
+def _map_indices(gpus: int) -> None:
     """torch.cuda and DDP turn a device into its index through a few private functions."""
 
-    def folded(find: Callable[..., int]) -> Callable[..., int]:
+    def modulo_gpus(find: Callable[..., int]) -> Callable[..., int]:
         @functools.wraps(find)
         def run(*arguments: Any, **keywords: Any) -> int:
             index = find(*arguments, **keywords)
@@ -137,9 +139,9 @@ def _fold_indices(gpus: int) -> None:
 
         return run
 
-    for name, module in list(sys.modules.items()):
-        if name.startswith("torch.") and "_get_device_index" in getattr(module, "__dict__", ()):
-            vars(module)["_get_device_index"] = folded(module._get_device_index)
+    name = _torch_internals.DEVICE_INDEX_FUNCTION
+    for module in _torch_internals.modules_with_device_index_function():
+        vars(module)[name] = modulo_gpus(vars(module)[name])
 
 
 def _rename_cuda(mode: Redirection) -> None:
@@ -166,9 +168,9 @@ def redirect(ranks: int, gpus: int) -> None:
         stand_ins.install(ranks, gpus, lambda device: device)
         return
     mode = Redirection(gpus)
-    _fold_visible_devices(gpus)
+    _map_visible_devices(gpus)
     if gpus:
-        _fold_indices(gpus)
+        _map_indices(gpus)
     else:
         _rename_cuda(mode)
     stand_ins.install(ranks, gpus, mode.real)

@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.optim import optimizer as optimizers
 
+from heddle import _torch_internals
 from heddle._launch import fingerprints, models
 from heddle._launch.rank import Rank
 
@@ -25,15 +26,11 @@ from heddle._launch.rank import Rank
 class Watched:
     name: str
     parameter: torch.Tensor
-    ballots: list[tuple[str, int]]  # A topic for each set of replicas, and its size.
-
-
-def _local(parameter: torch.Tensor) -> torch.Tensor:
-    return getattr(parameter, "_local_tensor", parameter)
+    replica_sets: list[tuple[str, int]]  # A topic for each set of replicas, and its size.
 
 
 def _is_constant(parameter: torch.Tensor) -> bool:
-    flat = _local(parameter).detach().flatten()
+    flat = _torch_internals.local_tensor(parameter).detach().flatten()
     return bool((flat == flat[:1]).all())
 
 
@@ -52,16 +49,16 @@ def _owners() -> Iterator[tuple[str, nn.Module, Any]]:
             yield name, module, groups.get(id(module))
 
 
-def _ballots(
+def _replica_sets(
     rank: Rank, parameter: torch.Tensor, module: nn.Module | None, ddp: Any
 ) -> list[tuple[str, int]]:
     groups = [] if ddp is None else [ddp]
     if hasattr(parameter, "placements"):
         axes = (axis for axis, one in enumerate(parameter.placements) if one.is_replicate())
         groups += map(parameter.device_mesh.get_group, axes)
-    ballots = [(str(dist.get_process_group_ranks(one)), one.size()) for one in groups]
+    replica_sets = [(str(dist.get_process_group_ranks(one)), one.size()) for one in groups]
     if hasattr(parameter, "placements") or getattr(parameter, "tensor_model_parallel", False):
-        return ballots
+        return replica_sets
     evidence = [parameter]
     if _is_constant(parameter):
         # Shards of a zero bias start equal too, so it goes with the weight beside it.
@@ -69,12 +66,14 @@ def _ballots(
         evidence = [one for one in siblings if not _is_constant(one)]
         # So do the norms of different pipeline stages.
         if not evidence and (rank.has_sent_messages or "norm" not in type(module).__name__.lower()):
-            return ballots
-    start = " ".join(fingerprints.of(_local(one)) for one in evidence or [parameter])
-    return [*ballots, (start, rank.ranks)]
+            return replica_sets
+    start = " ".join(
+        fingerprints.of(_torch_internals.local_tensor(one)) for one in evidence or [parameter]
+    )
+    return [*replica_sets, (start, rank.ranks)]
 
 
-def _survey(rank: Rank, optimizer: Any, sharded: list[str]) -> list[Watched]:
+def _find_replicas(rank: Rank, optimizer: Any, sharded: list[str]) -> list[Watched]:
     found: dict[int, tuple[str, nn.Module | None, Any]] = {}
     for prefix, module, ddp in _owners():
         for name, parameter in module.named_parameters(prefix, recurse=False):
@@ -84,27 +83,31 @@ def _survey(rank: Rank, optimizer: Any, sharded: list[str]) -> list[Watched]:
     for index, parameter in enumerate(parameters):
         name, module, ddp = found.get(id(parameter), (f"parameter {index}", None, None))
         if not any(fnmatch.fnmatchcase(name, pattern) for pattern in sharded):
-            watched.append(Watched(name, parameter, _ballots(rank, parameter, module, ddp)))
+            watched.append(Watched(name, parameter, _replica_sets(rank, parameter, module, ddp)))
     return watched
 
 
 def watch(rank: Rank, sharded: list[str]) -> None:
-    surveys: weakref.WeakKeyDictionary[Any, list[Watched]] = weakref.WeakKeyDictionary()
+    watched: weakref.WeakKeyDictionary[Any, list[Watched]] = weakref.WeakKeyDictionary()
     steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def before(optimizer: Any, *_: Any) -> None:
-        if optimizer not in surveys:
-            surveys[optimizer] = _survey(rank, optimizer, sharded)
+        if optimizer not in watched:
+            watched[optimizer] = _find_replicas(rank, optimizer, sharded)
 
     def after(optimizer: Any, *_: Any) -> None:
         step = steps[optimizer] = steps.get(optimizer, 0) + 1
-        for one in surveys[optimizer]:
-            value = fingerprints.of(_local(one.parameter)) if one.ballots else ""
+        for one in watched[optimizer]:
+            value = (
+                fingerprints.of(_torch_internals.local_tensor(one.parameter))
+                if one.replica_sets
+                else ""
+            )
             headline = f"the replicas of {one.name} differ after step {step}"
-            for topic, voters in one.ballots:
-                rank.vote(
+            for topic, ranks in one.replica_sets:
+                rank.report_value(
                     f"{type(optimizer).__name__} {one.name} {topic}",
-                    voters,
+                    ranks,
                     "drift",
                     headline,
                     value,

@@ -1,14 +1,16 @@
-"""Short stand-ins for tensors, for ranks to compare."""
+"""Hashes of tensors, for ranks to compare."""
 
 import ctypes
 import hashlib
 
 import torch
 
+from heddle import _torch_internals
+
 
 def of(tensor: torch.Tensor) -> str:
     """Equal bits give equal text."""
-    with torch._C.DisableTorchFunction():
+    with _torch_internals.disable_function_modes():
         plain = tensor.detach().cpu().contiguous()
         memory = (ctypes.c_char * plain.nbytes).from_address(
             plain.data_ptr() if plain.numel() else 1
@@ -19,4 +21,4 @@ def of(tensor: torch.Tensor) -> str:
 
 def holds_values(tensor: torch.Tensor) -> bool:
     """Not while a compiler traces, or a model is built on the meta device."""
-    return not (tensor.is_meta or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
+    return not (tensor.is_meta or _torch_internals.dispatches_to_python(tensor))

@@ -1,7 +1,4 @@
-"""Importing this redirects torch.distributed to heddle, whatever backend a script names.
-
-It happens before any other library has taken its own references to PyTorch's functions.
-"""
+"""Redirects torch.distributed to heddle, whatever backend a script names."""
 
 from __future__ import annotations
 
@@ -13,17 +10,14 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from heddle import _plugin
-from heddle._backend import group  # noqa: F401  (so that the ranks share it)
-from heddle._backend.core import Job
+from heddle import _plugin, _torch_internals
+from heddle._backend.job import Job
 
-_plugin.register()
 _initialisations = itertools.count()
-scratch = ""
+scratch = ""  # The job's folder, which a rank learns only after the fork.
 
 
 def wrap(owner: Any, name: str, *also: Any) -> Callable[[Callable[..., Any]], None]:
@@ -43,7 +37,6 @@ def wrap(owner: Any, name: str, *also: Any) -> Callable[[Callable[..., Any]], No
     return decorate
 
 
-@wrap(c10d, "init_process_group", dist)
 def _init_process_group(original: Callable[[], Any], given: dict[str, Any]) -> Any:
     job = Job.current
     assert job
@@ -61,26 +54,23 @@ def _init_process_group(original: Callable[[], Any], given: dict[str, Any]) -> A
     return original()
 
 
-@wrap(c10d, "_new_process_group_helper")
 def _new_group(original: Callable[[], Any], given: dict[str, Any]) -> Any:
     asked = given["backend"]
     if asked == "fake":
         return original()
     given.update(backend=dist.Backend("heddle"), device_id=None, backend_options=None)
-    with torch._C.DisableTorchFunction():
+    with _torch_internals.disable_function_modes():
         made, store = original()
     if store is not None:
-        c10d._world.pg_map[made] = (asked, store)
+        _torch_internals.process_groups()[made] = (asked, store)
     return made, store
 
 
-@wrap(c10d, "_get_default_timeout")
 def _default_timeout(original: Callable[[], Any], given: dict[str, Any]) -> Any:
     # A PyTorch without NCCL would warn that it does not know.
     return datetime.timedelta(minutes=10) if given["backend"] == "nccl" else original()
 
 
-@wrap(c10d, "split_group", dist)
 def _split_group(_original: Callable[[], Any], given: dict[str, Any]) -> Any:
     parent = given.get("parent_pg") or dist.group.WORLD
     for positions in given["split_ranks"]:
@@ -92,3 +82,14 @@ def _split_group(_original: Callable[[], Any], given: dict[str, Any]) -> Any:
                 group_desc=given.get("group_desc"),
             )
     return None
+
+
+@functools.cache
+def install() -> None:
+    """Call this before any other library has taken its own references to PyTorch's functions."""
+    _torch_internals.require(_torch_internals.Feature.LAUNCH)
+    _plugin.register()
+    wrap(c10d, "init_process_group", dist)(_init_process_group)
+    wrap(c10d, "split_group", dist)(_split_group)
+    wrap(c10d, _torch_internals.NEW_PROCESS_GROUP.attribute)(_new_group)
+    wrap(c10d, _torch_internals.DEFAULT_TIMEOUT.attribute)(_default_timeout)

@@ -6,18 +6,17 @@ import functools
 from typing import Any
 
 import torch.distributed as dist
-from torch.distributed.tensor import DTensor, _api
 
-from heddle import _frames
+from heddle import _frames, _torch_internals
 from heddle._launch import fingerprints
 from heddle._launch.rank import Rank
 
 _READS = ("item", "tolist", "__bool__", "__float__", "__int__")
 
 
-def _examine(rank: Rank, made: DTensor) -> None:
-    local, mesh, site = made._local_tensor, made.device_mesh, _frames.current_site()
-    local = local.trigger_wait() if hasattr(local, "trigger_wait") else local
+def _examine(rank: Rank, made: Any) -> None:
+    local = _torch_internals.awaited(_torch_internals.local_tensor(made))
+    mesh, site = made.device_mesh, _frames.current_site()
     if not fingerprints.holds_values(local) or mesh.get_coordinate() is None:
         return
     for axis, placement in enumerate(made.placements):
@@ -26,39 +25,43 @@ def _examine(rank: Rank, made: DTensor) -> None:
         topic = f"{site} {axis} {peers}"
         if placement.is_replicate():
             headline = f"from_local is told Replicate along mesh dim {axis}, but the pieces differ"
-            rank.vote(topic, len(peers), "false_replicate", headline, fingerprints.of(local))
+            rank.report_value(
+                topic, len(peers), "false_replicate", headline, fingerprints.of(local)
+            )
         else:
             headline = "from_local gives the ranks different global shapes; pass shape and stride"
-            rank.vote(
+            rank.report_value(
                 topic, len(peers), "uneven_shards", headline, f"global shape {list(made.shape)}"
             )
 
 
 def watch(rank: Rank) -> None:
-    forward = _api._FromTorchTensor.forward
+    from torch.distributed.tensor import DTensor  # Not at the top, because it is slow to import.
+
+    forward = _torch_internals.DTENSOR_FROM_LOCAL.get()
 
     @functools.wraps(forward)
-    def from_local(*arguments: Any) -> DTensor:
+    def from_local(*arguments: Any) -> Any:
         made = forward(*arguments)
         _examine(rank, made)
         return made
 
-    _api._FromTorchTensor.forward = staticmethod(from_local)
+    _torch_internals.DTENSOR_FROM_LOCAL.replace(staticmethod(from_local))
 
     def guard(name: str) -> None:
         read = getattr(DTensor, name)
 
-        def guarded(self: DTensor) -> Any:
+        def guarded(self: Any) -> Any:
             if any(placement.is_partial() for placement in self.placements):
                 headline = "a Partial is read, which may give one rank's term; use full_tensor()"
                 value = f"{name} of {self.placements}"
-                rank.vote(
+                rank.report_value(
                     f"read {_frames.current_site()}",
                     rank.ranks,
                     "partial_read",
                     headline,
                     value,
-                    confess=True,
+                    is_always_fault=True,
                 )
             return read(self)
 

@@ -17,14 +17,15 @@ import torch
 from torch import nn
 from torch.optim import optimizer as optimizers
 
+from heddle import _torch_internals
 from heddle._backend import calls, joining
 from heddle._launch import fingerprints, models
 from heddle._launch.rank import Rank
-from heddle._launch.store import Full, Store
+from heddle._launch.store import Store, StoreFull
 
-# Wrappers that parallelism adds, by the name under which they hold the real module.
-WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 MOST_DIMS = 8
+# How far into nested lists, dicts and dataclasses the tensors of a call are looked for.
+MOST_NESTING = 4
 
 
 def tensors_in(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
@@ -37,41 +38,39 @@ def tensors_in(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str
         items = enumerate(value)
     elif dataclasses.is_dataclass(value):
         items = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
-    for key, item in items if depth < 4 else ():
+    for key, item in items if depth < MOST_NESTING else ():
         if item is not None:
             yield from tensors_in(item, f"{name}.{key}" if name else str(key), depth + 1)
 
 
-def placed(tensor: Any) -> dict[str, Any]:
+def placement_of(tensor: Any) -> dict[str, Any]:
     """What a DTensor says of its piece. Where that is no box, `diff` infers it."""
-    from torch.distributed.tensor import Shard, _utils
+    from torch.distributed.tensor import Shard  # Not at the top, because it is slow to import.
 
     placements, coordinate = tensor.placements, tensor.device_mesh.get_coordinate()
     ops = {one.reduce_op for one in placements if one.is_partial()}
     is_box = all(type(one) is Shard or one.is_replicate() or one.is_partial() for one in placements)
     if not is_box or coordinate is None or len(ops) > 1 or not ops <= {"sum", "avg", "max", "min"}:
         return {}
-    _, offset = _utils.compute_local_shape_and_global_offset(
-        tensor.shape, tensor.device_mesh, placements
-    )
     repeats = any(one.is_replicate() and at for one, at in zip(placements, coordinate, strict=True))
     return {
         "whole": list(tensor.shape),
-        "offset": list(offset),
+        "offset": _torch_internals.shard_offset(tensor),
         "partial": "".join(ops),
         "repeat": bool(ops) and repeats,
     }
 
 
 def local(tensor: Any) -> Any:
-    tensor = getattr(tensor, "_local_tensor", tensor)
-    return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
+    return _torch_internals.awaited(_torch_internals.local_tensor(tensor))
 
 
 class Recorder:
-    def __init__(self, rank: Rank, folder: str, steps: int, patterns: list[str], room: int) -> None:
+    def __init__(
+        self, rank: Rank, folder: str, steps: int, patterns: list[str], most_bytes: int
+    ) -> None:
         self._rank, self._most_steps, self._patterns = rank, steps, patterns
-        self._store = Store(folder, rank.rank, room)
+        self._store = Store(folder, rank.rank, most_bytes)
         self._is_on, self._is_usable = True, False
         self._lock = threading.RLock()
         self._names: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
@@ -80,7 +79,7 @@ class Recorder:
         self._step = -1
         self._calls: collections.Counter[str] = collections.Counter()
         self._open = threading.local()
-        self._weighed: set[str] = set()
+        self._weights_written: set[str] = set()
         self._uses: dict[Any, list[Any]] = {}
         self._gradients: list[tuple[str, dict[str, Any]]] = []
 
@@ -89,8 +88,8 @@ class Recorder:
             self._is_on = False
             self._uses, self._gradients = {}, []
             self._store.note(event="end", reason=reason)
-            if reason and self._rank.is_first_to_tell("recording ends"):
-                self._rank.tell("notice", f"the recording ends here: {reason}")
+            if reason and self._rank.is_first_to_report("recording ends"):
+                self._rank.send("notice", f"the recording ends here: {reason}")
 
     def _write(self, tensors: dict[str, dict[str, Any]], **fields: Any) -> None:
         with self._lock:
@@ -98,11 +97,11 @@ class Recorder:
                 if self._is_on:
                     saved = {kind: self._save(named) for kind, named in tensors.items() if named}
                     self._store.note(**fields, **saved, step=self._step)
-            except Full:
+            except StoreFull:
                 self.end("it has reached its size; see --record-size")
             except OSError as error:
                 self._is_on = False
-                self._rank.tell("notice", f"rank {self._rank.rank} cannot record: {error}")
+                self._rank.send("notice", f"rank {self._rank.rank} cannot record: {error}")
 
     def _save(self, named: dict[str, Any]) -> dict[str, Any]:
         saved = {}
@@ -114,24 +113,30 @@ class Recorder:
                 or not fingerprints.holds_values(piece)
             ):
                 continue
-            if joining.flight and joining.flight.works:
-                joining.flight.drain(
+            if joining.pending and joining.pending.works:
+                joining.pending.drain(
                     functools.partial(lambda spans, w: w.overlaps(spans), [calls.span(piece)])
                 )
             saved[name] = self._store.save(piece)
             if hasattr(tensor, "placements"):
-                saved[name] = saved[name] | placed(tensor)
+                saved[name] = saved[name] | placement_of(tensor)
         return saved
 
     def _name_tree(self, module: nn.Module, name: str, prefix: str) -> None:
-        wrapped = [key for key in WRAPPED if key in module._modules]
+        wrapped = [
+            key
+            for key in _torch_internals.WRAPPED_MODULE_KEYS
+            if key in _torch_internals.children_of(module)
+        ]
         if isinstance(module, nn.parallel.DistributedDataParallel):
             wrapped = ["module"]
         self._names[module] = "" if wrapped else name
-        for key, child in module._modules.items():
+        for key, child in _torch_internals.children_of(module).items():
             if child is not None and child not in self._names:
-                own = prefix + key
-                self._name_tree(child, *((name, prefix) if key in wrapped else (own, own + ".")))
+                if key in wrapped:
+                    self._name_tree(child, name, prefix)
+                else:
+                    self._name_tree(child, prefix + key, f"{prefix}{key}.")
 
     def _name(self, module: nn.Module, around: list[str]) -> str:
         """Empty for a wrapper. The first model's parts need no prefix; later ones' do."""
@@ -156,9 +161,12 @@ class Recorder:
     def _sketch_weights(self, module: nn.Module, name: str) -> dict[str, torch.Tensor]:
         """Whole matrices would outweigh all else. These two can be joined as the matrix is."""
         sketches: dict[str, torch.Tensor] = {}
-        if name not in self._weighed:
-            self._weighed.add(name)
-            for key, parameter in (*module._parameters.items(), *module._buffers.items()):
+        if name not in self._weights_written:
+            self._weights_written.add(name)
+            for key, parameter in (
+                *_torch_internals.parameters_of(module).items(),
+                *_torch_internals.buffers_of(module).items(),
+            ):
                 weight = local(parameter)
                 if (
                     weight is None
@@ -188,13 +196,13 @@ class Recorder:
 
     def _on_gradient(self, uses: list[Any], step: int, gradient: torch.Tensor | None) -> None:
         if gradient is not None and step == self._step:
-            with torch._C.DisableTorchFunction():
+            with _torch_internals.disable_function_modes():
                 self._write({"tensors": {"gradient": gradient}}, event="gradient", uses=uses)
 
     def _begin_step(self) -> None:
         # Gradients that are still being accumulated are not yet what the script means them to be.
         if any(
-            p.grad is None or p._version != version
+            p.grad is None or _torch_internals.version_of(p) != version
             for _, named in self._gradients
             for p, _, version in named.values()
         ):
@@ -208,14 +216,10 @@ class Recorder:
         self, module: nn.Module, run: Callable[..., Any], arguments: Any, keywords: Any
     ) -> Any:
         # Within a backward pass, a call is activation checkpointing's repeat.
-        if (
-            not self._is_on
-            or torch._C._current_graph_task_id() >= 0
-            or os.getpid() != self._rank.pid
-        ):
+        if not self._is_on or _torch_internals.is_in_backward() or os.getpid() != self._rank.pid:
             return run(module, *arguments, **keywords)
         stack, written = vars(self._open).setdefault("names", ([], []))
-        with torch._C.DisableTorchFunction():
+        with _torch_internals.disable_function_modes():
             name = self._names.get(module) or self._name(module, stack)
             if name and not stack:
                 self._first = self._first or name
@@ -232,14 +236,19 @@ class Recorder:
                 saved = {"tensors": inputs, "weights": self._sketch_weights(module, name)}
                 self._write(saved, event="enter", module=name, call=call, **fields)
                 self._follow(inputs, name, call, "input")
-        stack += [name] * bool(name)
-        written += [name] * is_wanted
+        if name:
+            stack.append(name)
+        if is_wanted:
+            written.append(name)
         try:
             result = run(module, *arguments, **keywords)
         finally:
-            del stack[len(stack) - bool(name) :], written[len(written) - is_wanted :]
+            if name:
+                stack.pop()
+            if is_wanted:
+                written.pop()
         if is_wanted:
-            with torch._C.DisableTorchFunction():
+            with _torch_internals.disable_function_modes():
                 outputs = dict(tensors_in(result))
                 self._write(
                     {"tensors": outputs},
@@ -251,7 +260,7 @@ class Recorder:
                 self._follow(outputs, name, call, "output")
             if self._is_on and not self._is_usable:
                 self._is_usable = True
-                self._rank.tell("recorded")
+                self._rank.send("recorded")
         return result
 
     def note_reduction(self) -> None:
@@ -264,8 +273,8 @@ class Recorder:
         self._gradients = []
         for module, name in reversed(list(self._names.items())):
             named = {
-                key: (p, p.grad, p._version)
-                for key, p in module._parameters.items()
+                key: (p, p.grad, _torch_internals.version_of(p))
+                for key, p in _torch_internals.parameters_of(module).items()
                 if p is not None and p.grad is not None
             }
             if named and name and self._is_wanted(name):
@@ -273,19 +282,20 @@ class Recorder:
 
     def write_gradients(self) -> None:
         held, self._gradients = self._gradients, []
-        with torch._C.DisableTorchFunction():
+        with _torch_internals.disable_function_modes():
             for name, named in held:
                 latest = {
                     key: old if p.grad is None else p.grad for key, (p, old, _) in named.items()
                 }
                 self._write({"tensors": latest}, event="parameter_gradients", module=name)
         if held:
-            self._weighed.clear()
+            self._weights_written.clear()
 
 
-def watch(rank: Rank, folder: str, steps: int, patterns: list[str], room: int) -> None:
-    recorder = Recorder(rank, folder, steps, patterns, room)
-    call_module, backward = nn.Module._call_impl, torch.autograd._engine_run_backward
+def watch(rank: Rank, folder: str, steps: int, patterns: list[str], most_bytes: int) -> None:
+    recorder = Recorder(rank, folder, steps, patterns, most_bytes)
+    call_module = _torch_internals.CALL_MODULE.get()
+    backward = _torch_internals.RUN_BACKWARD.get()
 
     # Hooks would not do: the global ones run inside a module's own, which is where DTensor reduces.
     @functools.wraps(call_module)
@@ -311,8 +321,8 @@ def watch(rank: Rank, folder: str, steps: int, patterns: list[str], room: int) -
             recorder.write_gradients()
             recorder.end(rank.failure)
 
-    nn.Module._call_impl = call_recorded
-    torch.autograd._engine_run_backward = backward_recorded
+    _torch_internals.CALL_MODULE.replace(call_recorded)
+    _torch_internals.RUN_BACKWARD.replace(backward_recorded)
     for owner in (nn.Module, torch.optim.Optimizer):
         owner.zero_grad = after_writing_gradients(owner.zero_grad)
     optimizers.register_optimizer_step_pre_hook(lambda *_: recorder.write_gradients())

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from heddle import _frames
+from heddle import _frames, _torch_internals
 from heddle._backend import joining
 
 
@@ -53,15 +53,17 @@ class Stream(contextlib.nullcontext[None]):
     query = _always(True)
 
 
-def _show(module: types.ModuleType, to_users: dict[str, Any], to_libraries: dict[str, Any]) -> None:
+def _override(
+    module: types.ModuleType, to_users: dict[str, Any], to_libraries: dict[str, Any]
+) -> None:
     """Libraries get only what would otherwise raise: told of a GPU, they would use its kernels."""
 
-    def two_faced(name: str) -> property:
+    def by_caller(name: str) -> property:
         def get(_: Any) -> Any:
-            asker = _frames.origin_of(sys._getframe(1).f_code.co_filename)
-            if asker is _frames.Origin.USER and name in to_users:
+            caller = _frames.origin_of(sys._getframe(1).f_code.co_filename)
+            if caller is _frames.Origin.USER and name in to_users:
                 return to_users[name]
-            if asker is not _frames.Origin.RUNTIME and name in to_libraries:
+            if caller is not _frames.Origin.RUNTIME and name in to_libraries:
                 return to_libraries[name]
             if name not in vars(module):
                 raise AttributeError(name)
@@ -72,8 +74,8 @@ def _show(module: types.ModuleType, to_users: dict[str, Any], to_libraries: dict
 
         return property(get, replace)
 
-    faces = {name: two_faced(name) for name in (*to_users, *to_libraries)}
-    module.__class__ = type("module", (type(module),), faces)
+    properties = {name: by_caller(name) for name in (*to_users, *to_libraries)}
+    module.__class__ = type("module", (type(module),), properties)
 
 
 def _without_a_gpu() -> dict[str, Any]:
@@ -122,13 +124,13 @@ def install(ranks: int, gpus: int, real: Callable[[Any], Any]) -> None:
         nonlocal current
         if gpus:
             torch.cuda.set_device(device)
-        with torch._C.DisableTorchFunction():
+        with _torch_internals.disable_function_modes():
             current = device if isinstance(device, int) else torch.device(device).index or 0
 
     def synchronize(device: Any = None) -> None:
         # With NCCL this waits for asynchronous collectives too.
-        if joining.flight:
-            joining.flight.drain(lambda work: work.is_collective)
+        if joining.pending:
+            joining.pending.drain(lambda work: work.is_collective)
         if gpus:
             torch.cuda.synchronize(device)
 
@@ -137,15 +139,15 @@ def install(ranks: int, gpus: int, real: Callable[[Any], Any]) -> None:
     if gpus < ranks:
         for_all["set_device"] = set_device
         cuda = {"device_count": _always(ranks), "current_device": lambda: current}
-        _show(torch, {"Generator": _generator_class(real)}, {})
+        _override(torch, {"Generator": _generator_class(real)}, {})
     if gpus == 0:
         cuda |= _without_a_gpu()
-        _show(dist, {"is_nccl_available": _always(True)}, {})
+        _override(dist, {"is_nccl_available": _always(True)}, {})
         torch.Tensor.record_stream = _nothing
         # A failing call of a group that is named nccl logs this.
         if not dist.distributed_c10d.is_nccl_available():
             torch.cuda.nccl.version = _always((0, 0, 0))
-    _show(torch.cuda, cuda, for_all)
+    _override(torch.cuda, cuda, for_all)
 
     shared = (
         "device_count",
@@ -161,4 +163,4 @@ def install(ranks: int, gpus: int, real: Callable[[Any], Any]) -> None:
     if gpus < ranks:
         accelerator |= {"set_device_index": set_device, "current_device_index": lambda: current}
         accelerator["current_accelerator"] = _always(torch.device(real("cuda")))
-    _show(torch.accelerator, accelerator, {})
+    _override(torch.accelerator, accelerator, {})

@@ -13,6 +13,7 @@ import torch
 HEADER_BYTES = 1 << 17
 CACHED_BYTES = 8 << 20
 SAMPLE_BYTES = 64
+LONGEST_ENTRY = 400  # Of one tensor in the header.
 DTYPES = {
     torch.float64: "F64",
     torch.float32: "F32",
@@ -30,17 +31,17 @@ _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
-class Full(Exception):
+class StoreFull(Exception):
     """The next tensor would pass the size limit."""
 
 
 class Store:
-    def __init__(self, folder: str, rank: int, room: int) -> None:
+    def __init__(self, folder: str, rank: int, most_bytes: int) -> None:
         self._prefix = os.path.join(folder, f"rank{rank}")
         self._index = os.open(
             self._prefix + ".jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666
         )
-        self._room = room
+        self._bytes_left = most_bytes
         self._number, self._file, self._count = -1, -1, 0
         self._header_end, self._end, self._released = HEADER_BYTES, 0, 0
         self._seen: dict[tuple[Any, ...], dict[str, Any]] = {}
@@ -60,7 +61,7 @@ class Store:
         header = b'{"__metadata__":{"heddle_format":"1"}}'
         os.write(self._file, struct.pack("<Q", HEADER_BYTES - 8) + header.ljust(HEADER_BYTES - 8))
         self._header_end, self._end, self._released = 8 + len(header), HEADER_BYTES, HEADER_BYTES
-        self._room -= HEADER_BYTES
+        self._bytes_left -= HEADER_BYTES
         self._seen.clear()
 
     def _holds(self, start: int, tensor: torch.Tensor) -> bool:
@@ -90,8 +91,8 @@ class Store:
                 torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor.float()
             )
             shape = list(tensor.shape)
-        if tensor.nbytes > self._room:
-            raise Full
+        if tensor.nbytes > self._bytes_left:
+            raise StoreFull
         if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_neg():
             tensor = tensor.detach().resolve_neg().contiguous().cpu()
         size = tensor.nbytes
@@ -100,7 +101,7 @@ class Store:
         key += (bytes(data[-SAMPLE_BYTES:]),)
         if (known := self._seen.get(key)) and self._holds(known["start"], tensor):
             return known
-        if self._header_end > HEADER_BYTES - 400:
+        if self._header_end > HEADER_BYTES - LONGEST_ENTRY:
             self._next_file()
         self._release_cache()
         written = 0
@@ -119,5 +120,5 @@ class Store:
         }
         self._count += 1
         self._end += size
-        self._room -= size
+        self._bytes_left -= size
         return place

@@ -1,0 +1,145 @@
+"""One rank: sets the process up, runs the script in it, and tells the launcher how it went."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import fcntl
+import gc
+import importlib.util
+import io
+import os
+import pkgutil
+import runpy
+import signal
+import sys
+import termios
+import traceback
+import types
+from typing import Any
+
+from heddle import _frames
+from heddle._backend import job
+from heddle._launch.rank import Rank
+from heddle._launch.settings import Settings
+
+
+def _take_streams(descriptors: list[int]) -> None:
+    for standard, descriptor in enumerate(descriptors):
+        os.dup2(descriptor, standard)
+        os.close(descriptor)
+    # A rank is not in the terminal's foreground, where reading would stop it. Debuggers read.
+    if os.isatty(0):
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(0, termios.TIOCNOTTY)
+    # Whole lines do not mingle with other ranks'.
+    for name, descriptor, mode in (("stdin", 0, "r"), ("stdout", 1, "w"), ("stderr", 2, "w")):
+        old = getattr(sys, name)
+        new = open(descriptor, mode, 1, old.encoding, old.errors, closefd=False)  # noqa: SIM115
+        setattr(sys, name, new)
+        setattr(sys, f"__{name}__", new)
+
+
+def _flush_open_files() -> None:
+    """A forked rank skips the end of the interpreter, which would close them."""
+    files: list[Any] = [
+        one
+        for one in gc.get_objects()
+        if io.IOBase in type(one).__mro__ or type(one).__module__ == "_io"
+    ]
+    # A file of Python's, such as a gzip stream, writes its end to one of the built-in kinds.
+    for file in sorted(
+        files, key=lambda one: (type(one) is not io.TextIOWrapper, type(one).__module__ == "_io")
+    ):
+        with contextlib.suppress(Exception):
+            if type(file).__module__ in ("gzip", "bz2", "lzma"):
+                file.close()
+            elif type(file).__module__ == "_io":
+                file.flush()
+
+
+class Runner:
+    def __init__(self, attached: list[int], settings: Settings) -> None:
+        """`attached` holds the rank's three standard streams, and its channel to the launcher."""
+        *streams, channel = attached
+        _take_streams(streams)
+        os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(settings.rank)))
+        stack_file = os.path.join(settings.scratch, f"stack{settings.rank}")
+        rank = Rank(channel, settings.board, settings.rank, stack_file, settings.strict)
+        rank.timeout, rank.checks_finite = settings.timeout, "nan" in settings.checks
+        if settings.logs_calls:
+            rank.on_call = lambda *fields: rank.send("call", *fields)
+        self._rank, self._settings = rank, settings
+        self._error: BaseException | None = None
+
+    def _prepare_torch(self) -> None:
+        if importlib.util.find_spec("torch"):
+            from heddle._launch import torch_setup  # Not at the top, because it imports PyTorch.
+
+            torch_setup.prepare(self._rank, self._settings)
+            return
+        lack = f"{sys.executable} has no PyTorch; --python names another"
+        if self._settings.needs_gpu:
+            self._rank.refuse(lack)
+        self._rank.send("device", "cpu", lack)
+
+    def _execute(self, main: types.ModuleType) -> None:
+        script = sys.argv[0]
+        if self._settings.is_module:
+            package = None
+            with contextlib.suppress(ImportError, ValueError):
+                package = importlib.util.find_spec(script.partition(".")[0])
+            if not package:
+                self._rank.refuse(f"{sys.executable} has no module {script}")
+            for folder in package.submodule_search_locations or ():
+                _frames.add_user_folder(folder)
+            runpy._run_module_as_main(script)  # type: ignore[attr-defined]
+        elif pkgutil.get_importer(script):
+            sys.path[0] = os.path.abspath(script)
+            runpy.run_path(script, run_name="__main__")
+        else:
+            path = os.path.abspath(script)
+            sys.path[0] = os.path.dirname(os.path.realpath(path))
+            with open(path, "rb") as file:
+                source = file.read()
+            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+
+    def run(self, main: types.ModuleType) -> None:
+        atexit.register(self._end)
+        try:
+            self._prepare_torch()
+            self._execute(main)
+        except SystemExit as leaving:
+            self._error = leaving
+            if leaving.code:
+                self._rank.failure = f"rank {self._rank.rank} exited with {leaving.code!r}"
+            raise
+        except BaseException as error:
+            self._error = error
+            self._report_exception(error)
+            raise SystemExit(1) from None
+
+    def _report_exception(self, error: BaseException) -> None:
+        """Where several ranks have the same traceback, only the first one prints it."""
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_globals is globals():
+            trace = trace.tb_next
+        error.__traceback__ = trace
+        if self._rank.is_first_to_report("".join(traceback.format_exception(error))):
+            sys.excepthook(type(error), error, trace)
+        _, how, site = job.describe_ending(error)
+        self._rank.failure = f"rank {self._rank.rank} {how}"
+        self._rank.send("failure", how, site)
+
+    def _end(self) -> None:
+        if os.getpid() != self._rank.pid:
+            return
+        _flush_open_files()
+        # That module imports PyTorch, and without it the script can have made no call.
+        if joining := sys.modules.get("heddle._backend.joining"):
+            joining.leave(self._rank, self._error)
+        else:
+            self._rank.leave(self._error)
+        if isinstance(self._error, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,20 @@
+"""What the launcher tells a rank. PreludeFor in heddle/launch/setup.cc writes it."""
+
+from __future__ import annotations
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    rank: int
+    board: str  # The address of the job's shared memory.
+    scratch: str  # A folder that all ranks share.
+    is_module: bool
+    needs_gpu: bool
+    timeout: float  # 0 leaves each group its own.
+    strict: bool
+    checks: list[str]
+    sharded: list[str]
+    logs_calls: bool
+    record: tuple[str, int, list[str], int] | None  # Folder, steps, patterns, and bytes at most.

@@ -1,0 +1,57 @@
+"""Prepares PyTorch in a rank: its backend, its devices, and the checks that were asked for."""
+
+from __future__ import annotations
+
+import sys
+
+import torch
+
+from heddle import _torch_internals
+from heddle._launch import devices, drift, patches, placements, record
+from heddle._launch.rank import Rank
+from heddle._launch.settings import Settings
+from heddle._torch_internals import Feature
+
+
+def _require_torch_internals(settings: Settings, has_too_few_gpus: bool) -> None:
+    _torch_internals.require_for_backend()
+    features = Feature.LAUNCH
+    if has_too_few_gpus:
+        features |= Feature.DEVICE_MAPPING
+    if "drift" in settings.checks:
+        features |= Feature.CHECK_DRIFT
+    if "dtensor" in settings.checks:
+        features |= Feature.CHECK_DTENSOR
+    if settings.record:
+        features |= Feature.RECORD
+    _torch_internals.require(features)
+
+
+def _report_device(rank: Rank, gpus: int) -> None:
+    if gpus == 0:
+        rank.send("device", "cpu", "no GPU is in use: cuda is mapped onto the CPU")
+    elif gpus < rank.ranks:
+        noun = "GPU" if gpus == 1 else "GPUs"
+        rank.send("device", "cuda", f"{rank.ranks} ranks share {gpus} {noun}")
+    else:
+        rank.send("device", "cuda", "")
+
+
+def prepare(rank: Rank, settings: Settings) -> None:
+    gpus = torch.cuda.device_count()
+    if settings.needs_gpu and not gpus:
+        rank.refuse(f"--device cuda, but the PyTorch of {sys.executable} sees no GPU")
+    try:
+        _require_torch_internals(settings, gpus < rank.ranks)
+    except _torch_internals.UnsupportedTorch as error:
+        rank.refuse(f"{error} --python names another interpreter than {sys.executable}.")
+    _report_device(rank, gpus)
+    patches.install()
+    patches.scratch = settings.scratch
+    if "drift" in settings.checks:
+        drift.watch(rank, settings.sharded)
+    if "dtensor" in settings.checks:
+        placements.watch(rank)
+    if settings.record:
+        record.watch(rank, *settings.record)
+    devices.redirect(rank.ranks, gpus)

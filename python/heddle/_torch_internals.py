@@ -1,0 +1,239 @@
+"""Every private name of PyTorch's that the backend, the launcher and the kernels rely on.
+
+Any release of PyTorch may rename these, so no other module mentions one. Importing this never fails
+for a missing name. Instead each feature calls `require` as it starts, which names what is missing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from heddle._errors import Error
+
+TRIED_VERSIONS = "2.10, 2.11, 2.13, 2.14 and 2.16"
+_C10D = "torch.distributed.distributed_c10d"
+
+
+class UnsupportedTorch(Error, RuntimeError):
+    """This version of PyTorch lacks something that heddle needs."""
+
+
+class Feature(enum.Flag):
+    BACKEND = enum.auto()  # The process group, also under torchrun.
+    GPU = enum.auto()  # Tensors on a GPU. A PyTorch without CUDA lacks these names.
+    LAUNCH = enum.auto()  # Serving whatever backend the script names.
+    DEVICE_MAPPING = enum.auto()  # Fewer GPUs than ranks.
+    RECORD = enum.auto()
+    CHECK_DRIFT = enum.auto()
+    CHECK_DTENSOR = enum.auto()
+
+
+class Name:
+    """The attribute `path` of `module`, which is imported only once the name is looked up."""
+
+    all: list[Name] = []
+
+    def __init__(self, needed_by: Feature, module: str, path: str) -> None:
+        self.needed_by, self.module, self.path = needed_by, module, path
+        *self._owner_path, self.attribute = path.split(".")
+        Name.all.append(self)
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.path}"
+
+    def owner(self) -> Any:
+        """A step such as `Module()` makes an instance, for attributes that only those have."""
+        owner: Any = importlib.import_module(self.module)
+        for step in self._owner_path:
+            owner = getattr(owner, step.removesuffix("()"))
+            if step.endswith("()"):
+                owner = owner()
+        return owner
+
+    def get(self) -> Any:
+        return getattr(self.owner(), self.attribute)
+
+    def get_if_present(self) -> Any:
+        with contextlib.suppress(AttributeError, ImportError):
+            return self.get()
+        return None
+
+    def replace(self, value: Any) -> None:
+        setattr(self.owner(), self.attribute, value)
+
+
+def require(features: Feature) -> None:
+    """Raises UnsupportedTorch unless PyTorch has every name that one of `features` needs."""
+    needed = (name for name in Name.all if name.needed_by & features)
+    if missing := [str(name) for name in needed if name.get_if_present() is None]:
+        raise UnsupportedTorch(
+            f"PyTorch {torch.__version__} is not supported: it lacks {', '.join(missing)}. "
+            f"heddle has been tried with PyTorch {TRIED_VERSIONS}."
+        )
+
+
+def require_for_backend() -> None:
+    has_gpus = torch.backends.cuda.is_built()
+    require(Feature.BACKEND | Feature.GPU if has_gpus else Feature.BACKEND)
+
+
+# Functions that heddle calls. They are looked up once, since some run for every collective.
+
+disable_function_modes = Name(Feature.BACKEND, "torch", "_C.DisableTorchFunction").get_if_present()
+current_raw_stream = Name(Feature.GPU, "torch", "_C._cuda_getCurrentRawStream").get_if_present()
+parse_to = Name(Feature.DEVICE_MAPPING, "torch", "_C._nn._parse_to").get_if_present()
+function_mode_stack = Name(
+    Feature.DEVICE_MAPPING, "torch.overrides", "_get_current_function_mode_stack"
+).get_if_present()
+_dispatch_keys = Name(Feature.BACKEND, "torch", "_C._dispatch_keys").get_if_present()
+_python_key = Name(Feature.BACKEND, "torch", "_C.DispatchKey.Python").get_if_present()
+_graph_task_id = Name(Feature.BACKEND, "torch", "_C._current_graph_task_id").get_if_present()
+
+_QUEUE_CALLBACK = Name(
+    Feature.BACKEND, "torch.autograd", "Variable._execution_engine.queue_callback"
+)
+_PROCESS_GROUPS = Name(Feature.BACKEND, _C10D, "_world.pg_map")
+_CONSTRUCTORS = Name(Feature.DEVICE_MAPPING, "torch.utils._device", "_device_constructors")
+_SHARD_OFFSET = Name(
+    Feature.RECORD, "torch.distributed.tensor._utils", "compute_local_shape_and_global_offset"
+)
+
+# Functions that heddle replaces.
+
+NEW_PROCESS_GROUP = Name(Feature.LAUNCH, _C10D, "_new_process_group_helper")
+DEFAULT_TIMEOUT = Name(Feature.LAUNCH, _C10D, "_get_default_timeout")
+RUN_BACKWARD = Name(
+    Feature.DEVICE_MAPPING | Feature.RECORD, "torch.autograd", "_engine_run_backward"
+)
+CALL_MODULE = Name(Feature.RECORD, "torch.nn", "Module._call_impl")
+DTENSOR_FROM_LOCAL = Name(
+    Feature.CHECK_DTENSOR, "torch.distributed.tensor._api", "_FromTorchTensor.forward"
+)
+
+# Attributes of objects, which the functions below read directly.
+
+Name(Feature.BACKEND, "torch", "ops.aten.add.default._schema")
+Name(Feature.RECORD | Feature.CHECK_DRIFT, "torch.nn", "Module()._modules")
+Name(Feature.RECORD, "torch.nn", "Module()._parameters")
+Name(Feature.RECORD, "torch.nn", "Module()._buffers")
+Name(Feature.RECORD, "torch", "Tensor._version")
+Name(Feature.CHECK_DTENSOR, "torch.distributed.tensor", "DTensor._local_tensor")
+
+# Names that heddle uses where PyTorch has them, and can do without.
+
+COMPILER_MODULE = "torch._dynamo"
+DEVICE_INDEX_FUNCTION = "_get_device_index"
+# Wrappers that parallelism adds, by the name under which they hold the real module.
+WRAPPED_MODULE_KEYS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+ALL_GATHER_OPERATOR = "_allgather_base_"
+REDUCE_SCATTER_OPERATOR = "_reduce_scatter_base_"
+# The private methods that PyTorch calls on a ProcessGroup or a Work, and the method of heddle's
+# subclass that answers to each.
+PROCESS_GROUP_METHODS = {
+    "_allgather_base": "all_gather_single",
+    "_reduce_scatter_base": "reduce_scatter_single",
+    "_start_coalescing": "_begin_batch",
+    "_end_coalescing": "_end_batch",
+    "_wait_for_pending_works": "shutdown",
+    "_device_types": "_devices_once_registered",
+    "_get_backend": "_serve_as_backend",
+    "_set_default_timeout": "set_timeout",
+    "_get_sequence_number_for_group": "_sequence_number",
+    "_get_backend_name": "getBackendName",
+    "_set_group_name": "setGroupName",
+    "_set_group_desc": "setGroupDesc",
+}
+WORK_METHODS = {"_source_rank": "source_rank"}
+
+
+def add_aliases(subclass: type, aliases: dict[str, str]) -> None:
+    for private, own in aliases.items():
+        setattr(subclass, private, vars(subclass)[own])
+
+
+def dispatches_to_python(tensor: torch.Tensor) -> bool:
+    """True of a DTensor, a fake tensor and the like, whose own memory holds no values."""
+    return bool(_dispatch_keys(tensor).has(_python_key))
+
+
+def is_in_backward() -> bool:
+    return bool(_graph_task_id() >= 0)
+
+
+def call_at_end_of_backward(callback: Any) -> None:
+    _QUEUE_CALLBACK.get()(callback)
+
+
+def process_groups() -> dict[Any, tuple[str, Any]]:
+    """For each group that has been made, the name of its backend and its store."""
+    groups: dict[Any, tuple[str, Any]] = _PROCESS_GROUPS.get()
+    return groups
+
+
+def schema_of(operator: Any) -> Any:
+    return operator.default._schema
+
+
+def tensor_constructors() -> dict[Any, list[Any]]:
+    """The functions that take a device, as get_overridable_functions lists them."""
+    return {_CONSTRUCTORS.owner(): list(_CONSTRUCTORS.get()())}
+
+
+def modules_with_device_index_function() -> Iterator[Any]:
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torch.") and DEVICE_INDEX_FUNCTION in getattr(module, "__dict__", ()):
+            yield module
+
+
+def local_tensor(tensor: Any) -> Any:
+    """This rank's piece of a DTensor, without a step of autograd. Anything else is unchanged."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def is_async_result(tensor: Any) -> bool:
+    """Whether it is the wrapper that a functional collective returns."""
+    return hasattr(tensor, "trigger_wait")
+
+
+def awaited(tensor: Any) -> Any:
+    """The result of a functional collective once it is there. Anything else is unchanged."""
+    return tensor.trigger_wait() if is_async_result(tensor) else tensor
+
+
+def shard_offset(dtensor: Any) -> list[int]:
+    _, offset = _SHARD_OFFSET.get()(dtensor.shape, dtensor.device_mesh, dtensor.placements)
+    return list(offset)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Counts the writes to the tensor."""
+    return int(tensor._version)
+
+
+# The public iterators skip repeated entries, and wrappers override them.
+
+
+def is_initialised(module: torch.nn.Module) -> bool:
+    return "_modules" in vars(module)
+
+
+def children_of(module: Any) -> dict[str, Any]:
+    children: dict[str, Any] = module._modules
+    return children
+
+
+def parameters_of(module: Any) -> dict[str, Any]:
+    parameters: dict[str, Any] = module._parameters
+    return parameters
+
+
+def buffers_of(module: Any) -> dict[str, Any]:
+    buffers: dict[str, Any] = module._buffers
+    return buffers
