@@ -417,6 +417,17 @@ TEST(JobStall, BlamesAnUnknownRankOnlyIfNoKnownOneIsLate) {
   ExpectFault(job.fault(), FaultKind::kSilent, {3}, {"waits:1"});
 }
 
+TEST(JobStall, IsFoundInAJobOfTheLargestSize) {
+  constexpr int kRanks = 1024;
+  constexpr int kCulprit = 700;
+  TestJob job(kRanks);
+  for (int rank = 0; rank < kRanks; ++rank) {
+    if (rank != kCulprit) job.AllReduce(rank, "waits:1");
+  }
+  job.state.ranks[0].timed_out_after = 30;
+  ExpectFault(job.fault(), FaultKind::kStall, {kCulprit}, {"waits:1"});
+}
+
 TEST(JobState, ThatNamesWhatItLacksIsRefused) {
   const auto expect_refusal = [](void (*spoil)(JobState&)) {
     TestJob job(2);

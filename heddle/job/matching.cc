@@ -6,8 +6,9 @@ namespace heddle::job {
 
 Matching::Matching(const JobState& state) : state_(state) {
   Validate(state);
+  std::vector<std::map<int, int64_t>> by_rank;
   for (const Group& group : state.groups) {
-    std::map<int, int64_t>& last = last_sequences_.emplace_back();
+    std::map<int, int64_t>& last = by_rank.emplace_back();
     for (size_t position = 0; position < group.ranks.size(); ++position)
       last[group.ranks[position]] =
           group.last_sequences.empty() ? 0 : group.last_sequences[position];
@@ -15,9 +16,11 @@ Matching::Matching(const JobState& state) : state_(state) {
   for (const Call& call : state.calls) {
     if (const std::optional<Key> key = KeyOf(call)) matches_[*key].push_back(&call);
     if (IsPointToPoint(call.kind)) continue;
-    int64_t& last = last_sequences_[call.group][call.rank];
+    int64_t& last = by_rank[call.group][call.rank];
     last = std::max(last, call.sequence);
   }
+  // Each waiting call reads its whole group, which is much quicker from an array.
+  for (const auto& last : by_rank) last_sequences_.emplace_back(last.begin(), last.end());
 }
 
 std::optional<Matching::Key> Matching::KeyOf(const Call& call) {

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "heddle/job/job_state.h"
@@ -46,7 +47,8 @@ class Matching {
 
   const JobState& state_;
   std::map<Key, Match> matches_;
-  std::vector<std::map<int, int64_t>> last_sequences_;  // By group, and then by rank.
+  // For each group, its ranks in order, each with the sequence number of its latest collective.
+  std::vector<std::vector<std::pair<int, int64_t>>> last_sequences_;
 };
 
 }  // namespace heddle::job

@@ -1,6 +1,6 @@
 #pragma once
 
-// Describes C structs, enums and functions as lines of text, from which Python builds its ctypes
+// Describes C structs, enums and functions as lines of text, from which Python builds its own
 // declarations at load. The types and offsets come from the compiler, so they cannot fall behind.
 //
 //   struct NAME BYTES                     field STRUCT NAME TYPE OFFSET

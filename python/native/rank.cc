@@ -46,13 +46,12 @@ int64_t Guarded(const Action& action) noexcept {
   }
 }
 
-// The part of launch::CallArguments that is the same whenever a line of the script runs again.
+// The numbers of launch::CallArguments that are the same whenever a line of the script runs again.
 struct CallPlan {
   int64_t kind, dtype, reduction, peer, tag;
-  const char* signature;
 };
 
-// The rest of launch::CallArguments, and what Endpoint::Post and Await take besides.
+// Its other numbers, and what Endpoint::Post and Await take besides.
 struct Request {
   launch::GroupQueues* group;
   int64_t gpu, has_stream;
@@ -120,7 +119,7 @@ int64_t heddle_join(const char* key, const char* title, const int64_t* ranks, in
 // `buffers` has the inputs first. Returns a ticket, or 0 if the call has ended within the request's
 // seconds.
 int64_t heddle_post(const CallPlan* plan, const Request* request, const Buffer* buffers,
-                    const char* site) {
+                    const char* signature, const char* site) {
   return Guarded([&]() -> int64_t {
     const launch::CallArguments call{
         .kind = static_cast<CallKind>(plan->kind),
@@ -133,7 +132,7 @@ int64_t heddle_post(const CallPlan* plan, const Request* request, const Buffer* 
         .is_finite = request->is_finite != 0,
         .inputs = {buffers, static_cast<size_t>(request->inputs)},
         .outputs = {buffers + request->inputs, static_cast<size_t>(request->outputs)},
-        .signature = plan->signature,
+        .signature = signature,
         .site = site};
     const int64_t ticket = endpoint->Post(*request->group, call, request->sender);
     return request->seconds > 0 && endpoint->Await(ticket, request->seconds) ? 0 : ticket;
@@ -188,7 +187,6 @@ void DescribeStructs(Layout& layout) {
   HEDDLE_FIELD(CallPlan, reduction);
   HEDDLE_FIELD(CallPlan, peer);
   HEDDLE_FIELD(CallPlan, tag);
-  HEDDLE_FIELD(CallPlan, signature);
   layout.AddStruct<Request>("Request");
   HEDDLE_FIELD(Request, group);
   HEDDLE_FIELD(Request, gpu);

@@ -1,7 +1,6 @@
 """Rules for the package's own source: its imports, PyTorch's private names, and the C layout."""
 
 import ast
-import ctypes
 import graphlib
 import pathlib
 import re
@@ -29,7 +28,7 @@ BOUND_BY_THE_RULE = {
     if name != "heddle._torch_internals" and not name.startswith("heddle._check")
 }
 PYTHONS_OWN = {"_bootstrap_inner", "_current_frames", "_getframe", "_io", "_run_module_as_main"}
-PYTHONS_OWN |= {"_fields_", "_shutdown", "_wait_for_tstate_lock", "_worker"}
+PYTHONS_OWN |= {"_shutdown", "_wait_for_tstate_lock", "_worker"}
 
 
 def imported_names(tree):
@@ -130,13 +129,8 @@ def test_launch_names_an_unsupported_torch_and_what_it_lacks(work):
 PAIR = "struct Pair 16\nfield Pair count int64 0\nfield Pair seconds double 8\n"
 
 
-def test_a_struct_is_built_from_what_the_library_declares():
-    pair = core.Layout(PAIR).struct("Pair", "count seconds")
-    assert bytes(pair(count=3, seconds=0.5)) == bytes(ctypes.c_int64(3)) + bytes(
-        ctypes.c_double(0.5)
-    )
-    with pytest.raises(AttributeError):
-        pair(cuont=3)
+def test_a_format_is_built_from_what_the_library_declares():
+    assert core.Layout(PAIR).format_of("Pair", "count seconds") == "qd"
 
 
 @pytest.mark.parametrize(
@@ -151,7 +145,7 @@ def test_a_struct_is_built_from_what_the_library_declares():
 )
 def test_a_layout_that_differs_is_refused(text, filled):
     with pytest.raises(core.LayoutError, match="does not fit this package"):
-        core.Layout(text).struct("Pair", filled)
+        core.Layout(text).format_of("Pair", filled)
 
 
 def test_a_constant_that_the_library_lacks_is_refused():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -18,10 +19,12 @@ from heddle._backend.job import Job
 from heddle._backend.work import POLL_SECONDS, PendingCalls, Work
 
 _layout = core.layout()
-_Buffer = _layout.struct("Buffer", "data bytes")
-_CallPlan = _layout.struct("CallPlan", "kind dtype reduction peer tag signature")
-_Request = _layout.struct(
-    "Request", "group gpu has_stream stream is_finite inputs outputs sender seconds"
+_BUFFER = _layout.format_of("Buffer", "data bytes")
+_CALL_PLAN = struct.Struct(_layout.format_of("CallPlan", "kind dtype reduction peer tag"))
+_REQUEST = struct.Struct(
+    _layout.format_of(
+        "Request", "group gpu has_stream stream is_finite inputs outputs sender seconds"
+    )
 )
 
 BARRIER = _layout.constant("CallKind", "barrier")
@@ -58,7 +61,7 @@ class Plan(NamedTuple):
     operation: str
     kind: int
     signature: bytes
-    native: Any  # A pointer to rank.cc's CallPlan.
+    packed: bytes  # As rank.cc's CallPlan.
     needs_host: bool  # On every rank alike.
     takes_infinity: bool
 
@@ -103,26 +106,20 @@ def plan(
         "peer": peer.rank if peer else None,
         "tag": tag,
     }
-    signature = _signature(fields, shapes)
     reductions = _layout.constants["Reduction"]
+    # The inputs of a premul_sum have been multiplied already.
+    reduction = reductions.get(op, reductions["sum"])
+    # A call that reduces nothing only moves bytes, of any type.
+    element = dtypes[type_name if op else "uint8"]
     without_peer = _ANY_SENDER if kind == RECEIVE else 0
-    native = _CallPlan(
-        kind=kind,
-        # A call that reduces nothing only moves bytes, of any type.
-        dtype=dtypes[type_name if op else "uint8"],
-        # The inputs of a premul_sum have been multiplied already.
-        reduction=reductions.get(op, reductions["sum"]),
-        peer=peer.position if peer else without_peer,
-        tag=tag,
-        signature=signature,
-    )
+    position = peer.position if peer else without_peer
     size = sum(torch.Size(shape).numel() for shape in shapes) * dtype.itemsize
     is_small = kind != ALL_TO_ALL and size <= _LARGEST_VIA_HOST
     return Plan(
         operation,
         kind,
-        signature,
-        ctypes.pointer(native),
+        _signature(fields, shapes),
+        _CALL_PLAN.pack(kind, element, reduction, position, tag),
         needs_host=is_small or not _has_gpu_kernel(op, dtype),
         takes_infinity=op in ("max", "min"),
     )
@@ -215,36 +212,33 @@ def _epilogue(
 
 
 @functools.cache
-def _buffer_array(count: int) -> Any:
-    return _Buffer * count
+def _buffer_list(count: int) -> struct.Struct:
+    return struct.Struct(_BUFFER * count)
+
+
+def _pack_buffers(buffers: Tensors) -> bytes:
+    fields: list[int] = []
+    for tensor in buffers:
+        fields += tensor.data_ptr(), tensor.nbytes
+    return _buffer_list(len(buffers)).pack(*fields)
 
 
 def _submit(
-    work: Work,
-    group: Any,
-    call: Plan,
-    request: Any,
-    buffers: list[torch.Tensor],
-    site: str,
-    is_async: bool,
+    work: Work, group: Any, call: Plan, arguments: tuple[bytes, ...], is_async: bool, at_once: bool
 ) -> None:
-    """Hands the request to the native side. A synchronous call has ended when this returns."""
+    """Calls heddle_post with `arguments`. A synchronous call has ended when this returns."""
     pending, job = work.pending, work.pending.job
-    addresses = _buffer_array(len(buffers))(*[(x.data_ptr(), x.nbytes) for x in buffers])
-    arguments = call.native, ctypes.byref(request), addresses, os.fsencode(site)
     pending.callers.add(threading.get_ident())
     ticket = 0
-    # Most calls can end within this one trip to the native side. That is not tried while earlier
-    # calls are pending, since those of the group must end first, which Work.wait sees to.
-    if not is_async and not pending.works:
-        request.seconds = POLL_SECONDS
+    if at_once:
         ticket = job.check(job.native.heddle_post(*arguments))
         if not ticket:
             if work.epilogue:
                 work.epilogue()
+            work.buffers = None
             return
     with pending.changing:
-        work.group, work.buffers = group, buffers
+        work.group = group
         work.timeout_seconds = job.timeout or group.timeout_seconds
         work.is_collective = call.kind not in (SEND, RECEIVE)
         work.is_receive = call.kind == RECEIVE
@@ -283,7 +277,7 @@ def post(
 
     is_finite = not job.checks_finite or all(_is_finite(x, call.takes_infinity) for x in inputs)
     via_host = gpu >= 0 and (call.needs_host or not group.shares_gpus())
-    buffers, write_backs = _as_buffers(inputs, outputs, via_host)
+    work.buffers, write_backs = _as_buffers(inputs, outputs, via_host)
     if gpu >= 0 and is_async:
         torch.cuda.current_stream(gpu).synchronize()
 
@@ -293,19 +287,25 @@ def post(
     if write_backs or job.on_call:
         work.epilogue = _epilogue(job, call, site, inputs, write_backs, gpu if is_async else -1)
 
-    request = _Request(
-        group=group.handle(),
-        gpu=_ON_HOST if via_host or gpu < 0 else gpu,
-        is_finite=is_finite,
-        inputs=len(inputs),
-        outputs=len(outputs),
-    )
     # Each wait for the GPU costs a turn of every rank's context, so a call that blocks its caller
     # takes its place in the caller's stream.
-    if gpu >= 0 and not is_async and not via_host:
-        request.has_stream, request.stream = True, _torch_internals.current_raw_stream(gpu)
+    has_stream = gpu >= 0 and not is_async and not via_host
+    # Most calls can end within one trip to the native side. That is not tried while earlier calls
+    # are pending, since those of the group must end first, which Work.wait sees to.
+    at_once = not is_async and not pending.works
     if call.kind == RECEIVE:
         work.sender = ctypes.c_int64()
-        request.sender = ctypes.addressof(work.sender)
-    _submit(work, group, call, request, buffers, site, is_async)
+    request = _REQUEST.pack(
+        group.handle(),
+        _ON_HOST if via_host or gpu < 0 else gpu,
+        has_stream,
+        _torch_internals.current_raw_stream(gpu) if has_stream else 0,
+        is_finite,
+        len(inputs),
+        len(outputs),
+        0 if work.sender is None else ctypes.addressof(work.sender),
+        POLL_SECONDS if at_once else 0,
+    )
+    arguments = call.packed, request, _pack_buffers(work.buffers), call.signature, os.fsencode(site)
+    _submit(work, group, call, arguments, is_async, at_once)
     return work

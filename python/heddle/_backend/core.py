@@ -1,4 +1,4 @@
-"""Loads libheddle_rank.so, and declares to ctypes what python/native/rank.cc says of itself."""
+"""Loads libheddle_rank.so, and reads the layout that python/native/rank.cc declares."""
 
 from __future__ import annotations
 
@@ -6,18 +6,20 @@ import collections
 import ctypes
 import functools
 import os
+import struct
 from typing import Any
 
 from heddle._errors import Error
 
 _PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "libheddle_rank.so")
-_TYPES: dict[str, Any] = {
+_CTYPES: dict[str, Any] = {
     "void": None,
     "int64": ctypes.c_int64,
     "double": ctypes.c_double,
     "text": ctypes.c_char_p,
     "pointer": ctypes.c_void_p,
 }
+_STRUCT_CODES = {"int64": "q", "double": "d", "pointer": "P"}
 
 
 class LayoutError(Error):
@@ -34,17 +36,17 @@ class Layout:
         self.functions: dict[str, list[Any]] = {}  # The result's type, and then the arguments'.
         self.constants: dict[str, dict[str, int]] = collections.defaultdict(dict)
         self._sizes: dict[str, int] = {}
-        self._fields: dict[str, list[tuple[str, Any, int]]] = collections.defaultdict(list)
+        self._fields: dict[str, list[tuple[str, str, int]]] = collections.defaultdict(list)
         for line in text.splitlines():
             match line.split():
                 case ["struct", name, size]:
                     self._sizes[name] = int(size)
-                case ["field", struct, name, kind, offset]:
-                    self._fields[struct].append((name, _TYPES[kind], int(offset)))
+                case ["field", owner, name, kind, offset]:
+                    self._fields[owner].append((name, _STRUCT_CODES[kind], int(offset)))
                 case ["constant", owner, name, value]:
                     self.constants[owner][name] = int(value)
                 case ["function", name, *kinds]:
-                    self.functions[name] = [_TYPES[kind] for kind in kinds]
+                    self.functions[name] = [_CTYPES[kind] for kind in kinds]
                 case _:
                     raise LayoutError(f"it declares '{line}'")
 
@@ -53,19 +55,20 @@ class Layout:
             raise LayoutError(f"it has no {owner} '{name}'")
         return self.constants[owner][name]
 
-    def struct(self, name: str, filled: str) -> Any:
-        """The ctypes class. `filled` names the fields that Python sets, which must be all."""
+    def format_of(self, name: str, filled: str) -> str:
+        """The struct's format for `struct.pack`. `filled` lists what Python packs, in order."""
         fields = self._fields[name]
         names = [field for field, _, _ in fields]
         if names != filled.split():
             raise LayoutError(f"its {name} has the fields {names}, not {filled.split()}")
-        # Without slots, ctypes would take a misspelt field for a new attribute.
-        members = {"__slots__": (), "_fields_": [(field, kind) for field, kind, _ in fields]}
-        struct = type(name, (ctypes.Structure,), members)
-        has_offsets = all(getattr(struct, field).offset == offset for field, _, offset in fields)
-        if not has_offsets or ctypes.sizeof(struct) != self._sizes[name]:
+        codes = ""
+        for field, code, offset in fields:
+            if struct.calcsize(codes) != offset:
+                raise LayoutError(f"its {name}.{field} is not where the fields before it end")
+            codes += code
+        if struct.calcsize(codes) != self._sizes[name]:
             raise LayoutError(f"the fields that it lists for {name} do not fill that struct")
-        return struct
+        return codes
 
 
 @functools.cache
