@@ -31,6 +31,7 @@ class Feature(enum.Flag):
     LAUNCH = enum.auto()  # Serving whatever backend the script names.
     DEVICE_MAPPING = enum.auto()  # Fewer GPUs than ranks.
     RECORD = enum.auto()
+    RECORD_DTENSOR = enum.auto()  # Required at first use, since DTensor is slow to import.
     CHECK_DRIFT = enum.auto()
     CHECK_DTENSOR = enum.auto()
 
@@ -102,7 +103,9 @@ _QUEUE_CALLBACK = Name(
 _PROCESS_GROUPS = Name(Feature.BACKEND, _C10D, "_world.pg_map")
 _CONSTRUCTORS = Name(Feature.DEVICE_MAPPING, "torch.utils._device", "_device_constructors")
 _SHARD_OFFSET = Name(
-    Feature.RECORD, "torch.distributed.tensor._utils", "compute_local_shape_and_global_offset"
+    Feature.RECORD_DTENSOR,
+    "torch.distributed.tensor._utils",
+    "compute_local_shape_and_global_offset",
 )
 
 # Functions that heddle replaces.
@@ -208,6 +211,7 @@ def awaited(tensor: Any) -> Any:
 
 
 def shard_offset(dtensor: Any) -> list[int]:
+    require(Feature.RECORD_DTENSOR)
     _, offset = _SHARD_OFFSET.get()(dtensor.shape, dtensor.device_mesh, dtensor.placements)
     return list(offset)
 

@@ -126,6 +126,12 @@ def test_launch_names_an_unsupported_torch_and_what_it_lacks(work):
     assert "distributed_c10d._get_default_timeout" in run.err
 
 
+def test_the_backend_refuses_an_unsupported_torch_without_the_launcher(monkeypatch):
+    monkeypatch.delattr(torch._C, "_current_graph_task_id")
+    with pytest.raises(RuntimeError, match=r"not supported: it lacks torch\._C\._current_graph"):
+        dist.init_process_group("heddle", store=dist.HashStore(), rank=0, world_size=1)
+
+
 PAIR = "struct Pair 16\nfield Pair count int64 0\nfield Pair seconds double 8\n"
 
 

@@ -68,7 +68,7 @@ PostedMatch MatchMessage(PostedCall& posted) {
   return {};
 }
 
-// Whether the analysis could find nothing to say about the match. Nearly every collective is so.
+// Such calls cannot disagree, so they need not be parsed. That holds for nearly every collective.
 bool AreIdentical(const PostedMatch& match) {
   return std::ranges::all_of(match, [&](const PostedCall* call) {
     return call->is_finite && call->kind != CallKind::kAllToAll &&

@@ -208,9 +208,8 @@ class Group(dist.ProcessGroup):
     @_without_function_modes
     def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         own, root = [_only(inputs)], self._peer(opts)
-        pieces = (
-            self._one_each(outputs, own[0], same=True) if root.position == self._position else []
-        )
+        is_root = root.position == self._position
+        pieces = self._one_each(outputs, own[0], same=True) if is_root else []
         return self._call("gather", calls.GATHER, own, own, pieces, pieces, opts, "", root)
 
     @_without_function_modes
@@ -223,9 +222,8 @@ class Group(dist.ProcessGroup):
     @_without_function_modes
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         own, root = [_only(outputs)], self._peer(opts)
-        pieces = (
-            self._one_each(inputs, own[0], same=True) if root.position == self._position else []
-        )
+        is_root = root.position == self._position
+        pieces = self._one_each(inputs, own[0], same=True) if is_root else []
         return self._call("scatter", calls.SCATTER, own, pieces, own, own, opts, "", root)
 
     @_without_function_modes

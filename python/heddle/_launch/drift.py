@@ -98,11 +98,9 @@ def watch(rank: Rank, sharded: list[str]) -> None:
     def after(optimizer: Any, *_: Any) -> None:
         step = steps[optimizer] = steps.get(optimizer, 0) + 1
         for one in watched[optimizer]:
-            value = (
-                fingerprints.of(_torch_internals.local_tensor(one.parameter))
-                if one.replica_sets
-                else ""
-            )
+            if not one.replica_sets:
+                continue
+            value = fingerprints.of(_torch_internals.local_tensor(one.parameter))
             headline = f"the replicas of {one.name} differ after step {step}"
             for topic, ranks in one.replica_sets:
                 rank.report_value(

@@ -123,15 +123,12 @@ class Recorder:
         return saved
 
     def _name_tree(self, module: nn.Module, name: str, prefix: str) -> None:
-        wrapped = [
-            key
-            for key in _torch_internals.WRAPPED_MODULE_KEYS
-            if key in _torch_internals.children_of(module)
-        ]
+        children = _torch_internals.children_of(module)
+        wrapped = [key for key in _torch_internals.WRAPPED_MODULE_KEYS if key in children]
         if isinstance(module, nn.parallel.DistributedDataParallel):
             wrapped = ["module"]
         self._names[module] = "" if wrapped else name
-        for key, child in _torch_internals.children_of(module).items():
+        for key, child in children.items():
             if child is not None and child not in self._names:
                 if key in wrapped:
                     self._name_tree(child, name, prefix)
