@@ -90,6 +90,8 @@ def heddle_tests(data = [], env = {}, on_gpu = [], with_mpi = [], with_cuda = Tr
       with_mpi: patterns of the files that start mpirun.
       with_cuda: whether the toolkit is new enough for those in cuda/.
     """
+    folder = native.package_name().split("/")[-1]
+    own = [folder] if native.existing_rule(folder) else []
     for file in native.glob(["**/*_test.cc"], exclude = [] if with_cuda else ["cuda/**"]):
         name = file.removesuffix(".cc")
         needs_toolkit = file.startswith("cuda/")
@@ -105,7 +107,7 @@ def heddle_tests(data = [], env = {}, on_gpu = [], with_mpi = [], with_cuda = Tr
             timeout = "long",
             target_compatible_with = CUDA_ONLY if needs_toolkit else [],
             visibility = ["//tests:__pkg__"],
-            deps = ["//heddle/testing"] + (["@cuda"] if needs_toolkit else []),
+            deps = ["//heddle/testing"] + own + (["@cuda"] if needs_toolkit else []),
         )
         if file in native.glob(on_gpu, allow_empty = True):
             native.sh_test(

@@ -6,12 +6,12 @@
 // Structs and enums gain members at their ends. Every other header is internal.
 
 #include "heddle/check/check.h"
-#include "heddle/check/diff.h"
 #include "heddle/comm/collectives.h"
 #include "heddle/comm/processes.h"
 #include "heddle/comm/trace.h"
 #include "heddle/core/error.h"
 #include "heddle/device/tasks.h"
+#include "heddle/diff/diff.h"
 #include "heddle/fabric/fabric.h"
 #include "heddle/fix/fix.h"
 #include "heddle/kernels/attention.h"

@@ -20,9 +20,9 @@ TEST(Library, ChecksAKernelAndComparesWhatItSaved) {
   options.shape = "rows=3,cols=5";
   options.save = folder / "saved";
   const CheckReport checked = Check(options);
-  const CheckReport compared = Diff({.actual = options.save / "actual.safetensors",
-                                     .expected = options.save / "expected.safetensors"});
-  for (const CheckReport& report : {checked, compared}) {
+  const DiffReport compared = Diff({.actual = options.save / "actual.safetensors",
+                                    .expected = options.save / "expected.safetensors"});
+  for (const ComparisonReport& report : std::vector<ComparisonReport>{checked, compared}) {
     ASSERT_FALSE(report.passed());
     const Region& bad = report.findings[0].bad;
     EXPECT_THAT(bad.Along("token"), ElementsAre(Range{0, 2}));

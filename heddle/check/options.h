@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,8 +10,6 @@
 #include "heddle/device/device.h"
 
 namespace heddle {
-
-class Confinement;
 
 // The flags of `heddle check`; docs/check.md explains them. Empty text means the default.
 struct CheckOptions {
@@ -50,18 +47,6 @@ struct CheckOptions {
   std::string reference;               // As file.py:function, in place of `op`.
   std::vector<std::string> arguments;  // The reference's, such as "x[tokens,dim]".
   std::vector<std::string> vary;       // Such as "num_warps=1,4".
-
-  // Internal. One value of each of `vary`; and sockets to a process that runs the functions itself.
-  std::vector<std::string> settings;
-  int kernel_socket = -1;
-  int reference_socket = -1;
-  // Internal. Which of the reference's results is compared; and how a compiled kernel is run.
-  int result = 0;
-  const Confinement* confinement = nullptr;
-  std::map<std::string, std::string> worker_environment;
 };
-
-// Internal. Throws UsageError if an output would replace a file that it must not.
-RunFiles FilesOf(const CheckOptions& options);
 
 }  // namespace heddle

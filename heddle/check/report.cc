@@ -1,70 +1,20 @@
 #include "heddle/check/report.h"
 
-#include <fmt/format.h>
-
-#include "heddle/check/wording.h"
-#include "heddle/core/text.h"
-#include "heddle/report/heatmap_text.h"
-#include "heddle/report/table.h"
+#include "heddle/compare/report_html.h"
+#include "heddle/compare/report_json.h"
 
 namespace heddle {
-namespace {
 
-constexpr std::string_view kIndent = "      ";
-
-std::string Indented(std::string_view text) {
-  if (text.ends_with('\n')) text.remove_suffix(1);
-  return fmt::format("{}{}\n", kIndent, ReplaceAll(text, "\n", fmt::format("\n{}", kIndent)));
-}
-
-std::string DrawErrors(const Heatmap& map, const Style& style) {
-  using Tone = HeatLevel::Tone;
-  return DrawHeatmap(map,
-                     {{1, '.', "right", Tone::kQuiet},
-                      {100, '+', "wrong", Tone::kWarning},
-                      {Region::kNotFinite / 2, '#', "over 100 x the tolerance", Tone::kBad},
-                      {Region::kNotFinite, '!', "NaN or Inf", Tone::kBad},
-                      {Region::kUnwritten, '?', "never written", Tone::kBad}},
-                     style);
-}
-
-std::string Describe(const Finding& finding, const Style& style) {
-  std::string text = fmt::format("{}  {}\n", style.Bad("FAIL"), OneLine(finding.summary));
-  // Only what a kernel has printed spans lines; elsewhere a newline comes from a name.
-  const bool has_names = !finding.tensor.empty() || !finding.module.empty();
-  const std::string detail = has_names ? OneLine(finding.detail) : Printable(finding.detail);
-  text += Indented(fmt::format("cause: {}. {}", style.Bold(finding.cause), detail));
-  const std::vector<TableRow> rows = check::FactsOf(finding);
-  if (!rows.empty()) text += "\n" + Indented(FormatTable(rows));
-  if (!finding.bad.map.empty()) text += "\n" + Indented(DrawErrors(finding.bad.map, style));
-  return text + "\n";
-}
-
-}  // namespace
-
-Ranges Region::Along(std::string_view axis) const {
-  for (const BadAxis& candidate : axes) {
-    if (candidate.name == axis) return candidate.ranges;
+std::string ToJson(const CheckReport& report) {
+  Json json = compare::ReportAsJson("check", report);
+  for (const CheckReport::Setting& setting : report.settings) {
+    json["settings"].push_back(
+        {{"values", setting.values}, {"verdict", setting.passed ? "pass" : "fail"}});
   }
-  return {};
+  if (!report.settings.empty()) json["flipped_by"] = report.flipped_by;
+  return DumpJson(json);
 }
 
-std::string ToText(const CheckReport& report, const Style& style) {
-  std::vector<std::string> subject;
-  for (const auto& [name, value] : report.subject)
-    subject.push_back(fmt::format("{} {}", name, OneLine(value)));
-  std::string text = style.Faint(Join(subject, ", ")) + "\n\n";
-  for (const Finding& finding : report.findings) text += Describe(finding, style);
-  if (report.passed()) {
-    text += fmt::format("{}  no fault found; the largest error was {:.2g} of its tolerance\n\n",
-                        style.Good("PASS"), report.closest_call);
-  }
-  std::vector<TableRow> coverage;
-  for (const std::string& line : report.tried)
-    coverage.push_back({&line == report.tried.data() ? "tried" : "", line});
-  for (const std::string& line : report.not_tried)
-    coverage.push_back({&line == report.not_tried.data() ? "not tried" : "", line});
-  return text + FormatTable(coverage);
-}
+std::string ToHtml(const CheckReport& report) { return compare::ReportAsHtml("check", report); }
 
 }  // namespace heddle

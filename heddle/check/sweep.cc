@@ -5,19 +5,16 @@
 #include <algorithm>
 #include <set>
 
-#include "heddle/check/python/python_kernel.h"
-#include "heddle/check/sharding.h"
+#include "heddle/check/mesh_split.h"
 #include "heddle/core/error.h"
 #include "heddle/core/random.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
-#include "heddle/kernels/copy.h"
-#include "heddle/report/ranges.h"
 
 namespace heddle::check {
 namespace {
 
-using Use = SweepShape::Use;
+using Use = ops::SweepShape::Use;
 
 // In units of Operation::Work.
 struct Budget {
@@ -27,35 +24,46 @@ struct Budget {
 };
 constexpr Budget kCpuBudget{1e8, 5e9, 3e12};
 constexpr Budget kGpuBudget{2e10, 2.5e12, 1e15};
+// Bounds the time of a sweep on a mesh of many ranks, whose pieces are tiny.
 constexpr int64_t kMostKernelCalls = 4096;
-constexpr int kRaceRepeats = 20;
+// Rows that the seed picks, so that no kernel can be tuned to the table. Each is a row of the table
+// with its sizes between halved and doubled; small ones, such as counts of heads, stay as they are.
+constexpr size_t kRandomRows = 2;
+constexpr int64_t kSmallestRandomised = 8;
+// On a mesh, one row in this many leaves the last rank short.
+constexpr size_t kPeriodOfUnevenRows = 3;
+// The table's row of ones, which on a mesh leaves ranks with nothing.
+constexpr size_t kRowOfOnes = 2;
+// For the kernel's tensors, their copies in the arena, and the reference's temporaries in f64.
+constexpr double kBytesPerElement = 40;
 
 class Planner {
  public:
-  Planner(const Call& call, const CheckOptions& options, const MeshShape& mesh,
-          const Device& device)
-      : call_(call),
-        operation_(*call.operation),
-        options_(options),
+  Planner(const ops::Signature& signature, const harness::Abilities& abilities,
+          const Request& request, const MeshShape& mesh, const Device& device)
+      : signature_(signature),
+        operation_(*signature.operation),
+        abilities_(abilities),
+        request_(request),
         mesh_(mesh),
         device_(device),
         on_gpu_(device.kind() == DeviceKind::kCuda),
         budget_(on_gpu_ ? kGpuBudget : kCpuBudget) {}
 
   Sweep Plan() {
-    std::vector<SweepShape> rows = operation_.spec().sweep;
-    if (call_.given) {
-      Add(rows[0], 0, {.inputs = "given", .given = call_.given});
-      if (sweep_.trials.empty()) throw UsageError(objection_);
+    std::vector<ops::SweepShape> rows = operation_.spec().sweep;
+    if (signature_.given) {
+      Add(rows[0], 0, {.inputs = "given", .given = signature_.given});
+      if (sweep_.trials.empty()) throw UsageError(why_invalid_);
       sweep_.not_tried.emplace_back("any other shape or input, so tails were not tested");
       return std::move(sweep_);
     }
-    std::erase_if(rows, [](const SweepShape& row) { return row.use == Use::kHuge; });
+    std::erase_if(rows, [](const ops::SweepShape& row) { return row.use == Use::kHuge; });
     AddRandomRows(rows);
-    const bool few_bits = Rounding::Of(call_.base).stage > 1e-10;
-    std::erase_if(rows, [&](const SweepShape& row) {
+    const bool few_bits = signature_.base.rounding().has_few_bits();
+    std::erase_if(rows, [&](const ops::SweepShape& row) {
       return (row.use == Use::kFillsGpu && !on_gpu_) ||
-             (row.use == Use::kLongSum && !on_gpu_ && !few_bits && !options_.thorough);
+             (row.use == Use::kLongSum && !on_gpu_ && !few_bits && !request_.thorough);
     });
     const auto add_rows = [&](const auto& wanted, const Trial& model) {
       for (size_t i = 0; i < rows.size(); ++i) {
@@ -68,92 +76,94 @@ class Planner {
           [&](Use use) { return use == Use::kEveryInput || (use == Use::kLongSum && on_gpu_); },
           {.inputs = kind});
     }
-    if (!options_.kernel.empty()) {
+    if (abilities_.has_fences) {
       add_rows([](Use use) { return use == Use::kEveryInput; },
-               {.repeats = 3, .surroundings = {.tight = true}});
+               {.repeats = kGuardedRepeats, .buffers = {.guard_pages = true}});
     }
-    for (const auto view : {Surroundings::View::kTransposed, Surroundings::View::kSliced}) {
-      if (IsPythonFunction(options_.kernel))
-        add_rows([](Use use) { return use == Use::kEveryInput; }, {.surroundings = {.view = view}});
+    for (const auto view :
+         {harness::BufferSetup::View::kTransposed, harness::BufferSetup::View::kSliced}) {
+      if (abilities_.takes_views)
+        add_rows([](Use use) { return use == Use::kEveryInput; }, {.buffers = {.view = view}});
     }
     add_rows([](Use use) { return use == Use::kFillsGpu; }, {.repeats = kRaceRepeats});
-    if (sweep_.trials.empty()) throw UsageError(objection_);
+    if (sweep_.trials.empty()) throw UsageError(why_invalid_);
     NoteGaps();
     return std::move(sweep_);
   }
 
  private:
-  // Two rows that the seed picks, so that no kernel can be tuned to the table.
-  void AddRandomRows(std::vector<SweepShape>& rows) const {
-    Random random(options_.seed);
-    for (size_t i = 0; i < 2; ++i) {
-      SweepShape row{rows[i].sizes};
-      for (int64_t& size : row.sizes) size = size < 8 ? size : random.Between(size / 2, 2 * size);
+  void AddRandomRows(std::vector<ops::SweepShape>& rows) const {
+    Random random(request_.seed);
+    for (size_t i = 0; i < kRandomRows; ++i) {
+      ops::SweepShape row{rows[i].sizes};
+      for (int64_t& size : row.sizes) {
+        if (size >= kSmallestRandomised) size = random.Between(size / 2, 2 * size);
+      }
       rows.push_back(row);
     }
   }
 
   // The sizes of the whole, such that each rank gets about the row's if `spread`, and otherwise
   // such that each rank gets something.
-  Sizes Fit(const SweepShape& row, size_t index, bool spread) const {
-    Sizes sizes;
+  ops::Sizes Fit(const ops::SweepShape& row, size_t index, bool spread) const {
+    ops::Sizes sizes;
     auto wanted = row.sizes.begin();
-    for (const SizeSpec& size : operation_.spec().sizes) {
-      const SizeRule& rule = call_.rule(size.name);
+    for (const ops::SizeSpec& size : operation_.spec().sizes) {
+      const ops::SizeRule& rule = signature_.rule(size.name);
       const int64_t parts =
-          Sharding::PartsOf(operation_, size.same_as.empty() ? size.name : size.same_as, mesh_);
+          MeshSplit::PartsOf(operation_, size.same_as.empty() ? size.name : size.same_as, mesh_);
       const int64_t asked = size.is_flag ? 0 : *wanted++;
       const int64_t local =
           rule.Nearest(spread || rule.multiple > 1 ? asked : CeilDiv(asked, parts));
-      int64_t& whole = sizes[size.name] =
-          rule.pinned.value_or(rule.built_in.value_or(local) * parts);
-      // Some rows leave the last rank short, and one leaves ranks with nothing.
+      int64_t& whole = sizes[size.name];
+      whole = rule.pinned.value_or(rule.built_in.value_or(local) * parts);
       if (!rule.is_free() || rule.multiple > 1 || parts == 1) continue;
-      if (index % 3 == 1 && local > 1) --whole;
-      if (index == 2) whole = local;
+      if (index % kPeriodOfUnevenRows == 1 && local > 1) --whole;
+      if (index == kRowOfOnes) whole = local;
     }
     return sizes;
   }
 
-  void Add(const SweepShape& row, size_t index, Trial trial) {
-    Sizes sizes = call_.At(Fit(row, index, true)).sizes;
-    if (operation_.Work(sizes) > budget_.spread) sizes = call_.At(Fit(row, index, false)).sizes;
-    if (!Mend(sizes)) return;
-    std::vector<Sizes> modes{sizes};
-    for (const SizeSpec& size : operation_.spec().sizes) {
-      if (!size.is_flag || !call_.rule(size.name).is_free()) continue;
-      for (Sizes mode : std::vector(modes)) {
+  void Add(const ops::SweepShape& row, size_t index, Trial trial) {
+    ops::Sizes sizes = signature_.At(Fit(row, index, true)).sizes;
+    if (operation_.Work(sizes) > budget_.spread)
+      sizes = signature_.At(Fit(row, index, false)).sizes;
+    if (!MakeValid(sizes)) return;
+    std::vector<ops::Sizes> modes{sizes};
+    for (const ops::SizeSpec& size : operation_.spec().sizes) {
+      if (!size.is_flag || !signature_.rule(size.name).is_free()) continue;
+      for (ops::Sizes mode : std::vector(modes)) {
         mode[size.name] = 1;
         modes.push_back(mode);
       }
     }
     const bool essential = sweep_.trials.empty();
-    for (const Sizes& mode : modes) {
-      trial.problem = call_.At(mode);
+    for (const ops::Sizes& mode : modes) {
+      trial.problem = signature_.At(mode);
       // From the trial's own description, so that pinning its shape reruns the same inputs.
       const std::string name =
-          Fingerprint(FormatSizes(operation_, trial.problem.sizes) + trial.inputs);
-      trial.seed = RandomWord(options_.seed, std::stoull(name.substr(0, 16), nullptr, 16));
+          Fingerprint(ops::FormatSizes(operation_, trial.problem.sizes) + trial.inputs);
+      trial.seed = RandomWord(request_.seed, std::stoull(name.substr(0, 16), nullptr, 16));
       if (seen_.insert(fmt::format("{} {} {}", name, trial.repeats, trial.Describe())).second)
         Admit(trial, essential);
     }
   }
 
   // Pins can leave a row unsound, as with 3 heads over 2 KV heads; a free size is then moved.
-  bool Mend(Sizes& sizes) {
-    const auto objection = [&](const Sizes& tried) {
-      return Sharding(operation_, call_.At(tried), mesh_).Objection();
+  bool MakeValid(ops::Sizes& sizes) {
+    const auto reason = [&](const ops::Sizes& tried) {
+      return MeshSplit(operation_, signature_.At(tried), mesh_).WhyInvalid();
     };
-    objection_ = objection(sizes);
-    if (objection_.empty()) return true;
-    for (const SizeSpec& size : operation_.spec().sizes) {
+    why_invalid_ = reason(sizes);
+    if (why_invalid_.empty()) return true;
+    for (const ops::SizeSpec& size : operation_.spec().sizes) {
       for (const auto& [follower, leader] :
            {std::pair{size.name, size.same_as}, {size.same_as, size.name}}) {
-        if (size.same_as.empty() || !call_.rule(follower).is_free()) continue;
-        Sizes tried = sizes;
+        if (size.same_as.empty() || !signature_.rule(follower).is_free()) continue;
+        ops::Sizes tried = sizes;
         tried[follower] = follower == size.name ? sizes.at(leader)
                                                 : RoundUp(sizes.at(follower), sizes.at(leader));
-        if (!objection(tried).empty()) continue;
+        if (!reason(tried).empty()) continue;
         sizes = tried;
         return true;
       }
@@ -166,8 +176,7 @@ class Planner {
     if (essential) RequireFeasible(trial.problem, work);
     const int64_t calls = int64_t{mesh_.ranks()} * trial.repeats;
     // Views come late in the sweep, and are too few to be worth dropping.
-    const bool is_view = trial.surroundings.view != Surroundings::View::kContiguous;
-    if (!essential && !is_view && !options_.thorough &&
+    if (!essential && !trial.has_view() && !request_.thorough &&
         (work_ + work > budget_.sweep || calls_ + calls > kMostKernelCalls)) {
       ++skipped_;
       return;
@@ -177,20 +186,19 @@ class Planner {
     sweep_.trials.push_back(trial);
   }
 
-  void RequireFeasible(const Problem& problem, double work) const {
-    const std::string shape = FormatSizes(operation_, problem.sizes);
+  void RequireFeasible(const ops::Problem& problem, double work) const {
+    const std::string shape = ops::FormatSizes(operation_, problem.sizes);
     double elements = 0;
-    for (const Role& role : problem.roles)
+    for (const ops::Role& role : problem.roles)
       elements += static_cast<double>(NumElements(role.ShapeAt(problem.sizes)));
-    // The kernel's tensors, their copies in the arena, and the reference's temporaries in f64.
-    const double bytes = elements * 40;
+    const double bytes = elements * kBytesPerElement;
     if (bytes > static_cast<double>(device_.info().memory_bytes)) {
       throw OutOfMemoryError(fmt::format(
           "{} exceeds memory: with its float64 reference it needs about {}, and {} has {}", shape,
           FormatBytes(static_cast<int64_t>(std::min(bytes, 9e18))), device_.name(),
           FormatBytes(device_.info().memory_bytes)));
     }
-    if (work > budget_.trial && !options_.thorough) {
+    if (work > budget_.trial && !request_.thorough) {
       throw UsageError(
           fmt::format("{} takes {:.1g} operations, too many for a quick reference on {}. Pin "
                       "smaller sizes, or wait with --thorough.",
@@ -202,13 +210,13 @@ class Planner {
     std::vector<std::string> pinned;
     std::vector<std::string> limited;
     std::vector<std::string> following;
-    for (const SizeSpec& size : operation_.spec().sizes) {
-      const SizeRule& rule = call_.rule(size.name);
-      if (call_.Follows(size)) {
+    for (const ops::SizeSpec& size : operation_.spec().sizes) {
+      const ops::SizeRule& rule = signature_.rule(size.name);
+      if (signature_.Follows(size)) {
         following.push_back(fmt::format("{} other than {}", size.name, size.same_as));
       } else if (!rule.is_free() && size.is_flag) {
-        limited.push_back(
-            fmt::format("{}={}", size.name, 1 - rule.pinned.value_or(rule.built_in.value_or(0))));
+        const bool is_set = rule.pinned.value_or(rule.built_in.value_or(0)) != 0;
+        limited.push_back(size.name + (is_set ? "=0" : "=1"));
       } else if (!rule.is_free()) {
         pinned.push_back(size.name);
       } else if (rule.multiple > 1) {
@@ -227,16 +235,17 @@ class Planner {
                                  Count(skipped_, "trial")));
   }
 
-  const Call& call_;
-  const Operation& operation_;
-  const CheckOptions& options_;
+  const ops::Signature& signature_;
+  const ops::Operation& operation_;
+  const harness::Abilities& abilities_;
+  const Request& request_;
   const MeshShape& mesh_;
   const Device& device_;
   bool on_gpu_;
   Budget budget_;
   Sweep sweep_;
   std::set<std::string> seen_;
-  std::string objection_;
+  std::string why_invalid_;
   double work_ = 0;
   int64_t calls_ = 0;
   int64_t skipped_ = 0;
@@ -244,53 +253,9 @@ class Planner {
 
 }  // namespace
 
-std::string Trial::Describe() const {
-  using View = Surroundings::View;
-  return surroundings.view == View::kContiguous ? inputs
-         : surroundings.view == View::kSliced   ? "sliced"
-                                                : "transposed";
-}
-
-Inputs MakeInputs(const Operation& operation, const Trial& trial, const LogicalGpu& gpu) {
-  const Problem& problem = trial.problem;
-  Inputs inputs;
-  if (trial.given) {
-    for (const Tensor& given : *trial.given)
-      inputs.push_back(RoundFor(problem, problem.roles[inputs.size()], To(given, gpu)));
-    return inputs;
-  }
-  for (int role = 0; role < problem.input_count(); ++role) {
-    inputs.push_back(RandomNormal(gpu, problem.roles[role].ShapeAt(problem.sizes), DType::kF64,
-                                  RandomWord(trial.seed, role)));
-    if (!IsFloat(problem.roles[role].dtype))
-      inputs.back() = inputs.back() * 2;  // Or most would truncate to 0.
-  }
-  operation.ShapeInputs(problem, trial.inputs, inputs);
-  for (int role = 0; role < problem.input_count(); ++role)
-    inputs[role] = RoundFor(problem, problem.roles[role], inputs[role]);
-  return inputs;
-}
-
-Sweep PlanSweep(const Call& call, const CheckOptions& options, const MeshShape& mesh,
-                const Device& device) {
-  return Planner(call, options, mesh, device).Plan();
-}
-
-std::vector<std::string> DescribeCoverage(const Call& call, std::span<const Trial> trials) {
-  std::vector<std::string> spans;
-  for (const SizeSpec& size : call.operation->spec().sizes) {
-    std::set<int64_t> values;
-    for (const Trial& trial : trials) values.insert(trial.problem.size(size.name));
-    if (call.Follows(size) || values.empty()) continue;
-    spans.push_back(size.name + " " + FormatRanges({{*values.begin(), *values.rbegin()}}));
-  }
-  std::vector<std::string> kinds;
-  for (const Trial& trial : trials) {
-    if (std::count(kinds.begin(), kinds.end(), trial.Describe()) == 0)
-      kinds.push_back(trial.Describe());
-  }
-  return {fmt::format("{}: {}", Count(std::ssize(trials), "trial"), Join(spans, ", ")),
-          "inputs: " + Join(kinds, ", ")};
+Sweep PlanSweep(const ops::Signature& signature, const harness::Abilities& abilities,
+                const Request& request, const MeshShape& mesh, const Device& device) {
+  return Planner(signature, abilities, request, mesh, device).Plan();
 }
 
 }  // namespace heddle::check

@@ -2,53 +2,23 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
 
-#include "heddle/core/error.h"
 #include "heddle/core/text.h"
 
 namespace heddle::check {
-namespace {
 
-using Settings = std::vector<std::string>;
-
-constexpr size_t kMostCombinations = 64;
-
-std::vector<Settings> Combinations(const std::vector<std::string>& vary) {
-  std::vector<Settings> all{{}};
-  for (const std::string& text : vary) {
-    const std::vector<std::string_view> words = Split(text, "=,");
-    const auto is_empty = [](std::string_view word) { return Trim(word).empty(); };
-    if (Split(text, "=").size() != 2 || text.find(',') < text.find('=') ||
-        std::any_of(words.begin(), words.end(), is_empty))
-      throw UsageError(fmt::format("--vary: cannot read '{}'. Write num_warps=1,4.", text));
-    std::vector<Settings> longer;
-    for (const Settings& start : all) {
-      for (size_t i = 1; i < words.size(); ++i) {
-        longer.push_back(start);
-        longer.back().push_back(fmt::format("{}={}", Trim(words[0]), Trim(words[i])));
-      }
-    }
-    all = std::move(longer);
-    if (all.size() > kMostCombinations)
-      throw UsageError(fmt::format("--vary may make {} combinations", kMostCombinations));
-  }
-  return all;
-}
-
-}  // namespace
-
-CheckReport CheckEachSetting(const CheckOptions& options,
-                             const std::function<CheckReport(const CheckOptions&)>& check) {
+CheckReport CheckEachSetting(const Request& request,
+                             const std::function<CheckReport(const Request&)>& check) {
   std::optional<CheckReport> shown;
   std::vector<CheckReport::Setting> runs;
-  for (const Settings& settings : Combinations(options.vary)) {
-    CheckOptions one = options;
-    one.settings = settings;
+  for (const std::vector<harness::Override>& overrides : request.combinations) {
+    Request one = request;
+    one.kernel->overrides = overrides;
     if (shown && !shown->passed()) one.save.clear();
     CheckReport report = check(one);
-    runs.push_back({settings, report.passed()});
+    runs.push_back({.passed = report.passed()});
+    for (const harness::Override& value : overrides) runs.back().values.push_back(value.ToString());
     if (!shown || (shown->passed() && !report.passed())) shown = std::move(report);
   }
   std::set<std::string> flips;
@@ -61,7 +31,7 @@ CheckReport CheckEachSetting(const CheckOptions& options,
       }
       if (failing.passed || !passing.passed || differing.size() != 1) continue;
       const std::string& bad = failing.values[differing[0]];
-      if (!flips.emplace(Split(bad, "=")[0]).second) continue;
+      if (!flips.insert(request.combinations[0][differing[0]].name).second) continue;
       pairs.push_back(
           fmt::format("it fails with {} and passes with {}", bad, passing.values[differing[0]]));
     }

@@ -2,14 +2,14 @@
 
 #include <functional>
 
-#include "heddle/check/options.h"
 #include "heddle/check/report.h"
+#include "heddle/check/request.h"
 
 namespace heddle::check {
 
-// Runs `check` with every combination of `options.vary`. The report is that of the first to fail,
+// Runs `check` with every combination of --vary. The report is that of the first to fail,
 // and names the settings that flip the verdict.
-CheckReport CheckEachSetting(const CheckOptions& options,
-                             const std::function<CheckReport(const CheckOptions&)>& check);
+CheckReport CheckEachSetting(const Request& request,
+                             const std::function<CheckReport(const Request&)>& check);
 
 }  // namespace heddle::check

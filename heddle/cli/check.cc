@@ -1,10 +1,22 @@
-#include "heddle/check/check.h"
-
 #include <sstream>
 
+#include "heddle/check/run.h"
 #include "heddle/cli/check_options.h"
 
 namespace heddle::cli {
+namespace {
+
+// heddle.check(function) in Python runs the functions itself, at the other end of these sockets.
+void ConnectToCaller(check::Request& request) {
+  std::istringstream sockets(TakeInternalVariable("HEDDLE_INTERNAL_SOCKETS"));
+  int kernel = -1;
+  int reference = -1;
+  sockets >> kernel >> reference;
+  if (request.kernel) request.kernel->socket = kernel;
+  if (request.reference) request.reference->file.socket = reference;
+}
+
+}  // namespace
 
 Subcommand CheckCommand() {
   const auto options = std::make_shared<CheckOptions>();
@@ -33,18 +45,17 @@ Subcommand CheckCommand() {
        {"--vary", "NAME=VALUES", "Check each value of a parameter, global, Triton option or macro",
         Append(options->vary), Count::kRepeated},
        PythonOption(options->python)});
-  // heddle.check(function) in Python runs the functions itself, at the other end of these.
-  if (const char* sockets = std::getenv("HEDDLE_INTERNAL_SOCKETS"))
-    std::istringstream(sockets) >> options->kernel_socket >> options->reference_socket;
   const auto html = std::make_shared<Path>();
   command.options.push_back(HtmlOption(*html));
   command.files = [options, html] {
-    RunFiles files = FilesOf(*options);
+    RunFiles files = check::Request(*options).Files();
     files.Writes(*html, OutputKind::kHtml);
     return files;
   };
   command.run = [options, html](Console& console) {
-    return Publish(Check(*options, console.progress()), *html, console);
+    check::Request request(*options);
+    ConnectToCaller(request);
+    return Publish(check::Run(request, console.progress()), *html, console);
   };
   return command;
 }

@@ -1,10 +1,10 @@
 #include "heddle/cli/check_options.h"
 
-#include "heddle/check/operation.h"
 #include "heddle/core/error.h"
 #include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
+#include "heddle/ops/registry.h"
 
 namespace heddle::cli {
 
@@ -22,18 +22,12 @@ Option HtmlOption(Path& file) {
   return {"--html", "FILE", "Write the report as one page with heatmaps", Store(file)};
 }
 
-int Publish(const CheckReport& report, const Path& html, Console& console) {
-  if (!html.empty()) console.files().Write(html, ToHtml(report));
-  console.Report(ToText(report, console.style()), ToJson(report));
-  return report.passed() ? kNothingFound : kFaultFound;
-}
-
 std::vector<Option> KernelOptions(CheckOptions& options) {
   using Count = Option::Count;
   using Text = const std::string&;
   options.program = ThisProgram();
   std::vector<std::string> operations;
-  for (const check::Operation* operation : check::AllOperations())
+  for (const ops::Operation* operation : ops::AllOperations())
     operations.push_back(operation->spec().name);
   return {
       {"--op", "OP", "What it computes: " + Join(operations, ", "), Store(options.op)},

@@ -14,6 +14,11 @@ Option HtmlOption(Path& file);
 
 // Shows the report of `check` or `diff`, writes `html` unless that is empty, and returns the exit
 // status.
-int Publish(const CheckReport& report, const Path& html, Console& console);
+template <typename Report>
+int Publish(const Report& report, const Path& html, Console& console) {
+  if (!html.empty()) console.files().Write(html, ToHtml(report));
+  console.Report(ToText(report, console.style()), ToJson(report));
+  return report.passed() ? kNothingFound : kFaultFound;
+}
 
 }  // namespace heddle::cli

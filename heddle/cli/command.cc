@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 
 #include "heddle/core/descriptor.h"
 #include "heddle/core/error.h"
@@ -47,6 +48,13 @@ Option SecondsOption(const std::string& name, const std::string& help,
             seconds = ParseNumber(text, name);
             if (*seconds <= 0) throw UsageError(name + " must be positive");
           }};
+}
+
+std::string TakeInternalVariable(const char* name) {
+  const char* value = std::getenv(name);
+  std::string taken = value != nullptr ? value : "";
+  unsetenv(name);
+  return taken;
 }
 
 std::vector<Invocation> Invocations(const Subcommand& program) {

@@ -54,6 +54,10 @@ std::vector<Option> ConfinementFlags(ConfinementOptions& options);
 Option SecondsOption(const std::string& name, const std::string& help,
                      std::optional<double>& seconds);
 
+// The value of an environment variable that the Python package has set for this process, or "".
+// It is removed, so that a heddle which the user's code starts does not take it for its own.
+std::string TakeInternalVariable(const char* name);
+
 // Where a subcommand's progress and report go, as --json, --quiet and --verbose direct.
 class Console {
  public:

@@ -1,4 +1,4 @@
-#include "heddle/check/diff.h"
+#include "heddle/diff/diff.h"
 
 #include "heddle/cli/check_options.h"
 

@@ -1,12 +1,13 @@
 #include <CLI/CLI.hpp>
+#include <fstream>
 #include <iostream>
 
-#include "heddle/check/worker.h"
 #include "heddle/cli/command.h"
 #include "heddle/core/build_info.h"
 #include "heddle/core/error.h"
 #include "heddle/core/interrupt.h"
 #include "heddle/core/text.h"
+#include "heddle/harness/native_worker.h"
 
 namespace heddle::cli {
 namespace {
@@ -189,19 +190,25 @@ int Run(Words words, bool as_nvloom) {
 }  // namespace heddle::cli
 
 int main(int argc, char** argv) {
-  if (argc == 2 && argv[1] == heddle::check::kWorkerArgument) {
-    heddle::check::ServeKernel();
+  if (argc == 2 && argv[1] == heddle::harness::kWorkerArgument) {
+    heddle::harness::ServeKernel();
     return 0;
   }
   heddle::CatchInterrupts();
+  // The Python package raises what it finds in this file.
+  const std::string error_file = heddle::cli::TakeInternalVariable("HEDDLE_INTERNAL_ERROR_FILE");
+  const auto fail = [&](const std::string& message) {
+    std::cerr << "heddle: " << message << '\n';
+    if (!error_file.empty()) std::ofstream(error_file) << message;
+  };
   const bool as_nvloom = heddle::Path(argv[0]).filename() == "nvloom_cli";
   int status = as_nvloom ? 1 : heddle::cli::kUnableToTest;
   try {
     status = heddle::cli::Run({argv + 1, argv + argc}, as_nvloom);
   } catch (const std::bad_alloc&) {
-    std::cerr << "heddle: out of memory\n";
+    fail("out of memory");
   } catch (const std::exception& error) {
-    std::cerr << "heddle: " << heddle::Printable(error.what()) << '\n';
+    fail(heddle::Printable(error.what()));
   }
   if (heddle::InterruptSignal() != 0) heddle::DieOfInterrupt();
   return status;

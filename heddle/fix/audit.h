@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "heddle/check/subject.h"
+#include "heddle/check/checker.h"
 #include "heddle/core/files.h"
 
 namespace heddle::fix {
@@ -14,10 +14,10 @@ namespace heddle::fix {
 class Audit {
  public:
   // `text` is the source of `original`.
-  Audit(const check::Subject& original, std::string text);
+  Audit(const check::Checker& original, std::string text);
 
   // Why `patched`, whose source is `text`, must not be called a repair, or "".
-  std::string Objection(const check::Subject& patched, const std::string& text);
+  std::string WhyRejected(const check::Checker& patched, const std::string& text);
 
   // In words, what the last patch without an objection has passed, and what it was spared.
   const std::vector<std::string>& tried() const { return tried_; }
@@ -30,24 +30,20 @@ class Audit {
     check::Trial trial;
     Duty duty;
   };
-  // A kernel under AddressSanitizer. A ChildKernel does not own its options.
-  struct Sanitized {
-    CheckOptions options;
-    std::unique_ptr<check::Kernel> kernel;
-  };
 
   std::vector<Probe> PlanProbes(const std::string& text) const;
   void AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& probes) const;
-  std::unique_ptr<Sanitized> Sanitize(const check::Subject& subject) const;
-  std::string RunProbes(const std::vector<Probe>& probes, check::Kernel& before,
-                        check::Kernel& after) const;
-  std::string AskComputeSanitizer(const check::Subject& patched, const std::vector<Probe>& probes);
+  // The kernel under AddressSanitizer, or null.
+  std::unique_ptr<harness::Kernel> Sanitize(const check::Checker& checker) const;
+  std::string RunProbes(const std::vector<Probe>& probes, harness::Kernel& before,
+                        harness::Kernel& after) const;
+  std::string AskComputeSanitizer(const check::Checker& patched, const std::vector<Probe>& probes);
 
-  const check::Subject& original_;
+  const check::Checker& original_;
   std::string text_;
-  check::Call unpinned_;
+  ops::Signature unpinned_;
   ScratchFolder libraries_;
-  std::optional<std::unique_ptr<Sanitized>> sanitized_original_;  // Null if it cannot be had.
+  std::optional<std::unique_ptr<harness::Kernel>> sanitized_original_;  // Null if it cannot be had.
   std::vector<std::string> tried_;
   std::vector<std::string> not_tried_;
 };

@@ -13,52 +13,59 @@ namespace {
 using enum Kind;
 using syntax::Node;
 
+// More could not be compiled within any usual budget.
 constexpr size_t kMostCandidates = 5000;
 constexpr int kStep = 3;  // What one place further down a cause's order costs.
+// The place of the kinds that no cause of the verdict lists: well after those that one does.
+constexpr int kUnlistedPlace = 7;
+// An edit away from the diagnosis's tensors and sizes comes after the next kind's edits near them.
+constexpr int kCostAwayFromSuspects = kStep + 1;
 
-const std::vector<Kind>& OrderFor(const std::string& cause) {
-  static const std::map<std::string, std::vector<Kind>> kOrders{
-      {"floor_division", {kCeiling, kComparison, kPlusOne, kDropOperand}},
-      {"tail_unmasked", {kMask, kGuard, kComparison, kRename, kInfinity}},
-      {"causal_off_by_one", {kComparison, kPlusOne, kConstant}},
-      {"causal_misaligned", {kAddTerm, kRename}},
-      {"wrong_mask", {kOperator, kComparison, kDropOperand}},
-      {"wrong_scale", {kScale, kDropOperand, kRename, kOperator}},
-      {"no_max_subtraction", {kSubtractMax, kOperator, kRename}},
-      {"finite_sentinel", {kInfinity}},
-      {"missing_rescale", {kRescale, kSwap, kRename}},
-      {"wrong_stride", {kBorrowIndex, kRename, kSwap, kAddTerm}},
-      {"wrong_offset", {kBorrowIndex, kAddTerm, kRename, kDropOperand, kPlusOne}},
-      {"wrong_argument", {kSwap, kRename}},
-      {"gate_up_swapped", {kSwap, kRename}},
-      {"wrong_activation", {kActivation, kOperator}},
-      {"activation_overflow", {kActivation}},
-      {"accumulator_not_reset", {kReset, kAssign}},
-      {"partial_reduction", {kConstant, kComparison, kPlusOne, kDropOperand, kRename}},
-      {"missing_barrier", {kBarrier}},
-      {"state_between_calls", {kReset, kAssign, kCeiling}},
-      {"out_of_bounds_read", {kGuard, kComparison, kRename}},
-      {"out_of_bounds_write", {kGuard, kComparison, kRename}},
-      {"output_unwritten", {kConstant, kComparison, kPlusOne, kCeiling, kRename}},
-      {"output_not_initialised", {kAssign, kReset}},
-      {"size_built_in", {kRename, kConstant}},
-      {"offset_overflow", {kWiden}},
-      {"unknown", {kComparison, kPlusOne, kCeiling, kOperator, kReset}}};
-  return kOrders.contains(cause) ? kOrders.at(cause) : kOrders.at("unknown");
+const std::vector<Kind>& OrderFor(Cause cause) {
+  static const std::map<Cause, std::vector<Kind>> kOrders{
+      {Cause::kFloorDivision, {kCeiling, kComparison, kPlusOne, kDropOperand}},
+      {Cause::kTailUnmasked, {kMask, kGuard, kComparison, kRename, kInfinity}},
+      {Cause::kCausalOffByOne, {kComparison, kPlusOne, kConstant}},
+      {Cause::kCausalMisaligned, {kAddTerm, kRename}},
+      {Cause::kWrongMask, {kOperator, kComparison, kDropOperand}},
+      {Cause::kWrongScale, {kScale, kDropOperand, kRename, kOperator}},
+      {Cause::kNoMaxSubtraction, {kSubtractMax, kOperator, kRename}},
+      {Cause::kFiniteSentinel, {kInfinity}},
+      {Cause::kMissingRescale, {kRescale, kSwap, kRename}},
+      {Cause::kWrongStride, {kBorrowIndex, kRename, kSwap, kAddTerm}},
+      {Cause::kWrongOffset, {kBorrowIndex, kAddTerm, kRename, kDropOperand, kPlusOne}},
+      {Cause::kWrongArgument, {kSwap, kRename}},
+      {Cause::kGateUpSwapped, {kSwap, kRename}},
+      {Cause::kWrongActivation, {kActivation, kOperator}},
+      {Cause::kActivationOverflow, {kActivation}},
+      {Cause::kAccumulatorNotReset, {kReset, kAssign}},
+      {Cause::kPartialReduction, {kConstant, kComparison, kPlusOne, kDropOperand, kRename}},
+      {Cause::kMissingBarrier, {kBarrier}},
+      {Cause::kStateBetweenCalls, {kReset, kAssign, kCeiling}},
+      {Cause::kOutOfBoundsRead, {kGuard, kComparison, kRename}},
+      {Cause::kOutOfBoundsWrite, {kGuard, kComparison, kRename}},
+      {Cause::kOutputUnwritten, {kConstant, kComparison, kPlusOne, kCeiling, kRename}},
+      {Cause::kOutputNotInitialised, {kAssign, kReset}},
+      {Cause::kSizeBuiltIn, {kRename, kConstant}},
+      {Cause::kOffsetOverflow, {kWiden}},
+      {Cause::kUnknown, {kComparison, kPlusOne, kCeiling, kOperator, kReset}}};
+  return kOrders.contains(cause) ? kOrders.at(cause) : kOrders.at(Cause::kUnknown);
 }
 
 // The source's own names for the tensors and sizes that the diagnosis involves.
-std::set<std::string, std::less<>> SuspectNames(const Source& source, const check::Call& call,
+std::set<std::string, std::less<>> SuspectNames(const Source& source,
+                                                const ops::Signature& signature,
                                                 const check::Verdict& verdict) {
   std::set<std::string, std::less<>> names;
-  for (const check::Witness& witness : verdict.witnesses)
-    names.insert(witness.suspects.begin(), witness.suspects.end());
+  for (const check::Reproduction& reproduction : verdict.reproductions)
+    names.insert(reproduction.suspects.begin(), reproduction.suspects.end());
   const auto roles = names;
   for (const Node node : source.tree().nodes()) {
-    if (!node.Is("function_definition") || DeclaredName(node).text() != call.symbol) continue;
+    if (!node.Is("function_definition") || DeclaredName(node).text() != signature.symbol) continue;
     const std::vector<Node> parameters = ParametersOf(node);
-    for (size_t i = 0; i < std::min(parameters.size(), call.arguments.size()); ++i) {
-      if (roles.contains(call.arguments[i].name)) names.emplace(DeclaredName(parameters[i]).text());
+    for (size_t i = 0; i < std::min(parameters.size(), signature.arguments.size()); ++i) {
+      if (roles.contains(signature.arguments[i].name))
+        names.emplace(DeclaredName(parameters[i]).text());
     }
   }
   return names;
@@ -66,16 +73,16 @@ std::set<std::string, std::less<>> SuspectNames(const Source& source, const chec
 
 }  // namespace
 
-std::vector<Candidate> RankCandidates(const std::string& text, const check::Call& call,
+std::vector<Candidate> RankCandidates(const std::string& text, const ops::Signature& signature,
                                       const check::Verdict& verdict) {
   const Source source(text);
   std::vector<Mutation> mutations;
   MutateExpressions(source, mutations);
-  MutateStatements(source, call.base.activation, mutations);
-  const auto suspects = SuspectNames(source, call, verdict);
+  MutateStatements(source, signature.base.activation, mutations);
+  const auto suspects = SuspectNames(source, signature, verdict);
   const syntax::Text& marked = source.tree().text();
   for (Mutation& mutation : mutations) {
-    int place = 7;
+    int place = kUnlistedPlace;
     for (const Finding& finding : verdict.report.findings) {
       const std::vector<Kind>& order = OrderFor(finding.cause);
       if (const auto found = std::find(order.begin(), order.end(), mutation.kind);
@@ -87,7 +94,8 @@ std::vector<Candidate> RankCandidates(const std::string& text, const check::Call
     const bool suspect = std::any_of(
         suspects.begin(), suspects.end(),
         [&](const std::string& name) { return Contains(line, name) && Mentions(statement, name); });
-    mutation.cost += kStep * place + (suspect ? 0 : kStep + 1);
+    mutation.cost += kStep * place;
+    if (!suspect) mutation.cost += kCostAwayFromSuspects;
   }
   std::stable_sort(mutations.begin(), mutations.end(),
                    [](const Mutation& a, const Mutation& b) { return a.cost < b.cost; });

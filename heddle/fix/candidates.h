@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "heddle/check/investigation.h"
+#include "heddle/check/findings.h"
 
 namespace heddle::fix {
 
@@ -13,7 +13,7 @@ struct Candidate {
 };
 
 // Every distinct one-edit change of `text`, the likeliest for the verdict first.
-std::vector<Candidate> RankCandidates(const std::string& text, const check::Call& call,
+std::vector<Candidate> RankCandidates(const std::string& text, const ops::Signature& signature,
                                       const check::Verdict& verdict);
 
 }  // namespace heddle::fix

@@ -15,6 +15,9 @@ using syntax::Node;
 // A larger one is a bit mask or a seed, and no size that could be tried.
 constexpr int64_t kLargestConstant = 1 << 22;
 
+// A declaration's qualifiers, such as `static __device__ const`, lie within its first characters.
+constexpr size_t kQualifierLength = 32;
+
 bool IsWordCharacter(unsigned char c) { return std::isalnum(c) || c == '_' || c == '.'; }
 
 void AddIfConstant(const std::string& word, std::set<int64_t>& constants) {
@@ -31,7 +34,7 @@ std::multimap<std::string, std::string> Definitions(const std::string& text) {
     if (node.Is("preproc_def", "enumerator"))
       definitions.emplace(node["name"].text(), node["value"].text());
     if (node.Is("init_declarator") &&
-        node.parent().text().substr(0, 32).find("const") != std::string_view::npos)
+        Contains(node.parent().text().substr(0, kQualifierLength), "const"))
       definitions.emplace(node["declarator"].text(), node["value"].text());
   }
   return definitions;

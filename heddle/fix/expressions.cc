@@ -14,6 +14,17 @@ namespace {
 
 using syntax::Node;
 
+// A smaller integer is a step or a count of its own, and does not stand for a size.
+constexpr int64_t kSmallestSize = 3;
+// A larger one may stand for infinity.
+constexpr int64_t kLargestOrdinaryStart = 999;
+// A name costs one more for this many others that are declared nearer.
+constexpr int kNamesPerCost = 5;
+// Swaps grow with the square of a statement's names, and pairs of them with the fourth power. The
+// second limit is the number of swaps among seven names.
+constexpr size_t kMostNamesToSwap = 12;
+constexpr size_t kMostSwapsToPair = 21;
+
 bool IsComparison(Node node) {
   return node.Is("binary_expression") && node["operator"].Is("<", "<=", ">", ">=");
 }
@@ -47,7 +58,7 @@ class Mutator {
   }
 
  private:
-  void Replace(Kind kind, Node node, const std::string& code, int cost = 0) {
+  void Replace(Kind kind, Node node, const std::string& code, int cost = kUsual) {
     mutations_.push_back({kind, {{node.span(), code}}, cost});
   }
   bool IsInteger(Node node) const { return source_.SortOf(node) == Sort::kInteger; }
@@ -71,25 +82,27 @@ class Mutator {
     const Node right = node["right"];
     if (op.Is("/") && IsInteger(node))
       Replace(Kind::kCeiling, left, fmt::format("({} + {} - 1)", left.text(), Grouped(right)),
-              Contains(left.text(), "- 1") ? 9 : 0);
+              Contains(left.text(), "- 1") ? kAlreadyDone : kUsual);
     if (op.Is(">>"))
       Replace(Kind::kCeiling, left, fmt::format("({} + (1 << {}) - 1)", left.text(), right.text()),
-              1);
+              kCommon);
     if (IsComparison(node)) {
       const std::string direction(op.text().substr(0, 1));
       const bool in_loop_head = node.parent().Is("for_statement");
       Replace(Kind::kComparison, op, op.text().size() == 1 ? direction + "=" : direction,
-              in_loop_head && op.Is("<") ? 2 : 0);
+              in_loop_head && op.Is("<") ? kOccasional : kUsual);
       Replace(Kind::kOperator, op,
               (direction == "<" ? ">" : "<") + std::string(op.text().substr(1)));
       // `i + tile <= n` stops before a partial tile.
       if (op.Is("<=", "<") && left["operator"].Is("+"))
-        Replace(Kind::kCeiling, node, fmt::format("{} < {}", left["left"].text(), right.text()), 1);
+        Replace(Kind::kCeiling, node, fmt::format("{} < {}", left["left"].text(), right.text()),
+                kCommon);
       if (in_loop_head && IsInteger(right)) {
         for (const Node limit : source_.Visible(node, Sort::kInteger)) {
           if (!Mentions(node, limit.text()))
             Replace(Kind::kGuard, node,
-                    fmt::format("{} && {} < {}", node.text(), left.text(), limit.text()), 3);
+                    fmt::format("{} && {} < {}", node.text(), left.text(), limit.text()),
+                    kUncommon);
         }
       }
     }
@@ -98,14 +111,15 @@ class Mutator {
         const Node dropped = kept == left ? right : left;
         const bool by_one = dropped.text() == "1" && op.Is("+", "-");
         Replace(by_one ? Kind::kPlusOne : Kind::kDropOperand, node, std::string(kept.text()),
-                by_one ? 0 : 1);
+                by_one ? kUsual : kCommon);
       }
       const std::map<std::string_view, std::string> others{
           {"+", "-"}, {"-", "+"},   {"*", "/"},  {"/", IsInteger(node) ? "%" : "*"},
           {"%", "/"}, {"&&", "||"}, {"||", "&&"}};
-      Replace(Kind::kOperator, op, others.at(op.type()), IsInteger(node) ? 2 : 0);
+      Replace(Kind::kOperator, op, others.at(op.type()), IsInteger(node) ? kOccasional : kUsual);
       if (op.Is("-"))
-        Replace(Kind::kSwap, node, fmt::format("{} - {}", right.text(), Grouped(left)), 2);
+        Replace(Kind::kSwap, node, fmt::format("{} - {}", right.text(), Grouped(left)),
+                kOccasional);
     }
   }
 
@@ -114,24 +128,24 @@ class Mutator {
     int64_t value = 0;
     if (std::from_chars(text.begin(), text.end(), value).ptr == text.end()) {
       const std::string blank = node.text().starts_with(' ') ? " " : "";
-      int cost = value > 1 ? 0 : 3;
+      int cost = value > 1 ? kUsual : kUncommon;
       for (const int64_t other : {value * 2, value / 2, value + 1, value - 1, value * 4}) {
         if (other >= 0 && other != value)
           Replace(Kind::kConstant, node, blank + std::to_string(other), cost++);
       }
       for (const Node name :
-           value > 2 ? source_.Visible(node, Sort::kInteger) : std::vector<Node>())
-        Replace(Kind::kRename, node, std::string(name.text()), 2);
+           value >= kSmallestSize ? source_.Visible(node, Sort::kInteger) : std::vector<Node>())
+        Replace(Kind::kRename, node, std::string(name.text()), kOccasional);
     }
     const Node whole = node.parent().Is("unary_expression") ? node.parent() : node;
     const bool starts_real =
         whole.parent().Is("init_declarator", "assignment_expression", "conditional_expression",
                           "argument_list", "preproc_def");
-    if (starts_real &&
-        (source_.SortOf(node) == Sort::kReal || value == 0 || value > 999 || value < 0)) {
+    if (starts_real && (source_.SortOf(node) == Sort::kReal || value == 0 ||
+                        value > kLargestOrdinaryStart || value < 0)) {
       Replace(Kind::kInfinity, whole, node.Is("preproc_arg") ? " (-INFINITY)" : "-INFINITY",
-              whole != node || text.starts_with('-') ? 0 : 1);
-      if (value != 0) Replace(Kind::kReset, whole, "0", 4);
+              whole != node || text.starts_with('-') ? kUsual : kCommon);
+      if (value != 0) Replace(Kind::kReset, whole, "0", kRare);
     }
   }
 
@@ -147,17 +161,19 @@ class Mutator {
       const bool both_parameters =
           other.parent().Is("parameter_declaration") &&
           source_.names().Of(node)->definitions[0].parent().Is("parameter_declaration");
-      Replace(Kind::kRename, node, std::string(other.text()),
-              alike             ? 0
-              : both_parameters ? 1
-                                : 2 + distance++ / 5);
+      int cost = alike ? kUsual : kCommon;
+      if (!alike && !both_parameters) {
+        cost = kOccasional + distance / kNamesPerCost;
+        ++distance;
+      }
+      Replace(Kind::kRename, node, std::string(other.text()), cost);
     }
     if (sort == Sort::kInteger &&
         (IsComparison(node.parent()) ||
          node.parent().Is("conditional_expression", "init_declarator", "argument_list"))) {
       for (const char* step : {" + 1", " - 1"})
         Replace(Kind::kPlusOne, node, std::string(node.text()) + step,
-                node.parent().Is("conditional_expression") ? 0 : 2);
+                node.parent().Is("conditional_expression") ? kUsual : kOccasional);
     }
     if (sort == Sort::kInteger && node.parent()["operator"].Is("*") && node.field() == "left")
       Replace(Kind::kWiden, node, "(size_t)" + std::string(node.text()));
@@ -175,7 +191,7 @@ class Mutator {
         mutations_.push_back({Kind::kSwap,
                               {{arguments[i].span(), arguments[j].text()},
                                {arguments[j].span(), arguments[i].text()}},
-                              i == j + 1 ? 0 : 1});
+                              i == j + 1 ? kUsual : kCommon});
       }
     }
     for (const auto& [from, to] :
@@ -194,7 +210,7 @@ class Mutator {
     }
     for (const Node name : source_.Visible(node, Sort::kReal))
       Replace(Kind::kSubtractMax, arguments[0],
-              fmt::format("{} - {}", arguments[0].text(), name.text()), 1);
+              fmt::format("{} - {}", arguments[0].text(), name.text()), kCommon);
     Replace(Kind::kOperator, arguments[0], "-" + Grouped(arguments[0]));
   }
 
@@ -226,17 +242,18 @@ class Mutator {
         node.Is("binary_expression") ? source_.Visible(node, Sort::kInteger) : std::vector<Node>();
     for (const Node index : integers) {
       if (Mentions(node, index.text())) continue;
-      Replace(Kind::kAddTerm, node, fmt::format("{} + {}", node.text(), index.text()), 2);
+      Replace(Kind::kAddTerm, node, fmt::format("{} + {}", node.text(), index.text()), kOccasional);
       for (const Node factor : node.Subtree()) {
         if (factor.Is("identifier") && factor.field() == "right" &&
             factor.parent()["operator"].Is("*"))
-          Replace(Kind::kAddTerm, factor, fmt::format("{} * {}", factor.text(), index.text()), 2);
+          Replace(Kind::kAddTerm, factor, fmt::format("{} * {}", factor.text(), index.text()),
+                  kOccasional);
       }
       for (const Node size :
            index.parent().Is("parameter_declaration") ? std::vector<Node>() : integers) {
         if (size.parent().Is("parameter_declaration"))
           Replace(Kind::kAddTerm, node,
-                  fmt::format("{} + {} * {}", node.text(), index.text(), size.text()), 3);
+                  fmt::format("{} + {} * {}", node.text(), index.text(), size.text()), kUncommon);
       }
     }
   }
@@ -250,8 +267,8 @@ class Mutator {
       for (const syntax::Symbol* other : earlier) {
         if (source_.SortOf(other->definitions[0]) != source_.SortOf(symbol->definitions[0]))
           continue;
-        Mutation& swap =
-            mutations_.emplace_back(Mutation{Kind::kSwap, {}, other == earlier.back() ? 1 : 3});
+        Mutation& swap = mutations_.emplace_back(
+            Mutation{Kind::kSwap, {}, other == earlier.back() ? kCommon : kUncommon});
         for (const Node use : symbol->uses) swap.edits.push_back({use.span(), other->name});
         for (const Node use : other->uses) swap.edits.push_back({use.span(), symbol->name});
       }
@@ -270,23 +287,23 @@ class Mutator {
         uses[node.text()].push_back(node);
     }
     std::vector<syntax::Edits> swaps;
-    for (auto a = uses.begin(); a != uses.end() && uses.size() <= 12; ++a) {
+    for (auto a = uses.begin(); a != uses.end() && uses.size() <= kMostNamesToSwap; ++a) {
       for (auto b = std::next(a); b != uses.end(); ++b) {
         const Sort sort = source_.SortOf(a->second[0]);
         if (sort != source_.SortOf(b->second[0])) continue;
         syntax::Edits edits;
         for (const Node node : a->second) edits.push_back({node.span(), b->first});
         for (const Node node : b->second) edits.push_back({node.span(), a->first});
-        mutations_.push_back({Kind::kSwap, edits, sort == Sort::kInteger ? 3 : 0});
+        mutations_.push_back({Kind::kSwap, edits, sort == Sort::kInteger ? kUncommon : kUsual});
         if (sort == Sort::kInteger && edits.size() == 2) swaps.push_back(edits);
       }
     }
-    for (size_t i = 0; i < swaps.size() && swaps.size() <= 21; ++i) {
+    for (size_t i = 0; i < swaps.size() && swaps.size() <= kMostSwapsToPair; ++i) {
       for (size_t j = 0; j < i; ++j) {
         const syntax::Edits both{swaps[i][0], swaps[i][1], swaps[j][0], swaps[j][1]};
         std::set<size_t> places;
         for (const syntax::Edit& edit : both) places.insert(edit.span.begin);
-        if (places.size() == 4) mutations_.push_back({Kind::kSwap, both, 8});
+        if (places.size() == both.size()) mutations_.push_back({Kind::kSwap, both, kTwoSwaps});
       }
     }
   }

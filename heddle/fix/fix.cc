@@ -4,9 +4,6 @@
 
 #include <algorithm>
 
-#include "heddle/check/child_kernel.h"
-#include "heddle/check/compile.h"
-#include "heddle/check/python/python_kernel.h"
 #include "heddle/core/confinement.h"
 #include "heddle/core/random.h"
 #include "heddle/core/run_files.h"
@@ -15,154 +12,78 @@
 #include "heddle/fix/audit.h"
 #include "heddle/fix/batch.h"
 #include "heddle/fix/patch.h"
+#include "heddle/fix/screen.h"
 #include "heddle/syntax/encoding.h"
 
 namespace heddle {
 namespace {
 
-using check::Symptom;
-using check::Trial;
-using check::Verdict;
-using check::Witness;
-
+// Each further fault multiplies the search, and so does each partial repair that is followed up.
 constexpr int kMostFaults = 3;
-constexpr int kMostPartialRepairs = 4;  // Looked into at each step.
+constexpr int kMostPartialRepairs = 4;
+// The repair is most often among the first few candidates, so batches start small and double. Their
+// sizes are for each thread; beyond kMostThreadsAtFirst the first one would no longer be small.
+constexpr int kFirstBatch = 6;
+constexpr int kLargestBatch = 48;
+constexpr int kMostThreadsAtFirst = 8;
+// Each candidate holds a copy of the source.
 constexpr size_t kLargestKernel = 1 << 20;
+// What a report shows.
 constexpr size_t kSuspectLines = 5;
 constexpr size_t kMostRejections = 3;
 
-// The trial with no other fault allowed for.
-Trial Plain(Trial trial) {
-  trial.assumed.clear();
-  trial.surroundings = {.tight = trial.surroundings.tight};
-  return trial;
-}
-
-// Runs candidates cheaply, in one worker, to find those that deserve a full check.
-class Screen {
- public:
-  Screen(const check::Subject& subject, CheckOptions confined, const Verdict& verdict,
-         Progress& progress)
-      : verdict_(verdict),
-        options_(std::move(confined)),
-        kernel_(subject.call(), options_,
-                BuildKernel(subject.call(), options_, subject.device(), progress).library,
-                subject.device(), Progress::Silent()),
-        bench_(subject.call(), kernel_, subject.device()),
-        call_(subject.call()),
-        on_gpu_(subject.device().kind() == DeviceKind::kCuda),
-        sweep_(PlanSweep(call_, options_, MeshShape({1}), subject.device()).trials) {
-    for (const Witness& witness : verdict.witnesses) hurdles_.push_back(Plain(witness.smallest));
-    for (const Witness& witness : verdict.witnesses) hurdles_.push_back(Plain(witness.trial));
-  }
-
-  enum class Result : uint8_t { kUseless, kHelps, kPasses };
-
-  Result Try(const fix::Built& built) {
-    try {
-      kernel_.Switch(built.library, built.symbol);
-      aborted_ = false;
-      if (std::all_of(hurdles_.begin(), hurdles_.end(),
-                      [&](const Trial& trial) { return Passes(trial); })) {
-        const auto failed = std::find_if(sweep_.begin(), sweep_.end(),
-                                         [&](const Trial& trial) { return !Passes(trial); });
-        if (failed == sweep_.end()) return Result::kPasses;
-        hurdles_.push_back(*failed);  // What stops one near miss will stop the next.
-      }
-      return !aborted_ && RemovesASymptom() ? Result::kHelps : Result::kUseless;
-    } catch (const UsageError&) {
-      return Result::kUseless;  // It does not load.
-    }
-  }
-
- private:
-  check::TrialResult Run(const Trial& trial) {
-    // Many edits make endless loops, and a candidate is no slower than a plain loop.
-    const double work = call_.operation->Work(trial.problem.sizes);
-    options_.timeout = on_gpu_ ? 2 + work / 1e10 : 0.3 + work / 5e7;
-    check::TrialResult result = bench_.Run(trial);
-    aborted_ |= result.aborted.has_value();
-    return result;
-  }
-
-  bool Passes(const Trial& trial) { return Run(trial).passed(); }
-
-  // With the faults before it allowed for, the last finding's trial must now be right. Of one
-  // finding, only its own symptom need go: it may have hidden a second.
-  bool RemovesASymptom() {
-    const Witness& last = verdict_.witnesses.back();
-    for (const Trial* trial : {&last.smallest, &last.trial}) {
-      const check::TrialResult result = Run(*trial);
-      if (result.aborted || Shows(result, last.symptom) ||
-          result.unwritten.count > verdict_.report.findings[0].bad.count)
-        return false;
-      if (result.unwritten.count == result.unwritten.compared && trial == &last.trial) return false;
-      if (result.wrong.count > 0 && last.symptom != Symptom::kWrong) return false;
-    }
-    return true;
-  }
-
-  const Verdict& verdict_;
-  CheckOptions options_;
-  check::ChildKernel kernel_;
-  check::Bench bench_;
-  const check::Call& call_;
-  bool on_gpu_;
-  std::vector<Trial> sweep_;
-  std::vector<Trial> hurdles_;
-  bool aborted_ = false;
-};
-
 class Search {
  public:
-  Search(const FixOptions& options, const check::Subject& subject, const std::string& original,
+  Search(const FixOptions& options, const check::Checker& checker, const std::string& original,
          const Confinement& confinement, Progress& progress, FixReport& report)
-      : subject_(subject),
-        confined_(subject.options()),
-        audit_(subject, original),
+      : checker_(checker),
+        confined_(checker.request()),
+        audit_(checker, original),
         progress_(progress),
         report_(report),
         deadline_(Deadline::After(options.budget)) {
-    confined_.confinement = &confinement;
+    confined_.worker.confinement = &confinement;
   }
 
   // A text that passes a full check, if a few edits of `text` give one.
-  std::optional<std::string> Repair(const std::string& text, const Verdict& verdict, int depth) {
+  std::optional<std::string> Repair(const std::string& text, const check::Verdict& verdict,
+                                    int depth) {
     const std::vector<fix::Candidate> candidates =
-        fix::RankCandidates(text, subject_.call(), verdict);
+        fix::RankCandidates(text, checker_.signature(), verdict);
     if (depth == 0) NoteSuspects(text, candidates);
-    Screen screen(subject_, confined_, verdict, progress_);
+    fix::Screen screen(checker_, confined_.worker, verdict);
     int partial_repairs = 0;
-    // Batches grow: the repair is most often among the first few.
-    for (size_t begin = 0, size = 6 * std::min(PoolThreads(), 8); begin < candidates.size();
-         begin += size, size = std::min<size_t>(2 * size, 48 * PoolThreads())) {
+    for (size_t begin = 0, size = kFirstBatch * std::min(PoolThreads(), kMostThreadsAtFirst);
+         begin < candidates.size();
+         begin += size, size = std::min<size_t>(2 * size, kLargestBatch * PoolThreads())) {
       if (deadline_.expired()) break;
       progress_.Status(fmt::format("trying edits {} and up, of {}", begin + 1, candidates.size()));
       const ScratchFolder folder;
       std::vector<const fix::Candidate*> helpful;
       for (const fix::Built& built : BuildCandidates(
-               subject_, text,
+               checker_, text,
                std::span(candidates).subspan(begin, std::min(size, candidates.size() - begin)),
                folder.path())) {
         if (deadline_.expired()) break;
         ++report_.candidates;
-        const Screen::Result result = screen.Try(built);
-        if (result == Screen::Result::kHelps) helpful.push_back(built.candidate);
-        if (result == Screen::Result::kPasses && CheckAfresh(built.candidate->text).report.passed())
+        const fix::Screen::Result result = screen.Try(built);
+        if (result == fix::Screen::Result::kHelps) helpful.push_back(built.candidate);
+        if (result == fix::Screen::Result::kPasses && IsRepair(built.candidate->text))
           return built.candidate->text;
       }
       for (const fix::Candidate* candidate : helpful) {
         if (depth + 1 == kMostFaults || partial_repairs++ >= kMostPartialRepairs ||
             deadline_.expired())
           break;
-        const Verdict rest = CheckAfresh(candidate->text);
-        if (rest.report.passed()) return candidate->text;
-        if (!IsProgress(verdict.report, rest.report)) continue;
+        const std::optional<check::Verdict> rest = CheckAfresh(candidate->text);
+        if (!rest) continue;
+        if (rest->report.passed()) return candidate->text;
+        if (!IsProgress(verdict.report, rest->report)) continue;
         progress_.Detail(fmt::format("an edit of line {} removes one fault", candidate->line));
-        if (auto whole = Repair(candidate->text, rest, depth + 1)) {
+        if (auto whole = Repair(candidate->text, *rest, depth + 1)) {
           // The later edits may have made this one needless.
           const std::optional<std::string> lean = fix::Revert(text, candidate->text, *whole);
-          return lean && CheckAfresh(*lean).report.passed() ? lean : whole;
+          return lean && IsRepair(*lean) ? lean : whole;
         }
       }
     }
@@ -172,12 +93,12 @@ class Search {
  private:
   // A fault has gone, and what is left has a name and was there before, or was hidden by it.
   static bool IsProgress(const CheckReport& before, const CheckReport& after) {
-    const auto has = [](const CheckReport& report, const std::string& cause) {
+    const auto has = [](const CheckReport& report, Cause cause) {
       return std::any_of(report.findings.begin(), report.findings.end(),
                          [&](const Finding& finding) { return finding.cause == cause; });
     };
-    if (has(after, before.findings.back().cause) || has(after, "unknown") || has(after, "crash") ||
-        after.findings.empty())
+    if (has(after, before.findings.back().cause) || has(after, Cause::kUnknown) ||
+        has(after, Cause::kCrash) || after.findings.empty())
       return false;
     return before.findings.size() == 1
                ? after.findings.size() == 1
@@ -185,35 +106,41 @@ class Search {
                              [&](const Finding& finding) { return has(before, finding.cause); });
   }
 
+  bool IsRepair(const std::string& text) {
+    const std::optional<check::Verdict> verdict = CheckAfresh(text);
+    return verdict && verdict->report.passed();
+  }
+
   // As the user would compile it, and with a seed, and so random shapes, that the search never saw.
-  Verdict CheckAfresh(const std::string& text) {
+  // Nothing if it cannot be checked, or passes and does harm.
+  std::optional<check::Verdict> CheckAfresh(const std::string& text) {
     progress_.Status("checking a repair in full");
     const ScratchFolder folder;
-    CheckOptions options =
-        fix::OptionsForCopy(confined_, folder / subject_.options().kernel.filename());
-    WriteFile(options.kernel, text);
-    options.seed = RandomWord(options.seed, ++full_checks_) >> 1;
+    check::Request request = confined_;
+    request.kernel = fix::CopyAt(*request.kernel, folder / request.kernel->path.filename());
+    WriteFile(request.kernel->path, text);
+    request.seed = RandomWord(request.seed, ++full_checks_) >> 1;
     try {
-      check::Subject patched(options, Progress::Silent());
-      Verdict verdict = patched.Judge();
+      check::Checker patched(request, Progress::Silent());
+      check::Verdict verdict = patched.Judge();
       if (!verdict.report.passed() || IsHarmless(patched, text)) return verdict;
     } catch (const UsageError& error) {
       progress_.Detail(error.what());
     }
-    return {.report = {.findings = {{.cause = "crash"}}}};
+    return std::nullopt;
   }
 
-  bool IsHarmless(const check::Subject& patched, const std::string& text) {
+  bool IsHarmless(const check::Checker& patched, const std::string& text) {
     progress_.Status("looking for harm in a repair");
-    const std::string objection = audit_.Objection(patched, text);
-    if (objection.empty()) {
+    const std::string reason = audit_.WhyRejected(patched, text);
+    if (reason.empty()) {
       report_.tried = audit_.tried();
       report_.not_tried = audit_.not_tried();
     } else if (report_.rejected.size() < kMostRejections &&
-               std::count(report_.rejected.begin(), report_.rejected.end(), objection) == 0) {
-      report_.rejected.push_back(objection);
+               std::count(report_.rejected.begin(), report_.rejected.end(), reason) == 0) {
+      report_.rejected.push_back(reason);
     }
-    return objection.empty();
+    return reason.empty();
   }
 
   void NoteSuspects(const std::string& text, const std::vector<fix::Candidate>& candidates) const {
@@ -226,8 +153,8 @@ class Search {
     }
   }
 
-  const check::Subject& subject_;
-  CheckOptions confined_;  // For whatever runs a candidate.
+  const check::Checker& checker_;
+  check::Request confined_;  // For whatever runs a candidate.
   fix::Audit audit_;
   Progress& progress_;
   FixReport& report_;
@@ -243,7 +170,7 @@ bool WritesSourceItself(const FixOptions& options) {
 }  // namespace
 
 RunFiles FilesOf(const FixOptions& options) {
-  RunFiles files = FilesOf(options.check);
+  RunFiles files = check::Request(options.check).Files();
   if (!WritesSourceItself(options)) files.Writes(options.output, OutputKind::kResult);
   if (options.in_place) RequireWritable(options.check.kernel);
   return files;
@@ -252,9 +179,10 @@ RunFiles FilesOf(const FixOptions& options) {
 FixReport Fix(const FixOptions& options, Progress& progress) {
   const double start = Now();
   const Path& kernel = options.check.kernel;
-  if (check::IsPythonFunction(kernel))
+  const check::Request request(options.check);
+  if (request.kernel && request.kernel->kind == harness::KernelFile::Kind::kPython)
     throw UsageError("fix mends C, C++ and CUDA sources, and not Python");
-  if (kernel.empty() || check::IsSharedLibrary(kernel))
+  if (!request.kernel || request.kernel->kind != harness::KernelFile::Kind::kSource)
     throw UsageError("fix needs the kernel's source");
   RunFiles files = FilesOf(options);
   const std::string file = ReadFile(kernel, kLargestKernel);
@@ -264,13 +192,13 @@ FixReport Fix(const FixOptions& options, Progress& progress) {
   const Confinement confinement(options.confinement,
                                 std::filesystem::absolute(kernel).parent_path(), 1);
   if (!confinement.notice().empty()) progress.Notice(confinement.notice());
-  check::Subject subject(options.check, progress);
-  for (const Path& source : subject.sources()) files.Reads(source);
-  const Verdict verdict = subject.Judge();
+  check::Checker checker(request, progress);
+  for (const Path& source : checker.kernel().sources()) files.Reads(source);
+  const check::Verdict verdict = checker.Judge();
   FixReport report{.before = verdict.report};
   std::optional<std::string> repaired = encoding.Decode(file);
   if (!verdict.report.passed())
-    repaired = Search(options, subject, *repaired, confinement, progress, report)
+    repaired = Search(options, checker, *repaired, confinement, progress, report)
                    .Repair(*repaired, verdict, 0);
   if (repaired) {
     const std::string result = encoding.Encode(*repaired);

@@ -11,6 +11,8 @@
 
 namespace heddle {
 
+class RunFiles;
+
 // The flags of `heddle fix`; docs/fix.md explains them.
 struct FixOptions {
   CheckOptions check;

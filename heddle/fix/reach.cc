@@ -52,8 +52,8 @@ struct Outline {
 
 }  // namespace
 
-std::string ObjectionToReach(const std::string& before, const std::string& after,
-                             const std::string& kernel) {
+std::string WhyOutOfScope(const std::string& before, const std::string& after,
+                          const std::string& kernel) {
   const Outline old(before);
   const Outline now(after);
   if (old.assertions != now.assertions)

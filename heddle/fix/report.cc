@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
+#include "heddle/compare/report_json.h"
 #include "heddle/core/text.h"
 #include "heddle/fix/fix.h"
-#include "heddle/report/json.h"
 
 namespace heddle {
 
@@ -11,7 +11,7 @@ std::string ToText(const FixReport& report) {
   if (report.before.passed()) return "The kernel passes as it is.\n";
   std::string text;
   for (const Finding& finding : report.before.findings)
-    text += fmt::format("{}: {}\n", finding.cause, OneLine(finding.summary));
+    text += fmt::format("{}: {}\n", Name(finding.cause), OneLine(finding.summary));
   const std::string effort =
       fmt::format("{} in {:.1f} s", Count(report.candidates, "candidate"), report.seconds);
   if (report.fixed) {
@@ -33,7 +33,7 @@ std::string ToJson(const FixReport& report) {
   Json json = NewJsonReport("fix");
   json["fixed"] = report.fixed;
   json["patch"] = report.patch;
-  json["findings"] = Json::parse(ToJson(report.before))["findings"];
+  json["findings"] = compare::FindingsAsJson(report.before.findings);
   json["suspects"] = Json::array();
   for (const FixReport::Line& line : report.suspects)
     json["suspects"].push_back({{"line", line.number}, {"text", line.text}});

@@ -33,10 +33,24 @@ enum class Kind : uint8_t {
   kWiden,
 };
 
+// How unlikely an edit is among those of its kind. Candidates are tried in order of cost, so these
+// change how soon a repair is found, and which of several is found.
+inline constexpr int kUsual = 0;
+inline constexpr int kCommon = 1;
+inline constexpr int kOccasional = 2;
+inline constexpr int kUncommon = 3;
+inline constexpr int kRare = 4;
+// These kinds of edit fit almost anywhere, so there are many of them and few are right.
+inline constexpr int kGuessedScale = 5;
+inline constexpr int kGuessedFactor = 6;
+inline constexpr int kTwoSwaps = 8;
+// The code seems to do what the edit would add.
+inline constexpr int kAlreadyDone = 9;
+
 struct Mutation {
   Kind kind;
   syntax::Edits edits;
-  int cost = 0;  // Within a kind, the likelier edits cost less.
+  int cost = kUsual;
 };
 
 enum class Sort : uint8_t { kInteger, kReal, kPointer, kOther };

@@ -13,6 +13,9 @@ namespace {
 
 using syntax::Node;
 
+// A chain of initial values is followed this far, which also ends one that refers to itself.
+constexpr int kLongestChain = 8;
+
 bool IsLoop(Node node) { return node.Is("for_statement", "while_statement"); }
 
 std::string Activation(UnaryOp activation, std::string_view z) {
@@ -29,9 +32,9 @@ class Mutator {
 
   void Run() {
     for (const Node node : source_.tree().nodes()) {
-      const Node value = node.Is("assignment_expression") ? node["right"]
-                         : node.Is("init_declarator")     ? node["value"]
-                                                          : Node();
+      Node value;
+      if (node.Is("assignment_expression")) value = node["right"];
+      if (node.Is("init_declarator")) value = node["value"];
       if (value && source_.SortOf(value) == Sort::kReal && node.Enclosing("function_definition"))
         OnValue(node, value);
       if (node.Is("assignment_expression") && node.parent().Is("expression_statement"))
@@ -42,7 +45,7 @@ class Mutator {
   }
 
  private:
-  void Add(Kind kind, syntax::Edit edit, int cost = 0) {
+  void Add(Kind kind, syntax::Edit edit, int cost = kUsual) {
     mutations_.push_back({kind, {std::move(edit)}, cost});
   }
 
@@ -66,13 +69,13 @@ class Mutator {
       const bool varies = node.Is("identifier") && source_.InitialValue(node) &&
                           source_.names().Of(node)->scope != source_.tree().root();
       if ((sum || varies) && is_visible(node)) {
-        int& cost = indices.try_emplace(std::string(node.text()), 3).first->second;
-        if (place.Covers(node)) cost = sum ? 0 : 1;
+        int& cost = indices.try_emplace(std::string(node.text()), kUncommon).first->second;
+        if (place.Covers(node)) cost = sum ? kUsual : kCommon;
       }
       // A comparison that is made elsewhere in the function is the likeliest.
       if (node["operator"].Is("<", ">=") && node.Is("binary_expression") &&
           !node.parent().Is("for_statement") && is_visible(node)) {
-        bounds[{std::string(node["left"].text()), std::string(node["right"].text())}] = 0;
+        bounds[{std::string(node["left"].text()), std::string(node["right"].text())}] = kUsual;
       }
     }
     // A tile's start plus the position in it may be written nowhere.
@@ -82,7 +85,7 @@ class Mutator {
                                   ? visible
                                   : std::vector<Node>()) {
         if (start.id() < position.id() && source_.names().Of(start)->scope != source_.tree().root())
-          indices.try_emplace(fmt::format("{} + {}", start.text(), position.text()), 4);
+          indices.try_emplace(fmt::format("{} + {}", start.text(), position.text()), kRare);
       }
     }
     for (const auto& [index, cost] : indices) {
@@ -112,16 +115,17 @@ class Mutator {
     for (const Node size : source_.Visible(owner, Sort::kInteger)) {
       if (!size.parent().Is("parameter_declaration")) continue;
       if (is_scale)
-        Add(Kind::kScale, {value.span(), fmt::format("1.0f / sqrtf({})", size.text())}, 1);
+        Add(Kind::kScale, {value.span(), fmt::format("1.0f / sqrtf({})", size.text())}, kCommon);
       if (!IsNumber(value))
         Add(Kind::kScale,
-            {value.span(), fmt::format("{} / sqrtf({})", Grouped(value), size.text())}, 5);
+            {value.span(), fmt::format("{} / sqrtf({})", Grouped(value), size.text())},
+            kGuessedScale);
     }
     for (const Node factor :
          IsNumber(value) ? std::vector<Node>() : source_.Visible(owner, Sort::kReal)) {
       // A factor that nothing uses was probably meant for here.
       Add(Kind::kScale, {value.span(), fmt::format("{} * {}", Grouped(value), factor.text())},
-          source_.names().Of(factor)->uses.empty() ? 0 : 6);
+          source_.names().Of(factor)->uses.empty() ? kUsual : kGuessedFactor);
     }
   }
 
@@ -197,13 +201,14 @@ class Mutator {
         Add(Kind::kActivation,
             {place.span(),
              tight ? "(" + Activation(activation_, z) + ")" : Activation(activation_, z)},
-            1);
-        Add(Kind::kActivation, {place.span(), fmt::format("1.0f / (1.0f + expf(-{}))", z)}, 2);
+            kCommon);
+        Add(Kind::kActivation, {place.span(), fmt::format("1.0f / (1.0f + expf(-{}))", z)},
+            kOccasional);
       }
     }
   }
 
-  void Rescale(Node after, const std::string& factor, int cost = 0) {
+  void Rescale(Node after, const std::string& factor, int cost = kUsual) {
     std::string lines;
     for (const Node node : after.parent().Subtree()) {
       const syntax::Symbol* sum =
@@ -233,7 +238,8 @@ class Mutator {
   }
 
   bool DependsOnThread(Node expression, int depth) const {
-    const std::vector<Node> inside = depth < 8 ? expression.Subtree() : std::vector<Node>();
+    const std::vector<Node> inside =
+        depth < kLongestChain ? expression.Subtree() : std::vector<Node>();
     return std::any_of(inside.begin(), inside.end(), [&](Node node) {
       return node.Is("identifier") &&
              (node.text() == "threadIdx" || DependsOnThread(source_.InitialValue(node), depth + 1));
@@ -261,18 +267,20 @@ class Mutator {
           source_.SortOf(DeclaredName(node)) == Sort::kReal) {
         for (const Node old : node.first() ? node["declarator"]["value"]["arguments"].children()
                                            : std::vector<Node>()) {
-          Rescale(node, fmt::format("expf({} - {})", old.text(), DeclaredName(node).text()), 3);
+          Rescale(node, fmt::format("expf({} - {})", old.text(), DeclaredName(node).text()),
+                  kUncommon);
         }
       }
     }
     const bool on_gpu = function.Child("__global__") || function.Child("__device__");
     for (const Node node : on_gpu ? body.Subtree() : std::vector<Node>()) {
-      if (!IsStatement(node) || node.Is("declaration") ||
-          Contains(node.text().substr(0, 6), "__sync") || !IsReachedByAll(node))
+      if (!IsStatement(node) || node.Is("declaration") || node.text().starts_with("__sync") ||
+          !IsReachedByAll(node))
         continue;
       const bool touches = std::any_of(shared.begin(), shared.end(),
                                        [&](std::string_view name) { return Mentions(node, name); });
-      Add(Kind::kBarrier, source_.InsertAfter(node, "__syncthreads();"), touches ? 0 : 2);
+      Add(Kind::kBarrier, source_.InsertAfter(node, "__syncthreads();"),
+          touches ? kUsual : kOccasional);
     }
   }
 

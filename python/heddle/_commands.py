@@ -75,14 +75,17 @@ def run(
         ]
         theirs = [pair[1].fileno() if pair else -1 for pair in ends]
         words = [_program.path(), command, *names, *flags(options), "--json", str(folder / "json")]
+        environment = _program.environment() | {
+            "HEDDLE_INTERNAL_SOCKETS": " ".join(map(str, theirs)),
+            "HEDDLE_INTERNAL_ERROR_FILE": str(folder / "error"),
+        }
         process = stack.enter_context(
             subprocess.Popen(
                 [*words, *(["--", *rest] if rest else [])],
                 stdin=subprocess.DEVNULL,
                 stdout=stack.enter_context(open(folder / "text", "wb")),
-                stderr=stack.enter_context(open(folder / "errors", "wb")),
-                env=_program.environment()
-                | ({"HEDDLE_INTERNAL_SOCKETS": " ".join(map(str, theirs))} if ends else {}),
+                stderr=stack.enter_context(open(folder / "log", "wb")),
+                env=environment,
                 pass_fds=[end for end in theirs if end >= 0],
             )
         )
@@ -94,13 +97,14 @@ def run(
                 pair[1].close()
             serve_functions({pair[0]: f for pair, f in zip(ends, functions, strict=True) if pair})
         status = process.wait()
-        text, errors = ((folder / name).read_text(errors="replace") for name in ("text", "errors"))
-        if (folder / "json").exists() and (status != 2 or text):
+        if (folder / "error").exists():
+            reason = (folder / "error").read_text(errors="replace").strip()
+            # Another status means that a signal has interrupted it.
+            raise UsageError(reason) if status == 2 else Error(reason)
+        text, log = ((folder / name).read_text(errors="replace") for name in ("text", "log"))
+        if (folder / "json").exists():
             return Report(status == 0, text, json.loads((folder / "json").read_bytes()))
-    reason = errors[max(errors.find("heddle: "), 0) :].removeprefix("heddle: ").strip()
-    if status == 2:
-        raise UsageError(reason)
-    raise Error(f"heddle {command} ended with status {status}: {reason}")
+    raise Error(f"heddle {command} ended with status {status}: {log.strip()}")
 
 
 def label(function: Any) -> str:

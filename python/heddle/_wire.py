@@ -1,7 +1,9 @@
 """The messages of heddle/core/channel.h."""
 
+import json
 import socket
 import struct
+from typing import Any
 
 
 def send(channel: socket.socket, *fields: object) -> None:
@@ -20,3 +22,13 @@ def receive(channel: socket.socket) -> tuple[list[bytes], list[int]]:
         fields.append(body[4:end])
         body = body[end:]
     return fields, descriptors
+
+
+def send_json(channel: socket.socket, message: dict[str, Any]) -> None:
+    # Escaped, the surrogates of a file name that is no UTF-8 would make the JSON invalid.
+    send(channel, json.dumps(message, ensure_ascii=False))
+
+
+def receive_json(channel: socket.socket) -> tuple[dict[str, Any] | None, list[int]]:
+    fields, descriptors = receive(channel)
+    return json.loads(fields[0]) if fields else None, descriptors

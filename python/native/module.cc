@@ -4,8 +4,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
-#include "heddle/check/diff_tensors.h"
 #include "heddle/core/text.h"
+#include "heddle/diff/tensors.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/matmul.h"
 #include "heddle/mesh/ops.h"
@@ -47,9 +47,9 @@ std::pair<std::string, std::string> DiffArrays(const Tensor& actual, const Tenso
                                                const std::string& axes, const std::string& dtype,
                                                std::optional<double> atol,
                                                std::optional<double> rtol) {
-  const CheckReport report =
-      check::DiffTensors({AsStored(actual)}, {AsStored(expected)},
-                         {actual.Describe(), expected.Describe(), axes, dtype, atol, rtol});
+  const DiffReport report = diff::DiffTensors(
+      {AsStored(actual)}, {AsStored(expected)},
+      diff::Request({actual.Describe(), expected.Describe(), axes, dtype, atol, rtol}));
   return {ToText(report), ToJson(report)};
 }
 

@@ -1,10 +1,10 @@
 // A libFuzzer target for the readers of users' files and of --call; tools/fuzz builds and runs it.
 // The first byte picks the reader. A refusal is fine; a crash or a stray access is a fault.
 
-#include "heddle/check/call.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/fabric.h"
+#include "heddle/ops/signature.h"
 #include "heddle/tensor/files.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
@@ -21,9 +21,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     } else {
       std::vector<std::string_view> flags = heddle::Split(bytes, "\n");
       flags.resize(3);
-      heddle::check::ParseCall({.call = std::string(flags[0]),
-                                .shape = std::string(flags[1]),
-                                .layout = std::string(flags[2])});
+      heddle::ops::MakeSignature({.call = heddle::ops::Prototype::Parse(flags[0]),
+                                  .shape = heddle::ops::ParseTerms(flags[1], "--shape"),
+                                  .layouts = heddle::ops::ParseDimOrders(flags[2])});
     }
   } catch (const heddle::UsageError&) {
     return 0;

@@ -15,9 +15,23 @@ namespace {
 using Group = std::vector<int>;
 using Names = std::vector<std::string>;
 // Changes a tensor of the given role.
-using Transform = std::function<Tensor(const Problem&, int role, const Tensor&)>;
+using Transform = std::function<Tensor(const ops::Problem&, int role, const Tensor&)>;
 // The strides that a kernel assumes for a role.
-using Strides = std::function<Shape(const Problem&, int role)>;
+using Strides = std::function<Shape(const ops::Problem&, int role)>;
+
+// Strides that reach further than this many times a tensor, and a page, cannot be what the kernel
+// does, or it would have crashed.
+constexpr int64_t kFarthestReach = 64;
+constexpr int64_t kPageElements = 4096;
+// A sum that is split over threads has a period of up to a block's threads. Of each period a faulty
+// one keeps one lane, one warp, or a share that a few missed steps of a tree leave.
+constexpr int64_t kLongestSumPeriod = 1024;
+constexpr int64_t kWarp = 32;
+constexpr int64_t kMostLostByTree = 8;
+// The tiles between which a sum may carry over. A tile of 2 is too rare to pay for.
+constexpr int64_t kCarryPeriods[] = {1, 4, 8, 16, 32, 64, 128};
+// A tensor of four dims has no stride with more factors.
+constexpr size_t kMostStrideFactors = 3;
 
 Shape StridesIn(const std::vector<int>& layout, const Shape& shape) {
   Shape strides(shape.size());
@@ -32,8 +46,7 @@ Tensor Restride(const Tensor& x, const Shape& written, const Shape& read) {
   int64_t extent = 1;
   for (int dim = 0; dim < x.ndim(); ++dim)
     extent += (x.size(dim) - 1) * std::max(written[dim], read[dim]);
-  // Wild strides cannot be what the kernel does, or it would have crashed.
-  if (extent > 64 * x.numel() + 4096) return x;
+  if (extent > kFarthestReach * x.numel() + kPageElements) return x;
   const Tensor memory = Full(x.gpu(), {extent}, x.dtype(), 0);
   const auto view = [&](const Shape& strides) {
     return Tensor(x.gpu(), {std::shared_ptr<void>(), memory.data()}, x.shape(), strides, x.dtype());
@@ -54,8 +67,10 @@ Tensor RunningSum(const Tensor& x, int dim, int64_t period) {
 
 class Builder {
  public:
-  Builder(const Call& call, const Problem& problem)
-      : call_(call), problem_(problem), variants_(call.operation->Variants(problem)) {
+  Builder(const ops::Signature& signature, const ops::Problem& problem)
+      : signature_(signature),
+        problem_(problem),
+        variants_(signature.operation->Variants(problem)) {
     // A slip affects one tensor, those that are indexed alike, or all.
     std::map<Names, Group> alike;
     Group all;
@@ -67,10 +82,10 @@ class Builder {
     for (const auto& [dims, group] : alike) {
       if (group.size() > 1) groups_.push_back(group);
     }
-    if (call.operation->spec().layout_follows_call) groups_.push_back(all);
+    if (signature.operation->spec().layout_follows_call) groups_.push_back(all);
   }
 
-  std::vector<Variant> Build() {
+  std::vector<ops::Variant> Build() {
     AddSwaps();
     AddPartialSums();
     for (const Group& group : groups_) AddLayouts(group);
@@ -88,27 +103,27 @@ class Builder {
     return names;
   }
 
-  void Add(const char* cause, const std::string& what, const Group& group,
-           const Transform& transform) {
+  void Add(Cause cause, const std::string& what, const Group& group, const Transform& transform) {
     const int output = problem_.input_count();
-    Variant variant{cause, ReplaceAll(what, "$", Join(NamesOf(group), ", ")), nullptr, nullptr,
-                    NamesOf(group)};
-    variant.before = [=](Problem& problem, Inputs& inputs) {
+    ops::Variant variant{cause, ReplaceAll(what, "$", Join(NamesOf(group), ", ")), nullptr, nullptr,
+                         NamesOf(group)};
+    variant.before = [=](ops::Problem& problem, ops::Inputs& inputs) {
       for (const int role : group) {
         if (role < output) inputs[role] = transform(problem, role, inputs[role]);
       }
     };
     if (group.back() == output)
-      variant.after = [=](const Problem& problem, const Tensor& out) {
+      variant.after = [=](const ops::Problem& problem, const Tensor& out) {
         return transform(problem, output, out);
       };
     variants_.push_back(std::move(variant));
   }
 
-  void AddStrided(const char* cause, const std::string& what, const Group& group,
+  void AddStrided(Cause cause, const std::string& what, const Group& group,
                   const Strides& assumed) {
     Add(cause, what, group,
-        [assumed, layouts = call_.layouts](const Problem& problem, int role, const Tensor& x) {
+        [assumed, layouts = signature_.layouts](const ops::Problem& problem, int role,
+                                                const Tensor& x) {
           if (x.shape() != problem.roles[role].ShapeAt(problem.sizes)) return x;
           const Shape real = StridesIn(layouts[role], x.shape());
           return role == problem.input_count() ? Restride(x, assumed(problem, role), real)
@@ -122,37 +137,37 @@ class Builder {
         if (problem_.roles[a].ShapeAt(problem_.sizes) != problem_.roles[b].ShapeAt(problem_.sizes))
           continue;
         const auto when_alike = [=](auto move) {
-          return [=](Problem&, Inputs& inputs) {
+          return [=](ops::Problem&, ops::Inputs& inputs) {
             if (inputs[a].shape() == inputs[b].shape()) move(inputs[a], inputs[b]);
           };
         };
         const Names names = NamesOf({a, b});
-        variants_.push_back({"wrong_argument", Join(names, " and ") + " are swapped",
+        variants_.push_back({Cause::kWrongArgument, Join(names, " and ") + " are swapped",
                              when_alike([](Tensor& x, Tensor& y) { std::swap(x, y); }), nullptr,
                              names});
-        variants_.push_back({"wrong_argument", Join(names, " is read in place of "),
+        variants_.push_back({Cause::kWrongArgument, Join(names, " is read in place of "),
                              when_alike([](Tensor& x, Tensor& y) { y = x; }), nullptr, names});
-        variants_.push_back({"wrong_argument", names[1] + " is read in place of " + names[0],
+        variants_.push_back({Cause::kWrongArgument, names[1] + " is read in place of " + names[0],
                              when_alike([](Tensor& x, Tensor& y) { x = y; }), nullptr, names});
       }
     }
   }
 
   void AddPartialSums() {
-    for (const Reduction& sum : call_.operation->spec().reductions) {
+    for (const ops::Reduction& sum : signature_.operation->spec().reductions) {
       const int role = sum.role.empty() ? 0 : problem_.IndexOf(sum.role);
       if (role < 0) continue;
       const auto add = [&](const std::string& terms,
                            const std::function<bool(int64_t, int64_t)>& keeps) {
-        const auto before = [=](Problem& problem, Inputs& inputs) {
+        const auto before = [=](ops::Problem& problem, ops::Inputs& inputs) {
           const int dim = problem.roles[role].DimOf(sum.size);
-          const Tensor kept = AlongDim(inputs[role], dim, [&](int64_t i) {
+          const Tensor kept = ops::AlongDim(inputs[role], dim, [&](int64_t i) {
             return keeps(i, inputs[role].size(dim)) ? 1 : 0;
           });
           if (sum.role.empty()) return inputs.push_back(kept);
           inputs[role] = inputs[role] * kept;
         };
-        variants_.push_back({"partial_reduction",
+        variants_.push_back({Cause::kPartialReduction,
                              fmt::format("the sum over {} {}", sum.size, terms),
                              before,
                              nullptr,
@@ -161,9 +176,9 @@ class Builder {
       add("lacks its last term", [](int64_t i, int64_t n) { return i + 1 < n; });
       add("lacks its first term", [](int64_t i, int64_t) { return i > 0; });
       add("stops halfway", [](int64_t i, int64_t n) { return i < n / 2; });
-      for (int64_t period = 2; period <= 1024; period *= 2) {
+      for (int64_t period = 2; period <= kLongestSumPeriod; period *= 2) {
         for (int64_t lanes = 1; lanes < std::min(period, problem_.size(sum.size)); lanes *= 2) {
-          if (period > 8 * lanes && lanes != 1 && lanes != 32) continue;
+          if (period > kMostLostByTree * lanes && lanes != 1 && lanes != kWarp) continue;
           add(fmt::format("has only the first {} of every {} terms", lanes, period),
               [=](int64_t i, int64_t) { return i % period < lanes; });
         }
@@ -178,11 +193,11 @@ class Builder {
     std::vector<int> layout(DimsOf(group).size());
     std::iota(layout.begin(), layout.end(), 0);
     do {
-      if (layout == call_.layouts[group[0]]) continue;
+      if (layout == signature_.layouts[group[0]]) continue;
       Names order;
       for (const int dim : layout) order.push_back(Shown(DimsOf(group)[dim]));
-      AddStrided("wrong_stride", fmt::format("$ is indexed as [{}]", Join(order, ", ")), group,
-                 [=](const Problem& problem, int role) {
+      AddStrided(Cause::kWrongStride, fmt::format("$ is indexed as [{}]", Join(order, ", ")), group,
+                 [=](const ops::Problem& problem, int role) {
                    return StridesIn(layout, problem.roles[role].ShapeAt(problem.sizes));
                  });
     } while (std::next_permutation(layout.begin(), layout.end()));
@@ -191,20 +206,20 @@ class Builder {
   void AddCarries(const Group& group) {
     for (int dim = 0; dim < std::ssize(DimsOf(group)); ++dim) {
       const std::string size = Shown(DimsOf(group)[dim]);
-      for (int64_t period = 1; period < problem_.size(size) && period <= 128;
-           period *= period == 1 ? 4 : 2) {
-        Add("accumulator_not_reset",
+      for (const int64_t period : kCarryPeriods) {
+        if (period >= problem_.size(size)) break;
+        Add(Cause::kAccumulatorNotReset,
             fmt::format("the sum that involves $ carries over from one {} to the next",
                         period == 1 ? "index of " + size
                                     : fmt::format("tile of {} along {}", period, size)),
             group,
-            [=](const Problem&, int, const Tensor& x) { return RunningSum(x, dim, period); });
+            [=](const ops::Problem&, int, const Tensor& x) { return RunningSum(x, dim, period); });
       }
       for (const int step : {1, -1}) {
-        Add("wrong_offset",
+        Add(Cause::kWrongOffset,
             fmt::format("$ is indexed {} along {}", step == 1 ? "one too far" : "one too early",
                         size),
-            group, [=](const Problem&, int, const Tensor& x) {
+            group, [=](const ops::Problem&, int, const Tensor& x) {
               Tensor moved = Full(x.gpu(), x.shape(), x.dtype(), 0);
               Copy(x.Slice(dim, step == 1 ? 1 : 0, x.size(dim) - 1),
                    moved.Slice(dim, step == 1 ? 0 : 1, x.size(dim) - 1));
@@ -217,18 +232,18 @@ class Builder {
   // One dim's stride is 0, or another product of sizes.
   void AddStrides(const Group& group) {
     Names sizes;
-    for (const SizeSpec& size : call_.operation->spec().sizes) {
-      if (!size.is_flag && !call_.Follows(size)) sizes.push_back(size.name);
+    for (const ops::SizeSpec& size : signature_.operation->spec().sizes) {
+      if (!size.is_flag && !signature_.Follows(size)) sizes.push_back(size.name);
     }
     for (int dim = 0; dim < std::ssize(DimsOf(group)); ++dim) {
       const std::string size = Shown(DimsOf(group)[dim]);
-      const std::string& axis = call_.operation->FindSize(size)->axis;
+      const std::string& axis = signature_.operation->FindSize(size)->axis;
       for (int subset = -1; subset < 1 << sizes.size(); ++subset) {
         Names factors;
         for (size_t i = 0; subset > 0 && i < sizes.size(); ++i) {
           if ((subset >> i & 1) != 0) factors.push_back(sizes[i]);
         }
-        if (factors.size() > 3 ||
+        if (factors.size() > kMostStrideFactors ||
             (axis != "batch" && std::count(factors.begin(), factors.end(), "batch") > 0))
           continue;
         const std::string what =
@@ -237,8 +252,9 @@ class Builder {
                 : fmt::format("$ has a stride of {} along {}",
                               factors.empty() ? "1" : Join(factors, " * "), size);
         AddStrided(
-            subset < 0 || axis == "batch" || axis == "head" ? "wrong_offset" : "wrong_stride", what,
-            group, [=, layouts = call_.layouts](const Problem& problem, int role) {
+            subset < 0 || axis == "batch" || axis == "head" ? Cause::kWrongOffset
+                                                            : Cause::kWrongStride,
+            what, group, [=, layouts = signature_.layouts](const ops::Problem& problem, int role) {
               Shape strides = StridesIn(layouts[role], problem.roles[role].ShapeAt(problem.sizes));
               strides[dim] = subset < 0 ? 0 : 1;
               for (const std::string& factor : factors) strides[dim] *= problem.size(factor);
@@ -249,20 +265,20 @@ class Builder {
   }
 
   std::string Shown(const std::string& size) const {
-    const SizeSpec& spec = *call_.operation->FindSize(size);
-    return call_.Follows(spec) ? spec.same_as : size;
+    const ops::SizeSpec& spec = *signature_.operation->FindSize(size);
+    return signature_.Follows(spec) ? spec.same_as : size;
   }
 
-  const Call& call_;
-  const Problem& problem_;
-  std::vector<Variant> variants_;
+  const ops::Signature& signature_;
+  const ops::Problem& problem_;
+  std::vector<ops::Variant> variants_;
   std::vector<Group> groups_;
 };
 
 }  // namespace
 
-std::vector<Variant> Catalogue(const Call& call, const Problem& problem) {
-  return Builder(call, problem).Build();
+std::vector<ops::Variant> Catalogue(const ops::Signature& signature, const ops::Problem& problem) {
+  return Builder(signature, problem).Build();
 }
 
 }  // namespace heddle::check

@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "heddle/check/call.h"
+#include "heddle/ops/signature.h"
 
 namespace heddle::check {
 
 // The operation's own known-wrong variants, then those that fit any operation: swapped arguments,
 // other layouts and strides, sums that lack terms or carry over. The likelier come first.
-std::vector<Variant> Catalogue(const Call& call, const Problem& problem);
+std::vector<ops::Variant> Catalogue(const ops::Signature& signature, const ops::Problem& problem);
 
 }  // namespace heddle::check

@@ -9,66 +9,118 @@ namespace heddle::check {
 namespace {
 
 // For values that are wrong in the same way on every run, whatever surrounds the tensors.
-std::optional<Explanation> ExplainValues(Lab& lab) {
-  const bool ordinary = lab.kind() == "normal";
-  if (auto extreme = ordinary ? std::nullopt : lab.operation().Probe(lab)) return extreme;
-  const Trial small = lab.Shrink(Symptom::kWrong, true);
-  const std::optional<Match> match = MatchVariants(lab, small, lab.base());
+std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
+  const bool ordinary = experimenter.kind() == "normal";
+  if (auto extreme = ordinary ? std::nullopt : experimenter.operation().Probe(experimenter))
+    return extreme;
+  const Trial small = experimenter.Shrink(Symptom::kWrong, ShrinkGoal::kRevealing);
+  const std::optional<Match> match = MatchVariants(experimenter, small, experimenter.base());
   // At one shape, a sum that stops early cannot be told from one that drops its last tile.
-  if (match && match->whole && match->explanation.cause != "partial_reduction")
+  if (match && match->whole && match->explanation.cause != Cause::kPartialReduction)
     return match->explanation;
-  if (auto tail = ExplainTail(lab, small)) return tail;
+  if (auto tail = ExplainTail(experimenter, small)) return tail;
   if (match && match->whole) return match->explanation;
   // Where there are no tails, a fault shows free of any second one in them.
-  if (const std::optional<Trial> round = RoundShape(lab)) {
-    if (const auto alone = MatchVariants(lab, *round, *round); alone && alone->whole)
+  if (const std::optional<Trial> round = RoundShape(experimenter)) {
+    if (const auto alone = MatchVariants(experimenter, *round, *round); alone && alone->whole)
       return alone->explanation;
   }
-  if (auto race = AskSanitizer(lab, small, "racecheck")) return race;
-  if (auto probed = ordinary ? lab.operation().Probe(lab) : std::nullopt) return probed;
-  if (auto carry = ExplainCarry(lab, small)) return carry;
+  if (auto race = AskSanitizer(experimenter, small, harness::SanitizerTool::kRacecheck).fault)
+    return race;
+  if (auto probed = ordinary ? experimenter.operation().Probe(experimenter) : std::nullopt)
+    return probed;
+  if (auto carry = ExplainCarry(experimenter, small)) return carry;
   if (match) return match->explanation;
-  if (auto built_in = ExplainBuiltInSize(lab)) return built_in;
+  if (auto built_in = ExplainBuiltInSize(experimenter)) return built_in;
   // What is left after allowing for a fitted factor is small too, and means nothing.
-  return lab.base().assumed.empty() ? ExplainPrecision(lab) : std::nullopt;
+  return experimenter.base().assumed.empty() ? ExplainPrecision(experimenter) : std::nullopt;
 }
 
-}  // namespace
-
-Explanation Diagnose(Lab& lab, bool sharded) {
-  Surroundings& surroundings = lab.base().surroundings;
-  const bool was_tight = std::exchange(surroundings.tight, false);
-  if (auto variation = ExplainVariation(lab, !sharded && !was_tight)) {
+ops::Explanation ExplainWrong(Experimenter& experimenter, bool sharded) {
+  harness::BufferSetup& buffers = experimenter.base().buffers;
+  const bool had_guard_pages = std::exchange(buffers.guard_pages, false);
+  if (auto variation = ExplainVariation(experimenter, !sharded && !had_guard_pages)) {
     // The sanitizer can add the lines.
-    const std::optional<Explanation> race =
-        AskSanitizer(lab, lab.Shrink(Symptom::kWrong, true), "racecheck");
+    const std::optional<ops::Explanation> race =
+        AskSanitizer(experimenter, experimenter.Shrink(Symptom::kWrong, ShrinkGoal::kRevealing),
+                     harness::SanitizerTool::kRacecheck)
+            .fault;
     return race ? *race : *variation;
   }
-  lab.base().repeats = 1;
-  if (!surroundings.prefill && DependsOnPrefill(lab)) {
-    surroundings.prefill = 0;
-    return {.cause = "output_not_initialised",
+  experimenter.base().repeats = 1;
+  if (!buffers.prefill && DependsOnPrefill(experimenter)) {
+    buffers.prefill = 0;
+    return {.cause = Cause::kOutputNotInitialised,
             .detail = "The result depends on what out held on entry.",
-            .suspects = {lab.base().problem.output().name}};
+            .suspects = {experimenter.base().problem.output().name}};
   }
   const std::vector<std::string> overrun =
-      surroundings.zero_fences == 0 ? InputsOverrun(lab) : std::vector<std::string>();
-  surroundings.zero_fences = overrun.empty() ? surroundings.zero_fences : ~0U;
+      buffers.zero_fences == 0 ? InputsOverrun(experimenter) : std::vector<std::string>();
+  if (!overrun.empty()) buffers.zero_fences = ~0U;
   // A wrong stride or mask also reads out of bounds, and is then the better answer.
-  if (auto explanation = overrun.empty() || lab.Shows(lab.base(), Symptom::kWrong)
-                             ? ExplainValues(lab)
+  if (auto explanation = overrun.empty() || experimenter.Shows(experimenter.base(), Symptom::kWrong)
+                             ? ExplainValues(experimenter)
                              : std::nullopt)
     return *explanation;
   if (!overrun.empty()) {
-    return {.cause = "out_of_bounds_read",
+    return {.cause = Cause::kOutOfBoundsRead,
             .detail =
                 fmt::format("The result depends on the memory around {}.", Join(overrun, " and ")),
             .suspects = overrun};
   }
   return {
-      .cause = "unknown",
+      .cause = Cause::kUnknown,
       .detail =
           "The values differ by more than rounding can explain, and match no known kind of fault."};
+}
+
+ops::Explanation ExplainHoles(Experimenter& experimenter, const TrialResult& result) {
+  const auto local = experimenter.Run(experimenter.base());
+  ops::Explanation explanation = ExplainUnwritten(experimenter, local ? *local : result);
+  if (explanation.cause == Cause::kOutputUnwritten && result.wrong.count > 0 &&
+      explanation.caps.empty()) {
+    // An output that is indexed wrongly has holes as well.
+    Trial trial = experimenter.base();
+    trial.buffers.zero_fences = ~0U;
+    const auto match = MatchVariants(experimenter, trial, trial);
+    if (match && !match->explanation.suspects.empty() &&
+        match->explanation.suspects.back() == trial.problem.output().name)
+      return {match->explanation.cause, match->explanation.detail};
+    if (auto built_in = ExplainBuiltInSize(experimenter)) return *built_in;
+  }
+  if (!result.remark.empty()) explanation.detail += " " + result.remark + ".";
+  return explanation;
+}
+
+// For a crash, a hang or a stray access, which need no experiment.
+ops::Explanation ExplainOutcome(const harness::Outcome& outcome) {
+  const std::string ending =
+      outcome.end == harness::Outcome::End::kReturned ? "" : Capitalised(outcome.message) + ".";
+  if (outcome.out_of_bounds.empty())
+    return {outcome.end == harness::Outcome::End::kHung ? Cause::kHang : Cause::kCrash, ending};
+  const harness::OutOfBoundsAccess& access = outcome.out_of_bounds[0];
+  return {access.is_write ? Cause::kOutOfBoundsWrite : Cause::kOutOfBoundsRead,
+          std::string(Trim("It " + access.Describe() + ". " + ending)),
+          {access.role}};
+}
+
+}  // namespace
+
+ops::Explanation Diagnose(Experimenter& experimenter, const TrialResult& result, Symptom symptom,
+                          bool sharded) {
+  if (experimenter.base().has_view()) {
+    Trial plain = experimenter.base();
+    plain.buffers.view = harness::BufferSetup::View::kContiguous;
+    if (experimenter.IsRight(plain)) {
+      return {Cause::kWrongStride, fmt::format("It is right on contiguous inputs, and wrong on the "
+                                               "same values {}: it ignores a stride.",
+                                               experimenter.base().Describe())};
+    }
+  }
+  if (symptom == Symptom::kWrong) return ExplainWrong(experimenter, sharded);
+  if (symptom == Symptom::kUnwritten) return ExplainHoles(experimenter, result);
+  return ExplainOutcome(
+      (symptom == Symptom::kAborted ? result.aborted : result.out_of_bounds)->outcome);
 }
 
 }  // namespace heddle::check

@@ -17,7 +17,10 @@ from heddle._check.binding import Unfit
 
 TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
-CONTIGUOUS, TRANSPOSED, SLICED = range(3)
+# A sliced input has this many elements on each side of a row, which keeps rows aligned.
+SLICE_MARGIN = 32
+# What those hold in a tensor of integers: far from any input, and within a byte.
+INTEGER_FILLER = 99
 
 
 class Arrays:
@@ -68,17 +71,18 @@ class Arrays:
         place = {"device": self.device} if self.is_torch else {}
         return self.library.full(tuple(shape), value, dtype=dtype, **place)
 
-    def restrided(self, array: Any, how: int) -> Any:
+    def restrided(self, array: Any, view: str) -> Any:
         """The same values, with other strides."""
-        filler = math.nan if "float" in str(array.dtype) else 99
-        if how == TRANSPOSED and array.ndim > 1:
-            # Attention's heads and tokens are what callers swap; of a matrix, its two dims.
+        filler = math.nan if "float" in str(array.dtype) else INTEGER_FILLER
+        if view == "transposed" and array.ndim > 1:
+            # Of four dims, callers swap the middle ones: tokens and heads.
             a, b = (1, 2) if array.ndim == 4 else (-2, -1)
             moved = self.full(array.swapaxes(a, b).shape, filler, array.dtype).swapaxes(a, b)
-        elif how == SLICED:
-            # By 32 elements, which keeps rows aligned.
-            wider = self.full([*array.shape[:-1], array.shape[-1] + 64], filler, array.dtype)
-            moved = wider[..., 32:-32]
+        elif view == "sliced":
+            wider = self.full(
+                [*array.shape[:-1], array.shape[-1] + 2 * SLICE_MARGIN], filler, array.dtype
+            )
+            moved = wider[..., SLICE_MARGIN:-SLICE_MARGIN]
         else:
             return array
         moved[...] = array
@@ -117,9 +121,9 @@ class Arrays:
 
         with contextlib.ExitStack() as stack:
             makers = [(self.library, "empty"), (self.library, "empty_like")]
-            for owner, name in (
-                makers + [(getattr(self.library, "Tensor", None), "new_empty")] * self.is_torch
-            ):
+            if self.is_torch:
+                makers.append((self.library.Tensor, "new_empty"))
+            for owner, name in makers:
                 # A compiler that traces the kernel must see the real ones.
                 if "torch._inductor.compile_fx" not in sys.modules:
                     stack.enter_context(

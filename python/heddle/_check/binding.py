@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import dataclasses
 import functools
 import inspect
 import re
@@ -12,14 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-# What people call the things that heddle has a name for.
-SPELLINGS = {
-    "out": "o output y result dst",
-    "causal": "is_causal",
-    "scale": "sm_scale softmax_scale",
-    "eps": "epsilon",
-}
-NAMES = {other: own for own, others in SPELLINGS.items() for other in (own, *others.split())}
+OUTPUT_NAMES = ("out", "o", "output", "y", "result", "dst")
 TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 ADVICE = "it must take the tensors {}, in that order or by those names. Wrap it, or see --call."
 Parameter = inspect.Parameter
@@ -29,14 +23,30 @@ class Unfit(Exception):
     """The function cannot be called as asked. That is no fault of its kernel."""
 
 
-def _documented(function: Any) -> list[Parameter]:
+@dataclasses.dataclass
+class Vocabulary:
+    """The operations' words, which the judge sends."""
+
+    keywords: dict[str, str]  # From what people call a flag or a setting, to heddle's name.
+    flags: set[str]
+    scalars: set[str]  # The flags and settings whose names never stand for a tensor.
+
+    def meaning(self, name: str) -> str:
+        return "out" if name in OUTPUT_NAMES else self.keywords.get(name, name)
+
+    def knows(self, name: str) -> bool:
+        return name in OUTPUT_NAMES or name in self.keywords
+
+
+def _documented(function: Any, vocabulary: Vocabulary) -> list[Parameter]:
     """An extension's parameters, from a line such as `f(arg0: torch.Tensor, arg1: bool)`."""
     found = re.match(r"\w+\((.*)\)", function.__doc__ or "")
     listed = re.findall(r"(\w+): ([^,=]+)(=?)", found[1]) if found else []
     parameters = []
     for name, kind, default in listed:
         # Unnamed ones are known by their type alone.
-        name = "causal" if name.startswith("arg") and kind.strip() == "bool" else name
+        if name.startswith("arg") and kind.strip() == "bool":
+            name = min(vocabulary.flags, default=name)
         parameters.append(
             Parameter(
                 name,
@@ -48,11 +58,11 @@ def _documented(function: Any) -> list[Parameter]:
     return parameters
 
 
-def _parameters_of(function: Any) -> list[Parameter]:
+def _parameters_of(function: Any, vocabulary: Vocabulary) -> list[Parameter]:
     try:
         return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     except (TypeError, ValueError):
-        return _documented(function)
+        return _documented(function, vocabulary)
 
 
 def _literal(text: str) -> Any:
@@ -62,9 +72,11 @@ def _literal(text: str) -> Any:
         return text
 
 
-def _fitting(role: str, parameter: Parameter, inputs: dict[str, Any]) -> str:
+def _fitting(
+    role: str, parameter: Parameter, inputs: dict[str, Any], vocabulary: Vocabulary
+) -> str:
     """Returns `role`, unless the next parameter in order plainly stands for another thing."""
-    is_scalar = NAMES.get(parameter.name) in ("eps", "causal") or isinstance(
+    is_scalar = vocabulary.meaning(parameter.name) in vocabulary.scalars or isinstance(
         parameter.default, int | float
     )
     if is_scalar or (parameter.name in inputs and parameter.name != role):
@@ -76,11 +88,13 @@ def _fitting(role: str, parameter: Parameter, inputs: dict[str, Any]) -> str:
 
 
 class Binding:
-    def __init__(self, function: Callable[..., Any], settings: list[str]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], overrides: dict[str, str], vocabulary: Vocabulary
+    ) -> None:
         if hasattr(function, "arg_names") and hasattr(function, "run"):
             raise Unfit("it is a bare Triton kernel; name a function that launches it")
-        self._function = function
-        parameters = _parameters_of(function)
+        self._function, self._vocabulary = function, vocabulary
+        parameters = _parameters_of(function, vocabulary)
         self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self._takes_any_number = not parameters or any(
             p.kind == p.VAR_POSITIONAL for p in parameters
@@ -89,7 +103,7 @@ class Binding:
         self._globals: dict[str, Any] = {}
         self._launch_options: dict[str, Any] = {}
         self.scope: dict[str, Any] = getattr(inspect.unwrap(function), "__globals__", {})
-        for name, _, value in (setting.partition("=") for setting in settings):
+        for name, value in overrides.items():
             if any(p.name == name for p in self._named):
                 self._keywords[name] = _literal(value)
             elif name in self.scope:
@@ -101,14 +115,15 @@ class Binding:
             else:
                 raise Unfit(f"--vary {name}: it is no parameter, global or launch option of Triton")
 
-    def describe(self) -> list[str]:
-        """How many arguments it must be given that are not known by name, and those that are."""
-        unknown = [
-            p
-            for p in self._named
-            if p.default is p.empty and p.name not in {*NAMES, *self._keywords}
+    def parameters(self) -> list[str]:
+        return [self._vocabulary.meaning(p.name) for p in self._named]
+
+    def required_inputs(self) -> int:
+        """How many arguments it must be given that are not known by name."""
+        required = [
+            p.name for p in self._named if p.default is p.empty and p.name not in self._keywords
         ]
-        return [str(len(unknown)), *(NAMES.get(p.name, p.name) for p in self._named)]
+        return len([name for name in required if not self._vocabulary.knows(name)])
 
     @contextlib.contextmanager
     def _settings(self) -> Iterator[None]:
@@ -138,11 +153,11 @@ class Binding:
             name = (
                 parameter.name
                 if parameter.name in known
-                else NAMES.get(parameter.name, parameter.name)
+                else self._vocabulary.meaning(parameter.name)
             )
             is_required = parameter.default is parameter.empty
             if waiting and name not in self._keywords and parameter.name not in ("out", "output"):
-                value = inputs[_fitting(waiting.pop(0), parameter, inputs)]
+                value = inputs[_fitting(waiting.pop(0), parameter, inputs, self._vocabulary)]
             elif name in known:
                 value = known[name]
             elif (

@@ -13,8 +13,12 @@ from typing import Any
 from unittest import mock
 
 COMPILERS = ("triton", "tilelang", "torch._dynamo", "numba", "cupy")
+# An import may compile an extension.
 IMPORT_SECONDS = 900.0
+# The stack is printed just before the deadline, while the judge still listens.
 SHARE_BEFORE_STACK = 0.9
+# The delays that faulthandler takes.
+SHORTEST_DELAY, LONGEST_DELAY = 1e-3, 1e6
 
 
 class Deadline:
@@ -35,7 +39,7 @@ class Deadline:
         self._tell(seconds)
         if self._shows_stack:  # It tells a slow compiler from a kernel that hangs.
             faulthandler.dump_traceback_later(
-                min(max(SHARE_BEFORE_STACK * seconds, 1e-3), 1e6), file=2
+                min(max(SHARE_BEFORE_STACK * seconds, SHORTEST_DELAY), LONGEST_DELAY), file=2
             )
 
     def _resume(self) -> None:

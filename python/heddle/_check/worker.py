@@ -1,13 +1,4 @@
-"""Serves the requests of heddle/check/python/python_kernel.cc.
-
-["load", file, function, op, setting...]  ->  words that describe the function
-["map", device, bytes, token]             the arena, with its descriptor on the CPU
-["call", line...], ["measure", line...]   lines such as "tensor q f32 OFFSET 2 100 3 40"
-
-A reply is ["ok", text], ["refused", why] for inputs that the function says it does not take,
-["unable", why] for what is no doing of the function's, or ["error", why]. Before the reply to a
-call, each ["wait", seconds] says how long it has from now.
-"""
+"""Runs a Python kernel for the judge. heddle/harness/protocol.h gives the requests."""
 
 from __future__ import annotations
 
@@ -25,11 +16,15 @@ from collections.abc import Callable
 from typing import Any
 
 from heddle import _frames, _wire
-from heddle._check.arrays import CONTIGUOUS, Arrays
-from heddle._check.binding import Binding, Unfit
+from heddle._check.arrays import Arrays
+from heddle._check.binding import Binding, Unfit, Vocabulary
 from heddle._check.deadline import Deadline
 from heddle._check.refusals import is_refusal
 
+Message = dict[str, Any]
+
+# A report quotes this much of an exception's message.
+LONGEST_REASON = 300
 LACKS_OF_A_GPU = (
     "no kernel image is",
     "not compiled with CUDA",
@@ -98,81 +93,92 @@ def describe(error: BaseException) -> str:
     # Triton's begin with the source, and end with the reason.
     reason = lines[-1] if type(error).__name__ == "CompilationError" else lines[0]
     site = _frames.site_of_exception(error)
-    headline = f"it raised {type(error).__name__}: {reason[:300]}".removesuffix(": ")
+    headline = f"it raised {type(error).__name__}: {reason[:LONGEST_REASON]}".removesuffix(": ")
     return f"{headline} at {site}" if site else headline
+
+
+def scalars_of(request: Message, flags: set[str]) -> dict[str, Any]:
+    """The sizes and settings by name. A whole setting is an int, so that it can be a count."""
+    scalars = {
+        name: bool(size) if name in flags else size for name, size in request["sizes"].items()
+    }
+    for argument in request["arguments"]:
+        if argument["kind"] == "real" and "name" in argument:
+            value = float(argument["value"])
+            is_whole = value.is_integer() and abs(value) < 2**53
+            scalars[argument["name"]] = int(value) if is_whole else value
+    return scalars
+
+
+def tensors_of(request: Message) -> list[Message]:
+    return [argument for argument in request["arguments"] if argument["kind"] == "tensor"]
 
 
 class Worker:
     def __init__(self, channel: socket.socket, find: Callable[[str, str, str], Any] = load) -> None:
         self.channel, self._find = channel, find
-        self._is_strided = False
-        self._deadline: Deadline | None = None
-        self._result = 0
         self._arrays = Arrays(builtins)
+        self._descriptors: list[int] = []
+        self._handlers = {
+            "device": self._device,
+            "load": self._load,
+            "map": self._map,
+            "run": self._run_trial,
+            "measure": self._measure,
+        }
 
     def serve_one(self) -> bool:
-        fields, descriptors = _wire.receive(self.channel)
-        if not fields:
+        request, self._descriptors = _wire.receive_json(self.channel)
+        if request is None:
             self._arrays.close()
             return False
-        request = fields[0].decode()
         try:
-            if request == "map":
-                self._arrays.open(fields[1].decode(), int(fields[2]), fields[3], descriptors)
-                reply = "ok", ""
-            else:
-                reply = "ok", getattr(self, f"_{request}")(*map(os.fsdecode, fields[1:]))
+            reply = {"status": "ok", **self._handlers[request["request"]](request)}
         except Refused as error:
-            reply = "refused", str(error)
+            reply = {"status": "refused", "reason": str(error)}
         except Unfit as error:
-            reply = "unable", str(error)
+            reply = {"status": "unable", "reason": str(error)}
         except (Exception, SystemExit) as error:
-            reply = "unable" if is_beyond_the_function(error) else "error", describe(error)
-        for descriptor in descriptors:
+            status = "unable" if is_beyond_the_function(error) else "error"
+            reply = {"status": status, "reason": describe(error)}
+        for descriptor in self._descriptors:
             os.close(descriptor)
         sys.stdout.flush()
-        self._send(*reply)
+        self._send(reply)
         return True
 
-    def _send(self, *fields: object) -> None:
-        with contextlib.suppress(OSError):  # It has given up on a call that took too long.
-            _wire.send(self.channel, *fields)
+    def _send(self, reply: Message) -> None:
+        with contextlib.suppress(OSError):  # It has given up on a run that took too long.
+            _wire.send_json(self.channel, reply)
 
-    def _load(self, path: str, name: str, op: str, *settings: str) -> str:
-        self._binding = Binding(self._find(path, name, op), list(settings))
+    def _device(self, request: Message) -> Message:
+        self._arrays.device = request["device"]
+        return {}
+
+    def _map(self, request: Message) -> Message:
+        self._arrays.open(
+            request["device"], request["bytes"], bytes(request["token"]), self._descriptors
+        )
+        return {}
+
+    def _load(self, request: Message) -> Message:
+        path = os.fsdecode(bytes(request["file"]))
+        function = self._find(path, request["function"], request["operation"])
+        self._vocabulary = Vocabulary(
+            request["keywords"], set(request["flags"]), set(request["scalars"])
+        )
+        self._binding = Binding(function, request["overrides"], self._vocabulary)
         self._arrays.close()
         self._arrays = Arrays(library_for(self._binding.scope))
-        facts = self._binding.describe()
-        if self._arrays.is_torch and self._arrays.library.cuda.is_available():
-            facts.append("+gpu")
-        return " ".join(facts)
-
-    def _read(self, lines: tuple[str, ...], make: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        tensors: dict[str, Any] = {}
-        scalars: dict[str, Any] = {}
-        view = CONTIGUOUS
-        for kind, *words in map(str.split, lines):
-            if kind == "tensor":
-                tensors[words[0]] = make(words[1], int(words[2]), [*map(int, words[3:])])
-            elif kind == "size":
-                scalars[words[0]] = bool(int(words[1])) if words[0] == "causal" else int(words[1])
-            elif kind == "real":
-                scalars[words[0]] = (
-                    int(words[1]) if words[1].lstrip("-").isdigit() else float(words[1])
-                )
-            elif kind == "view":
-                view = int(words[0])
-            elif kind == "result":
-                self._result = int(words[0])
-            elif kind == "deadline":
-                tell = functools.partial(self._send, "wait")
-                self._deadline = Deadline(tell, float(words[0]), float(words[1]), words[2] == "1")
-            elif kind == "device":
-                self._arrays.device = words[0]
-        self._is_strided = view != CONTIGUOUS
-        return {
-            n: x if n == "out" else self._arrays.restrided(x, view) for n, x in tensors.items()
-        }, scalars
+        abilities = {
+            "takes_views": True,
+            "runs_in_parallel": True,
+            "can_use_gpu": self._arrays.is_torch and self._arrays.library.cuda.is_available(),
+            "can_be_sanitized": False,
+            "parameters": self._binding.parameters(),
+            "required_inputs": self._binding.required_inputs(),
+        }
+        return {"abilities": abilities}
 
     def _run(self, call: Callable[[], Any]) -> list[Any]:
         """The function's results."""
@@ -191,38 +197,50 @@ class Worker:
             raise Unfit(f"it returns a {type(result).__name__}, and not an array")
         return result
 
-    def _measure(self, *lines: str) -> str:
-        """The shape of each result."""
+    def _measure(self, request: Message) -> Message:
         arrays = self._arrays
-        inputs, scalars = self._read(
-            lines, lambda dtype, _, shape: arrays.full(shape, 1, arrays.dtype(dtype))
-        )
+        inputs = {
+            tensor["name"]: arrays.full(tensor["shape"], 1, arrays.dtype(tensor["dtype"]))
+            for tensor in tensors_of(request)
+        }
+        scalars = scalars_of(request, self._vocabulary.flags)
         results = self._run(self._binding.bind(inputs, None, scalars))
         if not results:
             raise Unfit("a reference must return its result")
-        return ";".join(",".join(map(str, self._as_array(one).shape)) for one in results)
+        return {"shapes": [list(self._as_array(one).shape) for one in results]}
 
-    def _call(self, *lines: str) -> str:
-        """Leaves the chosen result in `out`, and returns how many arrays the function gave."""
-        inputs, scalars = self._read(lines, self._arrays.view)
-        out = inputs.pop("out")
+    def _run_trial(self, request: Message) -> Message:
+        """Leaves the chosen result in `out`."""
+        view, chosen = request["view"], request["result"]
+        tensors = {
+            tensor["name"]: self._arrays.view(tensor["dtype"], tensor["offset"], tensor["shape"])
+            for tensor in tensors_of(request)
+        }
+        out = tensors.pop("out")
+        inputs = {name: self._arrays.restrided(tensor, view) for name, tensor in tensors.items()}
+        scalars = scalars_of(request, self._vocabulary.flags)
         # A parameter `out` is for the first result, whose shape may be another.
-        call = self._binding.bind(inputs, None if self._result else out, scalars)
-        assert self._deadline
-        with self._deadline.running(), self._arrays.marking(out):
+        call = self._binding.bind(inputs, None if chosen else out, scalars)
+        deadline = Deadline(
+            lambda seconds: self._send({"status": "wait", "seconds": seconds}),
+            request["seconds"],
+            request["compile_seconds"],
+            request["dump_stack"],
+        )
+        with deadline.running(), self._arrays.marking(out):
             try:
                 results = self._run(call)
             except (Exception, SystemExit) as error:
                 again = functools.partial(self._run, call)
                 if not is_beyond_the_function(error) and is_refusal(
-                    error, list(inputs.values()), self._is_strided, again
+                    error, list(inputs.values()), view != "contiguous", again
                 ):
                     raise Refused(describe(error)) from error
                 raise
-        if self._result >= max(len(results), 1):
-            raise Unfit(f"it has no result {self._result + 1}, which the reference gives")
+        if chosen >= max(len(results), 1):
+            raise Unfit(f"it has no result {chosen + 1}, which the reference gives")
         if results:
-            result = self._as_array(results[self._result])
+            result = self._as_array(results[chosen])
             squeezed = ([size for size in x.shape if size != 1] for x in (result, out))
             if next(squeezed) != next(squeezed):
                 raise ShapeError(
@@ -232,7 +250,7 @@ class Worker:
                 result = self._arrays.library.as_tensor(result)
             out[...] = result.reshape(out.shape)
             self._arrays.finish()
-        return str(sum(hasattr(one, "shape") for one in results))
+        return {"results": len([one for one in results if hasattr(one, "shape")])}
 
 
 def serve_file(descriptor: int) -> None:

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "heddle/check/findings.h"
+#include "heddle/check/request.h"
+
+namespace heddle::check {
+
+// One check, with every default resolved and the kernel compiled and loaded.
+class Checker {
+ public:
+  Checker(Request request, Progress& progress);
+  Checker(const Checker&) = delete;
+  Checker& operator=(const Checker&) = delete;
+
+  Verdict Judge();
+
+  // With what the kernel's own code has told about its call.
+  const Request& request() const { return request_; }
+  const ops::Signature& signature() const { return signature_; }
+  Device& device() const { return *device_; }
+  harness::Kernel& kernel() const { return *kernel_; }
+  // How many results the reference gives. A Checker judges the one that its request names.
+  int results() const { return reference_.results; }
+
+ private:
+  void SetUpUsersKernel();
+  void SetUpWithoutKernel();
+  // Returns the output that --inputs holds, if any.
+  std::optional<Tensor> ResolveSignature();
+
+  Request request_;
+  Progress& progress_;
+  Device* device_ = nullptr;
+  LoadedReference reference_;
+  ops::Signature signature_;
+  std::string kernel_name_;
+  std::string doubt_about_call_;
+  std::unique_ptr<harness::Kernel> kernel_;
+};
+
+}  // namespace heddle::check

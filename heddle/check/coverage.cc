@@ -1,0 +1,92 @@
+#include "heddle/check/coverage.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "heddle/core/error.h"
+#include "heddle/core/text.h"
+
+namespace heddle::check {
+namespace {
+
+// A pass needs one trial that ran for this many that were refused.
+constexpr int64_t kMostRefusalsPerTrial = 3;
+constexpr size_t kReasonsShown = 3;
+
+std::vector<std::string> DescribeCoverage(const ops::Signature& signature,
+                                          std::span<const Trial> trials) {
+  std::vector<std::string> spans;
+  for (const ops::SizeSpec& size : signature.operation->spec().sizes) {
+    std::set<int64_t> values;
+    for (const Trial& trial : trials) values.insert(trial.problem.size(size.name));
+    if (signature.Follows(size) || values.empty()) continue;
+    spans.push_back(size.name + " " + FormatRanges({{*values.begin(), *values.rbegin()}}));
+  }
+  std::vector<std::string> kinds;
+  for (const Trial& trial : trials) {
+    if (std::count(kinds.begin(), kinds.end(), trial.Describe()) == 0)
+      kinds.push_back(trial.Describe());
+  }
+  return {fmt::format("{}: {}", Count(std::ssize(trials), "trial"), Join(spans, ", ")),
+          "inputs: " + Join(kinds, ", ")};
+}
+
+}  // namespace
+
+void Coverage::NoteRefusal(const std::string& name, const std::string& reason) {
+  refusals_.push_back({name, reason});
+}
+
+void Coverage::Note(const std::string& name, const Trial& trial, const TrialResult& result) {
+  if (IsRefused(result)) {
+    if (!trial.has_view()) ++refused_;
+    return;
+  }
+  if (!trial.has_view()) ++accepted_;
+  numbers_compared_ += result.numbers_compared;
+  if (seen_.emplace(name, trial.repeats).second) tried_.push_back(trial);
+}
+
+void Coverage::RequireEnough(bool has_passed) const {
+  if (tried_.empty() && !refusals_.empty())
+    throw UsageError("the kernel refuses every trial, the first because " + refusals_[0].reason);
+  if (!has_passed) return;
+  if (numbers_compared_ == 0) {
+    throw UsageError(
+        "the reference and the kernel give NaN or Inf for every element, so nothing was "
+        "compared. Give inputs on which the reference is defined, with --inputs.");
+  }
+  const auto stays_at_one = [&](const ops::SizeSpec& size) {
+    return !size.is_flag && signature_.rule(size.name).is_free() &&
+           std::all_of(tried_.begin(), tried_.end(),
+                       [&](const Trial& trial) { return trial.problem.size(size.name) == 1; });
+  };
+  const std::vector<ops::SizeSpec>& sizes = signature_.operation->spec().sizes;
+  if (refused_ == 0 || (refused_ <= kMostRefusalsPerTrial * accepted_ &&
+                        std::none_of(sizes.begin(), sizes.end(), stays_at_one)))
+    return;
+  throw UsageError(fmt::format(
+      "the kernel refuses {} of {}, and the rest are too few or too small for a pass. The first "
+      "is {}: {}\nSay which sizes it takes, as in --shape '{}%64'.",
+      refused_, Count(refused_ + accepted_, "trial"), refusals_[0].trial, refusals_[0].reason,
+      sizes.back().is_flag ? sizes.front().name : sizes.back().name));
+}
+
+void Coverage::AddTo(CheckReport& report) const {
+  report.trials = std::ssize(tried_);
+  for (std::string& line : DescribeCoverage(signature_, tried_))
+    report.tried.push_back(std::move(line));
+  if (refused_ > 0) {
+    report.not_tried.push_back(fmt::format("{} of {}, which the kernel refuses", refused_,
+                                           Count(refused_ + accepted_, "trial")));
+  }
+  std::set<std::string> reasons;
+  for (const auto& [trial, reason] : refusals_) {
+    if (reasons.size() < kReasonsShown && reasons.insert(reason).second)
+      report.not_tried.push_back(
+          fmt::format("what the kernel refuses, such as {}: {}", trial, reason));
+  }
+}
+
+}  // namespace heddle::check

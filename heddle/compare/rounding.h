@@ -1,0 +1,44 @@
+#pragma once
+
+// How far a correct kernel may lie from the float64 result. Rounding errors are taken as
+// independent, each with a standard deviation equal to its bound, and their variances are carried
+// through the operation. So the tolerance follows the type and the data, element by element.
+
+#include <span>
+
+#include "heddle/compare/precision.h"
+#include "heddle/kernels/elementwise.h"
+
+namespace heddle::compare {
+
+// Squares of errors, since variances add.
+struct Rounding {
+  double stage;  // Relative, of storing a value or of evaluating a function.
+  double sum;    // Relative, of one addition in an accumulator.
+  double floor;  // Absolute: below this, values are flushed to zero.
+
+  // For the coarsest of the arithmetic and the types that the tensors are `stored` in.
+  static Rounding Of(const Precision& precision, std::span<const DType> stored = {});
+
+  // Whether values are kept in fewer bits than f32's, as in f16, bf16 and tf32.
+  bool has_few_bits() const;
+  // The same, with products as coarse as tf32's.
+  Rounding WithTf32() const;
+};
+
+// A float64 result, and the variance of a correct kernel's error about it.
+struct Estimate {
+  Tensor value;
+  Tensor variance;
+};
+
+inline Tensor Square(const Tensor& x) { return Map(UnaryOp::kSquare, x); }
+
+// `exact` as a kernel would store it.
+Estimate Stored(const Estimate& exact, const Rounding& rounding);
+
+// The stored product of two matrices. `a_variance` may be null where `a` is exact, as `b` is.
+Estimate Product(const Tensor& a, const Tensor* a_variance, const Tensor& b,
+                 const Rounding& rounding);
+
+}  // namespace heddle::compare

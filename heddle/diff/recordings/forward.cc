@@ -1,0 +1,109 @@
+#include "heddle/diff/recordings/forward.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace heddle::diff {
+namespace {
+
+using Kind = Moment::Kind;
+
+// A difference has left no trace in an output whose error is under this share of it.
+constexpr double kLargestTrace = 0.05;
+
+}  // namespace
+
+void ForwardJudge::Judge(const Moment& moment, bool may_have_updated) {
+  const int position = PositionOf(moment);
+  const bool enters = moment.kind == Kind::kEnter;
+  const int author = AuthorOf(moment);
+  MomentResult result = Compare(moment, author);
+  if (!result.bad) {
+    if (enters && moment.step > 0 && may_have_updated)
+      result.distance = compare::Larger(result.distance, comparer_.DriftOfWeights(moment));
+    Accept(moment, result);
+    return;
+  }
+  Disagreement& found = *result.bad;
+  if (author >= 0) found.error_before = inside_[author].typical;
+  if (found.joined.belies_placements) {
+    if (!enters) unreduced_.push_back(&moment);
+    found = comparer_.WithTerms(found, 1);
+  } else if (TryToExcuse(enters && author < 0 ? position : moment.caller, found) ||
+             (enters && TryToExcuse(position, found))) {
+    return;
+  }
+  const Blamer& blamer = comparer_.blamer();
+  if (author >= 0) {
+    report_.findings.push_back(blamer.OfModule(moments_[author], found, unreduced_));
+  } else if (!unreduced_.empty()) {
+    report_.findings.push_back(blamer.OfMissingReduction(found, unreduced_));
+  } else {
+    report_.findings.push_back(blamer.OfInputs(found));
+  }
+}
+
+void ForwardJudge::Accept(const Moment& moment, const MomentResult& result) {
+  const bool enters = moment.kind == Kind::kEnter;
+  comparer_.budget().Accept(result.distance);
+  for (int open = enters ? PositionOf(moment) : moment.caller; open >= 0;
+       open = moments_[open].caller)
+    inside_[open] = compare::Larger(inside_[open], result.distance);
+  if (enters || !result.is_unreduced) return;
+  // Another module's whole output in between does not reduce anything.
+  if (!unreduced_.empty() && unreduced_.back()->caller != AuthorOf(moment)) unreduced_.clear();
+  unreduced_.push_back(&moment);
+}
+
+void ForwardJudge::EndPass() {
+  if (report_.passed() && !unreduced_.empty() && unreduced_.back()->caller < 0) {
+    const Moment& last = *unreduced_.back();
+    const std::string& tensor = last.tensors[0].first;
+    if (Named(comparer_.expected().Find(last.key)->tensors, tensor) != nullptr) {
+      const Disagreement found{
+          &last, tensor, {}, LimitIn(-1), comparer_.budget().accepted().typical};
+      report_.findings.push_back(
+          comparer_.blamer().OfMissingReduction(comparer_.WithTerms(found, 1), unreduced_));
+    }
+  }
+  unreduced_.clear();
+}
+
+bool ForwardJudge::IsExcused(const Moment& gradient) const {
+  return std::all_of(gradient.uses.begin(), gradient.uses.end(), [&](const Use& use) {
+    const Moment* entry = comparer_.actual().FindCall(Kind::kEnter, use.module, use.call);
+    for (; entry != nullptr && entry->caller >= 0; entry = &moments_[entry->caller]) {
+      if (excused_.contains(moments_[entry->caller].module)) return true;
+    }
+    return false;
+  });
+}
+
+compare::Distance ForwardJudge::LimitIn(int entry) const {
+  const compare::ErrorBudget& budget = comparer_.budget();
+  return entry < 0 ? budget.LimitAfterAll() : budget.LimitOfOutput(inside_[entry]);
+}
+
+MomentResult ForwardJudge::Compare(const Moment& moment, int author) {
+  MomentResult result = comparer_.Compare(moment, LimitIn(author));
+  if (moment.kind == Kind::kExit)
+    report_.depths.push_back({moment.module, result.distance.typical, result.limit.typical});
+  return result;
+}
+
+bool ForwardJudge::TryToExcuse(int entry, const Disagreement& found) {
+  if (entry < 0) return false;
+  const int exit = moments_[entry].partner;
+  if (exit < 0 || comparer_.expected().Find(moments_[exit].key) == nullptr) return false;
+  const MomentResult later = comparer_.Compare(moments_[exit], LimitIn(entry));
+  const bool is_exact = found.limit.worst == 0;
+  if (later.bad || !std::isfinite(later.distance.absolute) ||
+      (!is_exact && later.distance.absolute > kLargestTrace * found.joined.distance.absolute)) {
+    return false;
+  }
+  excused_.insert(moments_[entry].module);
+  excused_until_ = exit - 1;
+  return true;
+}
+
+}  // namespace heddle::diff

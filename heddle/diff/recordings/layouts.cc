@@ -1,0 +1,187 @@
+#include "heddle/diff/recordings/layouts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "heddle/kernels/copy.h"
+
+namespace heddle::diff {
+namespace {
+
+constexpr size_t kMostArrangements = 64;
+
+std::vector<int> SplitDims(std::span<const Shape> pieces, const Shape& whole) {
+  std::vector<int> dims;
+  for (int dim = 0; dim < std::ssize(whole); ++dim) {
+    if (std::any_of(pieces.begin(), pieces.end(),
+                    [&](const Shape& one) { return one[dim] != whole[dim]; }))
+      dims.push_back(dim);
+  }
+  return dims;
+}
+
+Arrangement Uncut(size_t pieces, const Shape& whole) {
+  Spot spot;
+  for (const int64_t size : whole) spot.push_back({{0, 0, size}});
+  return {std::vector(pieces, spot)};
+}
+
+void Note(Arrangement& arrangement, int dim, const std::string& how) {
+  arrangement.description +=
+      fmt::format("{}split on dim {}{}", arrangement.is_split ? " and " : "", dim, how);
+  arrangement.is_split = true;
+}
+
+// Neighbouring blocks lie `stride` ranks apart.
+std::optional<Arrangement> Cut(Arrangement cut, std::span<const Shape> pieces, int64_t size,
+                               int dim, size_t stride, int64_t fused) {
+  Shape starts{0};
+  while (starts.back() < size ||
+         pieces.size() % (stride * std::max<size_t>(starts.size() - 1, 1)) != 0) {
+    const size_t next = (starts.size() - 1) * stride;
+    if (next >= pieces.size()) return std::nullopt;
+    starts.push_back(starts.back() + pieces[next][dim]);
+  }
+  const size_t blocks = starts.size() - 1;
+  if (blocks < 2 && (stride > 1 || fused > 1 || blocks == 0)) return std::nullopt;
+  // Only a padded last block may reach beyond the end.
+  if (starts.back() > size && (fused > 1 || blocks < 2 || starts[blocks - 1] >= size))
+    return std::nullopt;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const size_t block = i / stride % blocks;
+    const int64_t length = pieces[i][dim];
+    if (length != starts[block + 1] - starts[block] || length % fused != 0) return std::nullopt;
+    std::vector<Run>& runs = cut.spots[i][dim] = {};
+    for (int64_t k = 0; k < fused; ++k) {
+      runs.push_back({k * length / fused, (k * size + starts[block]) / fused,
+                      std::min(length, size - starts[block]) / fused});
+    }
+  }
+  Note(cut, dim, fused == 1 ? "" : fmt::format(" as {} fused tensors", fused));
+  return cut;
+}
+
+// For each index of `dim`, the elements at a few places.
+std::vector<std::vector<double>> SampleSlices(const Tensor& tensor, int dim) {
+  constexpr int64_t kSamples = 48;
+  const Tensor rows = Contiguous(tensor.Transpose(0, dim));
+  const Tensor flat =
+      rows.Reshape({rows.size(0), rows.numel() / std::max<int64_t>(rows.size(0), 1)});
+  const int64_t count = std::min(kSamples, flat.size(1));
+  const std::vector<double> values =
+      ToValues(flat.Slice(1, 0, count, std::max<int64_t>(flat.size(1) / kSamples, 1)));
+  std::vector<std::vector<double>> slices;
+  for (auto at = values.begin(); at != values.end(); at += count)
+    slices.emplace_back(at, at + count);
+  return slices;
+}
+
+double Gap(const std::vector<double>& a, const std::vector<double>& b) {
+  double gap = 0;
+  double size = 1e-300;
+  for (size_t i = 0; i < a.size(); ++i) {
+    gap += (a[i] - b[i]) * (a[i] - b[i]);
+    size += b[i] * b[i];
+  }
+  return std::isnan(gap) ? INFINITY : std::sqrt(gap / size);
+}
+
+}  // namespace
+
+std::vector<Arrangement> UsualArrangements(std::span<const Shape> pieces, const Shape& whole) {
+  std::vector<Arrangement> all{Uncut(pieces.size(), whole)};
+  for (const int dim : SplitDims(pieces, whole)) {
+    std::vector<Arrangement> finer;
+    for (const int64_t fused : {1, 3, 2}) {
+      for (size_t stride = 1; stride < std::max<size_t>(pieces.size(), 2); ++stride) {
+        for (size_t i = 0; i < all.size() && finer.size() < kMostArrangements; ++i) {
+          if (auto cut = Cut(all[i], pieces, whole[dim], dim, stride, fused)) finer.push_back(*cut);
+        }
+      }
+    }
+    // Two dims that are cut along the same axis of the grid leave holes.
+    std::erase_if(finer, [&](const Arrangement& cut) {
+      std::set<std::vector<Run>> blocks;
+      std::set<Spot> before;
+      for (Spot spot : cut.spots) {
+        blocks.insert(std::exchange(spot[dim], {}));
+        before.insert(spot);
+      }
+      return std::set(cut.spots.begin(), cut.spots.end()).size() != blocks.size() * before.size();
+    });
+    all = std::move(finer);
+  }
+  return all;
+}
+
+std::optional<Arrangement> MatchByValues(std::span<const Tensor> pieces, const Tensor& whole) {
+  // Unrelated slices lie about 1.4 of their size apart. A slice continues a run if it is near the
+  // next one, and otherwise starts a run at the nearest, unless even that is far.
+  constexpr double kNear = 0.2;
+  constexpr double kFar = 0.6;
+  // With fewer values to a slice, any would find a match.
+  constexpr int64_t kFewestInSlice = 8;
+  constexpr size_t kMostRuns = 256;
+  std::vector<Shape> shapes;
+  for (const Tensor& piece : pieces) shapes.push_back(piece.shape());
+  const std::vector<int> dims = SplitDims(shapes, whole.shape());
+  if (dims.size() != 1 || whole.numel() < kFewestInSlice * whole.size(dims[0]) ||
+      whole.numel() == 0)
+    return std::nullopt;
+  const int dim = dims[0];
+  const auto wanted = SampleSlices(whole, dim);
+  std::vector<bool> covered(wanted.size());
+  Arrangement found = Uncut(pieces.size(), whole.shape());
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    std::vector<Run>& runs = found.spots[i][dim] = {};
+    int64_t local = 0;
+    for (const std::vector<double>& slice : SampleSlices(pieces[i], dim)) {
+      int64_t global = runs.empty() ? -1 : runs.back().global + runs.back().length;
+      if (global < 0 || global == std::ssize(wanted) || Gap(slice, wanted[global]) > kNear) {
+        const auto nearest = std::min_element(
+            wanted.begin(), wanted.end(),
+            [&](const auto& a, const auto& b) { return Gap(slice, a) < Gap(slice, b); });
+        if (runs.size() == kMostRuns || Gap(slice, *nearest) > kFar) return std::nullopt;
+        if (nearest - wanted.begin() != global) {
+          global = nearest - wanted.begin();
+          runs.push_back({local, global, 0});
+        }
+      }
+      ++runs.back().length;
+      ++local;
+      covered[global] = true;
+    }
+  }
+  if (std::count(covered.begin(), covered.end(), false) > 0) return std::nullopt;
+  Note(found, dim, " in an order of its own");
+  return found;
+}
+
+std::optional<Arrangement> CutAlike(const Arrangement& known, std::span<const Shape> pieces,
+                                    const Shape& whole) {
+  const std::vector<int> dims = SplitDims(pieces, whole);
+  if (dims.size() != 1 || known.spots.size() != pieces.size()) return std::nullopt;
+  for (size_t along = 0; along < known.spots[0].size(); ++along) {
+    Arrangement alike = Uncut(pieces.size(), whole);
+    bool fits = true;
+    int64_t end = 0;
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      int64_t length = 0;
+      alike.spots[i][dims[0]] = known.spots[i][along];
+      for (const Run& run : known.spots[i][along]) {
+        length += run.length;
+        end = std::max(end, run.global + run.length);
+      }
+      fits &= length == pieces[i][dims[0]];
+    }
+    Note(alike, dims[0], " in an order of its own");
+    if (fits && end == whole[dims[0]]) return alike;
+  }
+  return std::nullopt;
+}
+
+}  // namespace heddle::diff

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "heddle/core/error.h"
+#include "heddle/harness/options.h"
+#include "heddle/report/progress.h"
+
+namespace heddle::harness {
+
+// The compiler refused a source. The message holds its first complaints.
+class CompileError : public UsageError {
+ public:
+  CompileError(const std::string& message, std::string all)
+      : UsageError(message), output(std::move(all)) {}
+
+  std::string output;
+};
+
+// What a kernel file is written for. Throws UsageError if it is missing or of no known kind.
+DeviceKind DeviceKindOf(const KernelFile& file);
+
+struct BuiltKernel {
+  Path library;
+  std::vector<Path> sources;  // With every header, if the user's cache was used.
+};
+
+// The shared library for `kernel`: itself, or one compiled for `device` with the text of `launcher`
+// after it. The user's cache keeps each object under the contents of every file that the
+// preprocessor reads for it now, and the objects are always linked anew.
+BuiltKernel BuildKernel(const KernelFile& kernel, const std::string& launcher, const Device& device,
+                        Progress& progress);
+
+// The run-time library that the compiler of a C or C++ source has for -fsanitize=address.
+std::optional<Path> FindAddressSanitizer(const Path& source);
+
+// In CUDA_HOME, on PATH, or beside the nvcc that heddle was built with.
+std::optional<Path> FindCudaTool(const std::string& name);
+
+}  // namespace heddle::harness

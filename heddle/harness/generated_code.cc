@@ -1,0 +1,98 @@
+#include "heddle/harness/generated_code.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "heddle/core/text.h"
+#include "heddle/harness/declarations.h"
+
+namespace heddle::harness {
+namespace {
+
+using Kind = ops::Argument::Kind;
+
+bool IsPointer(const ops::Argument& argument) {
+  return argument.kind == Kind::kTensor || argument.kind == Kind::kStream ||
+         argument.name == "nullptr";
+}
+
+bool NeedsLauncher(const KernelFile& kernel, const std::string& symbol) {
+  if (kernel.launch) return true;
+  if (kernel.kind != KernelFile::Kind::kSource) return false;
+  return std::ranges::any_of(ExportedFunctions(kernel.path), [&](const Declaration& declaration) {
+    return declaration.symbol == symbol && declaration.is_mangled;
+  });
+}
+
+std::string LauncherSource(const ops::Signature& signature,
+                           const std::optional<LaunchShape>& launch) {
+  std::vector<std::string> parameters;
+  std::vector<std::string> arguments;
+  for (const ops::Argument& argument : signature.arguments) {
+    const std::string name =
+        argument.kind == Kind::kSize ? argument.name : fmt::format("argument{}", parameters.size());
+    parameters.push_back(fmt::format("{} {}", TypeOf(argument), name));
+    arguments.push_back(IsPointer(argument) ? "HeddlePointer{" + name + "}" : name);
+  }
+  std::string callee = signature.symbol;
+  if (launch) {
+    callee.clear();
+    for (const auto& [size, rule] : signature.rules) {
+      if (!rule.passed && rule.built_in)
+        callee += fmt::format("[[maybe_unused]] const long {} = {}; ", size, *rule.built_in);
+    }
+    callee += fmt::format(
+        R"([[maybe_unused]] const auto cdiv = [](long a, long b) {{ return (a + b - 1) / b; }};
+  cudaFuncSetAttribute({0}, cudaFuncAttributeMaxDynamicSharedMemorySize, ({3}));
+  {0}<<<dim3({1}), dim3({2}), ({3})>>>)",
+        signature.symbol, launch->grid, launch->block,
+        launch->shared_bytes.empty() ? "0" : launch->shared_bytes);
+  }
+  return fmt::format(R"(
+struct HeddlePointer {{ void* data; template <typename T> operator T*() const {{ return static_cast<T*>(data); }} }};
+extern "C" void heddle_launch({}) {{
+  {}({});
+}}
+)",
+                     Join(parameters, ", "), callee, Join(arguments, ", "));
+}
+
+}  // namespace
+
+std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) {
+  std::string prelude;
+  if (!Contains(text, "#include")) {
+    std::vector<std::string_view> headers{"assert.h", "float.h", "math.h",   "stdbool.h",
+                                          "stdint.h", "stdio.h", "stdlib.h", "string.h"};
+    if (!IsC(source)) headers.insert(headers.end(), {"algorithm", "cmath", "vector"});
+    if (kind == DeviceKind::kCuda)
+      headers.insert(headers.end(), {"cuda_fp16.h", "cuda_bf16.h", "mma.h"});
+    if (Contains(text, "_mm"))
+      headers.push_back(kind == DeviceKind::kCuda ? "stddef.h" : "immintrin.h");
+    for (const std::string_view header : headers) prelude += fmt::format("#include <{}>\n", header);
+    if (kind == DeviceKind::kCuda) prelude += "using namespace nvcuda;\n";
+  }
+  if (kind == DeviceKind::kCuda) {
+    prelude += fmt::format(R"(extern "C" __attribute__((weak)) const char* {}() {{
+  const cudaError_t error = cudaGetLastError();
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}}
+)",
+                           kLastErrorSymbol);
+  }
+  return prelude;
+}
+
+EntryPoint EntryPointOf(const KernelFile& kernel, const ops::Signature& signature) {
+  if (!NeedsLauncher(kernel, signature.symbol)) return {signature.symbol, ""};
+  return {"heddle_launch", LauncherSource(signature, kernel.launch)};
+}
+
+std::string_view TypeOf(const ops::Argument& argument) {
+  if (IsPointer(argument)) return "void*";
+  if (!argument.is_real()) return "long";
+  return argument.dtype == DType::kF32 ? "float" : "double";
+}
+
+}  // namespace heddle::harness

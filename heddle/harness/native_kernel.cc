@@ -1,0 +1,130 @@
+#include "heddle/harness/native_kernel.h"
+
+#include <fmt/format.h>
+
+#include "heddle/core/confinement.h"
+#include "heddle/core/files.h"
+#include "heddle/core/text.h"
+#include "heddle/harness/generated_code.h"
+#include "heddle/harness/infer_call.h"
+#include "heddle/harness/native_worker.h"
+#include "heddle/harness/protocol.h"
+#include "heddle/harness/reproducer.h"
+
+namespace heddle::harness {
+namespace {
+
+// Loading runs a library's constructors, which get this long on top of --timeout.
+constexpr double kExtraLoadSeconds = 5;
+// compute-sanitizer slows a kernel by a hundred times or more.
+constexpr double kSanitizedSeconds = 120;
+
+Path WorkerProgram(const WorkerOptions& options) {
+  if (!options.program.empty()) return options.program;
+  if (const auto beside = FindProgram(ThisProgram().parent_path() / "heddle")) return *beside;
+  return "heddle";
+}
+
+KernelFile WithMacros(KernelFile file) {
+  for (const Override& macro : file.overrides)
+    file.compiler_flags.push_back("-D" + macro.ToString());
+  return file;
+}
+
+}  // namespace
+
+NativeKernel::NativeKernel(const KernelFile& file, WorkerOptions options, Progress& progress)
+    : WorkerKernel(WithMacros(file), std::move(options), progress) {}
+
+DeviceKind NativeKernel::ChooseDevice() const {
+  const DeviceKind written_for = DeviceKindOf(file_);
+  if (written_for == DeviceKind::kCuda && options_.device == DeviceKind::kCpu &&
+      file_.kind == KernelFile::Kind::kSource) {
+    throw UsageError(
+        fmt::format("{} is a CUDA kernel, and cannot run with --device cpu", file_.ToString()));
+  }
+  return options_.device.value_or(written_for);
+}
+
+std::string NativeKernel::CompleteSignature(ops::SignatureOptions& options) const {
+  return file_.kind == KernelFile::Kind::kSource ? InferCall(file_, options, progress_) : "";
+}
+
+void NativeKernel::Bind(const ops::Signature& signature, Device& device) {
+  WorkerKernel::Bind(signature, device);
+  const EntryPoint entry = EntryPointOf(file_, signature);
+  symbol_ = entry.symbol;
+  built_ = BuildKernel(file_, entry.launcher, device, progress_);
+  Start();
+}
+
+void NativeKernel::Start() {
+  auto [ours, theirs] = Channel::Pair();
+  std::vector<std::string> argv = wrapper_;
+  argv.insert(argv.end(), {WorkerProgram(options_), std::string(kWorkerArgument)});
+  const Command command{
+      .argv = argv, .environment = options_.environment, .channel = theirs.descriptor()};
+  worker_ = std::make_unique<Process>(
+      options_.confinement != nullptr ? options_.confinement->Confine(command, 0) : command);
+  theirs.Close();
+  channel_ = std::move(ours);
+  Require({{"request", "device"}, {"device", Name(device_->kind())}});
+  Load();
+}
+
+void NativeKernel::Load() {
+  const Json reply = Require(
+      {{"request", "load"}, {"file", BytesAsJson(built_.library.string())}, {"function", symbol_}},
+      options_.timeout ? *options_.timeout + kExtraLoadSeconds : kSetupSeconds);
+  abilities_ = AbilitiesFromJson(reply.at("abilities"));
+}
+
+void NativeKernel::Switch(Path library, std::string symbol) {
+  built_.library = std::move(library);
+  symbol_ = std::move(symbol);
+  if (worker_) Load();
+}
+
+void NativeKernel::CompleteRunRequest(Json& request) const {
+  request["copy_tensors"] = !wrapper_.empty() && arena_gpu_ != LogicalGpu::Host();
+}
+
+std::optional<std::string> NativeKernel::Sanitize(SanitizerTool tool, const ops::Problem& problem,
+                                                  const ops::Inputs& inputs) {
+  const std::optional<Path> sanitizer = FindCudaTool("compute-sanitizer");
+  if (!sanitizer || !options_.sanitize) return std::nullopt;
+  worker_.reset();
+  wrapper_ = {*sanitizer,      "--tool", std::string(ToolName(tool)), "--show-backtrace", "no",
+              "--print-limit", "4"};
+  transcript_.emplace();
+  bool ran = false;
+  try {
+    ran = Run(problem, inputs, {.guard_pages = true}).end == Outcome::End::kReturned;
+  } catch (const UsageError& error) {
+    progress_.Detail(error.what());
+  }
+  // It reports some things only as its program ends.
+  if (worker_) {
+    channel_->Close();
+    worker_->Finish(Deadline::After(kSetupSeconds));
+    *transcript_ += worker_->output().Take();
+  }
+  worker_.reset();
+  wrapper_.clear();
+  const std::string transcript = *std::exchange(transcript_, {});
+  progress_.Detail(transcript);
+  const bool checked =
+      ran && Contains(transcript, " SUMMARY: ") && !Contains(transcript, "not supported");
+  return checked || Contains(transcript, "= Invalid __") ? std::optional(transcript) : std::nullopt;
+}
+
+double NativeKernel::SecondsFor(const ops::Problem& problem) const {
+  return wrapper_.empty() ? WorkerKernel::SecondsFor(problem) : kSanitizedSeconds;
+}
+
+std::optional<Reproducer> NativeKernel::WriteReproducer(
+    const ops::Problem& problem, const std::vector<SavedTensor>& saved) const {
+  return ReproducerOf(file_, *signature_, device_->kind(), problem, saved);
+}
+
+}  // namespace heddle::harness

@@ -1,0 +1,105 @@
+#include "heddle/harness/protocol.h"
+
+namespace heddle::harness {
+namespace {
+
+Json TensorAsJson(const ops::Role& role, const Shape& shape, int64_t offset) {
+  return {{"kind", "tensor"},
+          {"name", role.name},
+          {"dtype", Name(role.dtype)},
+          {"shape", std::vector<int64_t>(shape.begin(), shape.end())},
+          {"offset", offset}};
+}
+
+Json RealAsJson(DType dtype, double value) {
+  return {{"kind", "real"}, {"dtype", Name(dtype)}, {"value", value}};
+}
+
+std::string_view ViewName(BufferSetup::View view) {
+  if (view == BufferSetup::View::kContiguous) return "contiguous";
+  return view == BufferSetup::View::kSliced ? "sliced" : "transposed";
+}
+
+}  // namespace
+
+void SendJson(const Channel& channel, const Json& json, int attachment) {
+  channel.Send({json.dump(-1, ' ', false, Json::error_handler_t::replace)}, attachment);
+}
+
+std::optional<JsonMessage> ReceiveJson(const Channel& channel) {
+  std::optional<Channel::Message> message = channel.Receive();
+  if (!message || message->fields.size() != 1) return std::nullopt;
+  Json json = Json::parse(message->fields[0], nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object()) return std::nullopt;
+  return JsonMessage{std::move(json), std::move(message->attachment)};
+}
+
+Json BytesAsJson(std::string_view bytes) {
+  return std::vector<uint8_t>(bytes.begin(), bytes.end());
+}
+
+std::string BytesFromJson(const Json& json) {
+  const auto bytes = json.get<std::vector<uint8_t>>();
+  return {bytes.begin(), bytes.end()};
+}
+
+Json AbilitiesAsJson(const Abilities& abilities) {
+  return {{"takes_views", abilities.takes_views},
+          {"runs_in_parallel", abilities.runs_in_parallel},
+          {"can_use_gpu", abilities.can_use_gpu},
+          {"can_be_sanitized", abilities.can_be_sanitized},
+          {"parameters", abilities.parameters ? Json(*abilities.parameters) : Json()},
+          {"required_inputs", abilities.required_inputs}};
+}
+
+Abilities AbilitiesFromJson(const Json& json) {
+  Abilities abilities{.has_fences = true,
+                      .takes_views = json.at("takes_views"),
+                      .runs_in_parallel = json.at("runs_in_parallel"),
+                      .can_use_gpu = json.at("can_use_gpu"),
+                      .can_be_sanitized = json.at("can_be_sanitized"),
+                      .required_inputs = json.at("required_inputs")};
+  if (!json.at("parameters").is_null())
+    abilities.parameters = json.at("parameters").get<std::set<std::string>>();
+  return abilities;
+}
+
+Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, const Arena& arena,
+                const BufferSetup& buffers) {
+  Json arguments = Json::array();
+  for (const ops::Argument& argument : signature.arguments) {
+    if (argument.kind == ops::Argument::Kind::kTensor) {
+      const int index = problem.IndexOf(argument.name);
+      const ops::Role& role = problem.roles[index];
+      Shape stored;
+      for (const int dim : signature.layouts[index]) stored.push_back(problem.size(role.dims[dim]));
+      arguments.push_back(TensorAsJson(role, stored, arena.OffsetOf(index)));
+    } else if (argument.is_real()) {
+      arguments.push_back(RealAsJson(argument.dtype, signature.RealValue(argument, problem)));
+      if (argument.kind == ops::Argument::Kind::kSetting) arguments.back()["name"] = argument.name;
+    } else {
+      arguments.push_back(
+          {{"kind", "integer"}, {"value", ops::Signature::IntegerValue(argument, problem)}});
+    }
+  }
+  return {{"request", "run"},
+          {"arguments", arguments},
+          {"sizes", problem.sizes},
+          {"gaps", arena.GapOffsets()},
+          {"view", ViewName(buffers.view)}};
+}
+
+Json MeasureRequest(const ops::Problem& problem) {
+  Json arguments = Json::array();
+  for (int index = 0; index < problem.input_count(); ++index) {
+    const ops::Role& role = problem.roles[index];
+    arguments.push_back(TensorAsJson(role, role.ShapeAt(problem.sizes), 0));
+  }
+  for (const auto& [name, value] : problem.settings) {
+    arguments.push_back(RealAsJson(DType::kF64, value));
+    arguments.back()["name"] = name;
+  }
+  return {{"request", "measure"}, {"arguments", arguments}, {"sizes", problem.sizes}};
+}
+
+}  // namespace heddle::harness

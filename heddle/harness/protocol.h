@@ -1,0 +1,57 @@
+#pragma once
+
+// The protocol between the judge and a kernel's worker. native_worker.cc and
+// python/heddle/_check/worker.py both serve it. Each message is one JSON object on a Channel, and
+// bytes that need not be UTF-8, such as a path, are a list of numbers.
+//
+// "request"   Its other fields                             What the reply adds
+// device      device: "cpu" or "cuda"
+// load        file, function; for Python also operation,   abilities: those of struct Abilities
+//             overrides, keywords, flags and scalars
+// map         device, bytes and token of the arena, whose
+//             descriptor comes along on the CPU
+// run         arguments, sizes, gaps, copy_tensors, view,  results: how many arrays it returned
+//             result, seconds, compile_seconds, dump_stack  remark: CUDA's last error
+// measure     arguments and sizes                          shapes: those of its results
+//
+// An argument is {"kind": "tensor", name, dtype, shape, offset}, {"kind": "integer", value} or
+// {"kind": "real", dtype, value}; a real that is a setting has a name too. A worker ignores the
+// fields that mean nothing in its language.
+//
+// A reply has a "status", and unless that is "ok" or "wait", a "reason":
+//   ok       done
+//   refused  the kernel says that it does not take these inputs
+//   unable   something that is no fault of the kernel's, such as a missing module
+//   error    the kernel has failed
+//   wait     not yet the reply: the run has "seconds" from now
+
+#include <optional>
+#include <string_view>
+
+#include "heddle/core/channel.h"
+#include "heddle/harness/arena.h"
+#include "heddle/report/json.h"
+
+namespace heddle::harness {
+
+struct JsonMessage {
+  Json json;
+  Descriptor attachment;
+};
+
+void SendJson(const Channel& channel, const Json& json, int attachment = -1);
+// Nothing if the peer has gone, or has sent anything but an object.
+std::optional<JsonMessage> ReceiveJson(const Channel& channel);
+
+Json BytesAsJson(std::string_view bytes);
+std::string BytesFromJson(const Json& json);
+
+Json AbilitiesAsJson(const Abilities& abilities);
+Abilities AbilitiesFromJson(const Json& json);
+
+// These give the fields that follow from the problem.
+Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, const Arena& arena,
+                const BufferSetup& buffers);
+Json MeasureRequest(const ops::Problem& problem);
+
+}  // namespace heddle::harness

@@ -1,0 +1,158 @@
+#include "heddle/harness/python_kernel.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "heddle/core/files.h"
+#include "heddle/core/text.h"
+#include "heddle/harness/protocol.h"
+#include "heddle/ops/registry.h"
+#include "heddle/pyhost/stacks.h"
+
+namespace heddle::harness {
+namespace {
+
+// Loading may compile an extension, and the first call at each shape a kernel.
+constexpr double kLoadSeconds = 900;
+constexpr double kCompileSeconds = 120;
+// Triton's interpreter, and Python itself, are far slower than a compiled loop.
+constexpr double kInterpreterSeconds = 10;
+
+constexpr std::string_view kCompilerFolders[] = {"/triton/compiler/", "/tilelang/engine/",
+                                                 "/torch/_dynamo/convert_frame.py",
+                                                 "/numba/core/compiler.py", "<frozen importlib"};
+
+// The process that asked for the check. It is never ended from here.
+class ParentProcess final : public Child {
+ public:
+  Wake Await(Deadline deadline, int descriptor) override {
+    return WaitReadable({descriptor}, deadline) == 0 ? Wake::kReadable : Wake::kDeadline;
+  }
+
+ private:
+  void Stop() noexcept override { status_ = ExitStatus{}; }
+};
+
+// A function that is checked against a reference may use any operation's words, so the worker gets
+// those of all.
+void AddVocabulary(Json& request) {
+  std::map<std::string, std::string> keywords;
+  std::set<std::string> flags;
+  std::set<std::string> scalars;
+  std::set<std::string> tensors;
+  for (const ops::Operation* operation : ops::AllOperations()) {
+    const ops::OperationSpec& spec = operation->spec();
+    for (const auto& [name, spellings] : spec.keywords) {
+      for (const std::string& spelling : spellings) keywords[spelling] = name;
+    }
+    for (const ops::SizeSpec& size : spec.sizes) {
+      if (size.is_flag) flags.insert(size.name);
+    }
+    for (const ops::Setting& setting : spec.settings) scalars.insert(setting.name);
+    for (const ops::Role& role : spec.roles) {
+      if (const auto found = spec.aliases.find(role.name); found != spec.aliases.end())
+        tensors.insert(found->second.begin(), found->second.end());
+    }
+  }
+  scalars.insert(flags.begin(), flags.end());
+  for (const std::string& name : scalars) keywords[name] = name;
+  // "scale" is a number in attention, and a tensor in a norm.
+  std::erase_if(scalars, [&](const std::string& name) { return tensors.contains(name); });
+  request["keywords"] = keywords;
+  request["flags"] = flags;
+  request["scalars"] = scalars;
+}
+
+bool IsInCompiler(const pyhost::Frame& frame) {
+  return std::ranges::any_of(kCompilerFolders,
+                             [&](std::string_view folder) { return Contains(frame.file, folder); });
+}
+
+}  // namespace
+
+PythonKernel::PythonKernel(KernelFile file, WorkerOptions options, Progress& progress)
+    : WorkerKernel(std::move(file), std::move(options), progress) {
+  if (file_.socket < 0) {
+    std::vector<std::string> modules{pyhost::PackageFolder() / "_boot.py"};
+    if (Contains(ReadFile(file_.path), "torch")) modules.emplace_back("torch");
+    Command python{.argv = {options_.python},
+                   .environment = {{"PYTORCH_NVML_BASED_CUDA_CHECK", "1"}}};
+    if (options_.device == DeviceKind::kCpu || CudaDeviceCount() == 0)
+      python.environment["TRITON_INTERPRET"] = "1";
+    host_.emplace(python, modules, Deadline::After(kLoadSeconds));
+    lane_ = host_->OpenLane();
+  }
+  progress.Status("loading " + file_.ToString());
+  Start();
+}
+
+void PythonKernel::Start() {
+  if (file_.socket >= 0) {
+    channel_.emplace(Descriptor(dup(file_.socket)));
+    worker_ = std::make_unique<ParentProcess>();
+  } else {
+    auto [ours, theirs] = Channel::Pair();
+    worker_ = std::make_unique<pyhost::Script>(
+        *lane_, std::filesystem::current_path(), std::vector<std::string>{file_.path},
+        pyhost::PackagePrelude() +
+            "from heddle._check.worker import serve_file\nrun = lambda main: "
+            "serve_file(ATTACHED[0])\n",
+        std::vector{theirs.descriptor()});
+    channel_ = std::move(ours);
+  }
+  Json request{{"request", "load"},
+               {"file", BytesAsJson(file_.path.string())},
+               {"function", file_.function},
+               {"operation", options_.operation},
+               {"overrides", Json::object()}};
+  for (const Override& one : file_.overrides) request["overrides"][one.name] = one.value;
+  AddVocabulary(request);
+  abilities_ = AbilitiesFromJson(Require(request, kLoadSeconds, "load").at("abilities"));
+}
+
+DeviceKind PythonKernel::ChooseDevice() const {
+  if (options_.device) return *options_.device;
+  return abilities_.can_use_gpu && CudaDeviceCount() > 0 ? DeviceKind::kCuda : DeviceKind::kCpu;
+}
+
+std::string PythonKernel::CompleteSignature(ops::SignatureOptions& options) const {
+  if (options.call || options.operation == nullptr) return {};
+  const ops::Prototype call = options.operation->CallWithInputs(abilities_.required_inputs);
+  if (call != options.operation->spec().usual_call) options.call = call;
+  return {};
+}
+
+double PythonKernel::SecondsFor(const ops::Problem& problem) const {
+  return WorkerKernel::SecondsFor(problem) + (options_.timeout ? 0 : kInterpreterSeconds);
+}
+
+void PythonKernel::CompleteRunRequest(Json& request) const {
+  request["compile_seconds"] = options_.timeout ? 0 : kCompileSeconds;
+  // The caller's own process may have another use for faulthandler.
+  request["dump_stack"] = file_.socket < 0;
+}
+
+// The worker prints its stack shortly before the deadline, in faulthandler's words.
+bool PythonKernel::TakeOwnOutput(std::string& output) const {
+  const size_t threads = output.rfind(")!\nThread 0x");
+  const size_t start = output.rfind("Timeout (", threads);
+  if (threads == std::string::npos || start == std::string::npos) return false;
+  const std::vector<pyhost::Stack> stacks = pyhost::ParseThreadDump(output.substr(start));
+  output.resize(start);
+  return std::ranges::any_of(
+      stacks, [](const pyhost::Stack& stack) { return std::ranges::any_of(stack, IsInCompiler); });
+}
+
+std::vector<Shape> PythonKernel::ShapesOfResults(const ops::Problem& problem, DeviceKind device) {
+  Require({{"request", "device"}, {"device", Name(device)}});
+  const Json reply = Require(MeasureRequest(problem), kLoadSeconds);
+  std::vector<Shape> shapes;
+  for (const Json& sizes : reply.at("shapes")) {
+    Shape& shape = shapes.emplace_back();
+    for (const int64_t size : sizes) shape.push_back(size);
+  }
+  return shapes;
+}
+
+}  // namespace heddle::harness

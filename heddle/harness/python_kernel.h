@@ -1,0 +1,32 @@
+#pragma once
+
+#include "heddle/harness/worker_kernel.h"
+#include "heddle/pyhost/host.h"
+
+namespace heddle::harness {
+
+// A Python function, in a child of a fork server, or else in the process behind the file's socket.
+class PythonKernel final : public WorkerKernel {
+ public:
+  // Loads it. Throws UsageError.
+  PythonKernel(KernelFile file, WorkerOptions options, Progress& progress);
+  // The worker goes before the server that it comes from.
+  ~PythonKernel() override { worker_.reset(); }
+
+  DeviceKind ChooseDevice() const override;
+  std::string CompleteSignature(ops::SignatureOptions& options) const override;
+
+  // What it returns for tensors of such shapes, which need no Bind. Throws UsageError.
+  std::vector<Shape> ShapesOfResults(const ops::Problem& problem, DeviceKind device);
+
+ private:
+  void Start() override;
+  void CompleteRunRequest(nlohmann::ordered_json& request) const override;
+  double SecondsFor(const ops::Problem& problem) const override;
+  bool TakeOwnOutput(std::string& output) const override;
+
+  std::optional<pyhost::Host> host_;
+  std::optional<Channel> lane_;
+};
+
+}  // namespace heddle::harness

@@ -1,0 +1,55 @@
+#pragma once
+
+// The syntax of --call, --shape and --layout. Nothing here knows an operation; signature.h gives
+// the names their meaning. Every parser throws UsageError, which names the word at fault.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "heddle/core/dtype.h"
+
+namespace heddle::ops {
+
+// `name:type=value%multiple<=cap`, where all but the name may be missing or come in another order.
+// The name of a literal argument is its text, such as "0.5f".
+struct Term {
+  std::string name;
+  std::optional<DType> dtype;
+  std::optional<double> value;  // `true` is 1, and `false` is 0.
+  std::optional<int64_t> multiple;
+  std::optional<int64_t> cap;
+
+  std::string ToString() const;
+  bool operator==(const Term&) const = default;
+};
+
+// Terms with commas between. Messages begin with `flag`.
+std::vector<Term> ParseTerms(std::string_view list, std::string_view flag);
+
+bool IsIdentifier(std::string_view text);
+
+// A function with its arguments, as in "softmax(x, out, rows, cols%8)".
+struct Prototype {
+  std::string symbol;
+  std::vector<Term> terms;
+
+  static Prototype Parse(std::string_view text);
+  std::string ToString() const;
+  bool operator==(const Prototype&) const = default;
+};
+
+// "batch,heads,seq,dim" for every tensor with those dims, or "w_gate=inter,hidden" for one.
+struct DimOrder {
+  std::string tensor;
+  std::vector<std::string> dims;
+
+  std::string ToString() const;
+};
+
+// Orders with semicolons between.
+std::vector<DimOrder> ParseDimOrders(std::string_view list);
+
+}  // namespace heddle::ops

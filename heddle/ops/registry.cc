@@ -1,0 +1,43 @@
+#include "heddle/ops/registry.h"
+
+#include <fmt/format.h>
+
+#include "heddle/core/error.h"
+#include "heddle/core/text.h"
+
+namespace heddle::ops {
+
+// One line for each operation: the function that its file defines. A macro lets that line both
+// declare and list it. Files cannot register themselves, since a linker drops those of a static
+// library that nothing refers to.
+// clang-format off
+#define HEDDLE_OPERATIONS(X) \
+  X(AttentionOperation)      \
+  X(GatedMlpOperation)       \
+  X(MatmulOperation)         \
+  X(RmsNormOperation)        \
+  X(SoftmaxOperation)
+// clang-format on
+
+#define HEDDLE_DECLARE(function) const Operation& function();
+HEDDLE_OPERATIONS(HEDDLE_DECLARE)
+
+const std::vector<const Operation*>& AllOperations() {
+#define HEDDLE_LIST(function) &(function)(),
+  static const std::vector<const Operation*> kAll{HEDDLE_OPERATIONS(HEDDLE_LIST)};
+  return kAll;
+}
+
+const Operation& FindOperation(std::string_view name) {
+  std::vector<std::string> known;
+  for (const Operation* operation : AllOperations()) {
+    if (operation->spec().name == name) return *operation;
+    known.push_back(operation->spec().name);
+  }
+  throw UsageError(
+      fmt::format("unknown operation '{}'. The operations are {}; for any other, check a Python "
+                  "function against a --reference.",
+                  name, Join(known, ", ")));
+}
+
+}  // namespace heddle::ops

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "heddle/compare/tolerance.h"
+#include "heddle/ops/operation.h"
+
+namespace heddle::ops {
+
+struct Argument {
+  enum class Kind : uint8_t { kTensor, kSize, kSetting, kStream, kInteger, kReal };
+  Kind kind = Kind::kInteger;
+  std::string name;
+  DType dtype = DType::kF32;  // Of a real: f32 or f64.
+  int64_t integer = 0;
+  double real = 0;
+
+  bool is_real() const { return kind == Kind::kSetting || kind == Kind::kReal; }
+};
+
+// The values that a size may take.
+struct SizeRule {
+  bool passed = false;  // The kernel gets it as an argument.
+  // Set by `=N`, or by --shape for a size that is not passed: what each rank's kernel was built
+  // for.
+  std::optional<int64_t> built_in;
+  // Set by --shape for a size that is passed: the whole, before a mesh splits it.
+  std::optional<int64_t> pinned;
+  int64_t multiple = 1;
+  int64_t cap = std::numeric_limits<int64_t>::max();
+
+  bool is_free() const { return passed && !built_in && !pinned; }
+  // The nearest value at or above `wanted` that the multiple allows, or the last under the cap.
+  int64_t Nearest(int64_t wanted) const;
+};
+
+// What the user, or the kernel's own source, says about a kernel's arguments.
+struct SignatureOptions {
+  const Operation* operation = nullptr;  // By default the one whose tensors `call` names.
+  std::optional<Prototype> call;         // By default the operation's usual one.
+  std::vector<Term> shape;
+  std::optional<compare::Precision> precision;  // By default f32.
+  std::vector<DimOrder> layouts;
+  UnaryOp activation = UnaryOp::kSilu;
+  std::optional<compare::UserTolerance> tolerance;
+};
+
+// What a kernel computes, which arguments it takes, and which sizes those may have.
+struct Signature {
+  static constexpr size_t kMostArguments = 24;
+  static constexpr size_t kMostReals = 8;
+
+  const Operation* operation = nullptr;
+  std::string symbol;
+  std::vector<Argument> arguments;
+  std::map<std::string, SizeRule, std::less<>> rules;  // For every size of the operation.
+  Problem base;                                        // Without sizes.
+  std::shared_ptr<const Inputs> given;                 // From --inputs.
+  // For each role, its dims from outermost to innermost in the kernel's memory.
+  std::vector<std::vector<int>> layouts;
+
+  std::optional<compare::UserTolerance> tolerance;
+
+  const SizeRule& rule(std::string_view size) const { return rules.find(size)->second; }
+
+  // Whether `size` only ever equals another, as kv_seq does in a call that does not mention it.
+  bool Follows(const SizeSpec& size) const;
+
+  // The problem at `sizes`, with the followers set.
+  Problem At(Sizes sizes) const;
+
+  // What is passed for an argument that is a real, or an integer.
+  double RealValue(const Argument& argument, const Problem& problem) const;
+  static int64_t IntegerValue(const Argument& argument, const Problem& problem);
+};
+
+// Throws UsageError, which names the word at fault.
+Signature MakeSignature(const SignatureOptions& options);
+
+}  // namespace heddle::ops
