@@ -70,9 +70,8 @@ TEST_P(CheckOnDevice, AUsersKernelPassesAndItsDroppedTileIsLocated) {
                                                   {"dim", Span(0, 7)}}));
 }
 
-TEST_P(CheckOnDevice, SharedCasesGetTheirVerdictsAndTokens) {
-  const Path folder = SharedCases("kernels");
-  SKIP_WITHOUT(folder);
+TEST_P(CheckOnDevice, LabelledKernelsGetTheirVerdictsAndTokens) {
+  const Path folder = "tests/kernels";
   for (const json& c : ReadJsonLines(folder / "cases.jsonl")) {
     if (c["device"] != Name(GetParam())) continue;
     const std::vector<std::string> check{"check", folder / c["file"].get<std::string>(), "--op",

@@ -37,7 +37,7 @@ def passes(source: Path, command: str | None, build_dir: Path, cache: Path) -> b
     stamp = cache / digest.hexdigest()
     if stamp.exists():
         return True
-    how = ["-p", str(build_dir), "--extra-arg=-w"] if command else ["--", *PLAIN_FLAGS]
+    how = ["-p", str(build_dir), "--extra-arg=-Wno-error"] if command else ["--", *PLAIN_FLAGS]
     result = subprocess.run(
         ["clang-tidy", "--quiet", str(source), *how], capture_output=True, text=True, check=False
     )

@@ -5,8 +5,8 @@
 
 #include "heddle/core/interrupt.h"
 #include "heddle/kernels/copy.h"
-#include "heddle/kernels/reduce.h"
 #include "heddle/kernels/elementwise.h"
+#include "heddle/kernels/reduce.h"
 
 namespace heddle::compare {
 namespace {

@@ -79,11 +79,6 @@ Tensor Iota(const LogicalGpu& gpu, const Shape& shape, DType dtype, double start
          << " and should be " << wanted[bad[0]];
 }
 
-Path SharedCases(std::string_view name) {
-  const char* folder = std::getenv("HEDDLE_CASES");
-  return Path(folder != nullptr ? folder : "../shared/cases") / name;
-}
-
 Path HeddleProgram() {
   // Bazel's tests do not lie beside the programs.
   const char* named = std::getenv("HEDDLE_TEST_PROGRAM");

@@ -62,12 +62,6 @@ Tensor Iota(const LogicalGpu& gpu, const Shape& shape, DType dtype = DType::kF32
 // Same shapes, and no element further off than `tolerance`; otherwise how many are, and the first.
 ::testing::AssertionResult Near(const Tensor& actual, const Tensor& expected, double tolerance = 0);
 
-// `name` under the folder of cases that may lie beside the checkout, or in $HEDDLE_CASES.
-Path SharedCases(std::string_view name);
-
-#define SKIP_WITHOUT(path) \
-  if (!std::filesystem::exists(path)) GTEST_SKIP() << (path) << " is not here"
-
 // The heddle program of this build.
 Path HeddleProgram();
 
