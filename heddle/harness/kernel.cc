@@ -15,7 +15,7 @@ class OwnKernel final : public Kernel {
   explicit OwnKernel(const ops::Operation& operation) : operation_(operation) {}
 
   Outcome Run(const ops::Problem& problem, const ops::Inputs& inputs,
-              const BufferSetup& /*surroundings*/) override {
+              const BufferSetup& /*buffers*/) override {
     Outcome outcome{.out = Cast(operation_.RunOwn(problem, inputs), problem.output().dtype)};
     outcome.out.gpu().stream().Synchronize();
     return outcome;
@@ -31,7 +31,7 @@ class RecordedKernel final : public Kernel {
       : out_(std::move(out)), inputs_(std::move(inputs)) {}
 
   Outcome Run(const ops::Problem& problem, const ops::Inputs& inputs,
-              const BufferSetup& /*surroundings*/) override {
+              const BufferSetup& /*buffers*/) override {
     for (size_t role = 0; role < inputs.size(); ++role) {
       const Tensor recorded = ops::RoundFor(problem, problem.roles[role], (*inputs_)[role]);
       if (!compare::Any(compare::Differences(

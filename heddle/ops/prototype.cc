@@ -15,10 +15,13 @@ namespace {
 
 constexpr size_t kLongestText = 4096;
 
-double ParseValue(std::string_view text, const std::string& name) {
-  if (text == "true") return 1;
-  if (text == "false") return 0;
-  return ParseNumber(text, name);
+void ParseValue(std::string_view text, Term& term) {
+  term.is_truth_value = text == "true" || text == "false";
+  if (term.is_truth_value) {
+    term.value = text == "true" ? 1 : 0;
+  } else {
+    term.value = ParseNumber(text, term.name);
+  }
 }
 
 Term ParseTerm(std::string_view item, std::string_view flag) {
@@ -38,7 +41,7 @@ Term ParseTerm(std::string_view item, std::string_view flag) {
   for (size_t i = 1; i < parts.size(); ++i) {
     const std::string_view value = Trim(parts[i]);
     if (mark_of(i) == ':') term.dtype = ParseDType(value);
-    if (mark_of(i) == '=') term.value = ParseValue(value, term.name);
+    if (mark_of(i) == '=') ParseValue(value, term);
     if (mark_of(i) == '%') term.multiple = ParseInteger(value, term.name);
     if (mark_of(i) == '<') term.cap = ParseInteger(value, term.name);
   }
@@ -50,7 +53,7 @@ Term ParseTerm(std::string_view item, std::string_view flag) {
 std::string Term::ToString() const {
   std::string text = name;
   if (dtype) text += fmt::format(":{}", Name(*dtype));
-  if (value) text += fmt::format("={}", *value);
+  if (value) text += is_truth_value ? fmt::format("={}", *value != 0) : fmt::format("={}", *value);
   if (multiple) text += fmt::format("%{}", *multiple);
   if (cap) text += fmt::format("<={}", *cap);
   return text;

@@ -18,7 +18,8 @@ namespace heddle::ops {
 struct Term {
   std::string name;
   std::optional<DType> dtype;
-  std::optional<double> value;  // `true` is 1, and `false` is 0.
+  std::optional<double> value;
+  bool is_truth_value = false;  // The value was written `true` or `false`.
   std::optional<int64_t> multiple;
   std::optional<int64_t> cap;
 

@@ -27,7 +27,7 @@ void RequireOnly(const Term& term, const Term& allowed) {
   Term extra = term;
   extra.name.clear();
   if (allowed.dtype) extra.dtype.reset();
-  if (allowed.value) extra.value.reset();
+  if (allowed.value && !term.is_truth_value) extra.value.reset();
   if (extra != Term())
     throw UsageError(fmt::format("'{}' cannot take '{}'", term.name, extra.ToString()));
 }
@@ -195,7 +195,7 @@ class Reader {
     if (!is_flag && value < 1)
       throw UsageError(fmt::format("{} is {}, but must be at least 1", size, value));
     if (value != std::floor(value))
-      throw UsageError(fmt::format("{} is {}, but must be an integer", size, value));
+      throw UsageError(fmt::format("{} is {}, but must be a whole number", size, value));
     if (value > INT_MAX)
       throw UsageError(fmt::format("{}={} overflows the int that a kernel takes", size, value));
     return static_cast<int64_t>(value);
@@ -211,6 +211,8 @@ class Reader {
       throw UsageError(fmt::format("{}: {} has no '{}'. It has {}.", flag, spec_.name, term.name,
                                    Join(known, ", ")));
     }
+    if (term.is_truth_value && !signature_.operation->FindSize(term.name)->is_flag)
+      throw UsageError(term.name + " is a size, and cannot be true or false");
     // Integers of any width travel alike, so a size's type needs only to be one.
     if (term.dtype && IsFloat(*term.dtype)) throw UsageError(term.name + " is an integer");
     named_sizes_.push_back(term.name);

@@ -25,7 +25,7 @@ TEST(Prototype, PrintsWhatItCanParseAgain) {
   const std::string text = "f(q:bf16, seq%8<=512, dim=64, scale:f64=0.125, -3, 0.5f)";
   EXPECT_EQ(Prototype::Parse(text).ToString(), text);
   EXPECT_EQ(Prototype::Parse(" f( seq <= 512 % 8 ,causal=true ) ").ToString(),
-            "f(seq%8<=512, causal=1)");
+            "f(seq%8<=512, causal=true)");
 }
 
 TEST(Signature, TheOrderOfTheSizesGivesTheLayout) {
@@ -68,7 +68,9 @@ TEST(Signature, RefusalsNameTheWordAtFault) {
   EXPECT_REFUSED(parse("f(q, k, v, out, seq, dim, length)"), "no 'length'");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq%0, dim)"), "at least 1");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq<9, dim)"), "cannot read 'seq<9'");
-  EXPECT_REFUSED(parse("f(q, k, v, out, seq=1.5, dim)"), "must be an integer");
+  EXPECT_REFUSED(parse("f(q, k, v, out, seq=1.5, dim)"), "must be a whole number");
+  EXPECT_REFUSED(parse("f(q, k, v, out, seq=true, dim)"), "cannot be true or false");
+  EXPECT_REFUSED(parse("f(q, k, v, out, seq, dim, scale=true)"), "cannot take '=true'");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq, dim, causal=2)"), "=0 or =1");
   EXPECT_REFUSED(parse("f(q=1, k, v, out, seq, dim)"), "'q' cannot take '=1'");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq=4, dim)", "seq=5"), "two values");

@@ -124,6 +124,14 @@ def test_bad_usage(call, reason):
         call(np.ones((1, 2, 1, 4), "f"))
 
 
+def test_an_error_is_its_own_message_whatever_else_was_printed(tmp_path):
+    kernel = tmp_path / "heddle: kernel.c"
+    kernel.write_text("void f(const float* x, float* out, int rows, int cols) {}")
+    with pytest.raises(heddle.UsageError) as raised:
+        heddle.check(kernel, shape="rows=0", verbose=True)
+    assert str(raised.value) == "rows is 0, but must be at least 1"
+
+
 def test_fabric():
     report = heddle.fabric(simulate=8, fault=["gpu=5:0.8"], suite="pairwise")
     assert not report.ok and report["diagnosis"]["gpus"] == [5]

@@ -1,5 +1,7 @@
 """What a release offered and wrote goes on working. The files under released/ never change."""
 
+import json
+import shutil
 import sys
 
 import pytest
@@ -35,3 +37,20 @@ def test_saved_tensors_open(work, release):
     assert run.status == 0, run.out + run.err
     run = work.heddle("diff", saved / "actual.safetensors", saved / "expected.safetensors")
     assert run.report["findings"][0]["bad"]["dim"] == [[4, 4]]
+
+
+@pytest.mark.parametrize(
+    ("reason", "message"),
+    [
+        ("rank 0 raised RuntimeError", "actual run ended early: rank 0 raised"),
+        ("it has reached its size; see --record-size", "--record-size"),
+    ],
+)
+def test_a_recording_of_the_first_release_still_says_why_it_is_short(work, reason, message):
+    whole = surface.RELEASED / "0.1/one_rank"
+    short = shutil.copytree(whole, work.folder / "short", copy_function=shutil.copyfile)
+    events = (whole / "rank0.jsonl").read_text().splitlines()
+    end = json.dumps({"event": "end", "reason": reason})
+    (short / "rank0.jsonl").write_text("\n".join([*events[:3], end]))
+    run = work.heddle("diff", short, whole)
+    assert run.status == 2 and message in run.err, run.out + run.err

@@ -27,7 +27,7 @@ std::optional<ops::Explanation> ExplainTail(Experimenter& experimenter, const Tr
 // `has_failed`: the base is the very trial that failed, so that a pass is a variation too.
 std::optional<ops::Explanation> ExplainVariation(Experimenter& experimenter, bool has_failed);
 bool DependsOnPrefill(Experimenter& experimenter);
-// The inputs whose surroundings reach the output.
+// The inputs around which the kernel reads memory that reaches the output.
 std::vector<std::string> InputsOverrun(Experimenter& experimenter);
 std::optional<ops::Explanation> ExplainCarry(Experimenter& experimenter, const Trial& small);
 std::optional<ops::Explanation> ExplainBuiltInSize(Experimenter& experimenter);

@@ -65,7 +65,7 @@ MomentResult MomentComparer::Compare(const Moment& moment, compare::Distance lim
     const double absolute = result.distance.absolute + joined.distance.absolute;
     result.distance = compare::Larger(result.distance, joined.distance);
     result.distance.absolute = absolute;
-    result.is_unreduced |= joined.is_unreduced && joined.expected.numel() > 1;
+    if (joined.is_unreduced && joined.expected.numel() > 1) result.is_unreduced = true;
     if (!IsWithin(joined.distance, aim.limit) || joined.belies_placements) {
       result.bad = {&moment, name, std::move(joined), aim.limit, budget_.accepted().typical};
       break;

@@ -176,7 +176,7 @@ std::optional<Arrangement> CutAlike(const Arrangement& known, std::span<const Sh
         length += run.length;
         end = std::max(end, run.global + run.length);
       }
-      fits &= length == pieces[i][dims[0]];
+      if (length != pieces[i][dims[0]]) fits = false;
     }
     Note(alike, dims[0], " in an order of its own");
     if (fits && end == whole[dims[0]]) return alike;

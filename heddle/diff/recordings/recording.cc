@@ -80,6 +80,20 @@ Moment ReadHeading(const Json& line, Kind kind) {
   return moment;
 }
 
+// Why a rank's recording ends.
+enum class Stop : uint8_t { kDone, kSteps, kSize, kFailure };
+
+Stop StopOf(const Json& end) {
+  if (end.contains("stop"))
+    return static_cast<Stop>(Choose(end.at("stop").get<std::string>(),
+                                    {"done", "steps", "size", "failure"}, "the stop"));
+  // Recordings of release 0.1 say it only in words.
+  const std::string reason = end.at("reason");
+  if (reason.starts_with("rank ")) return Stop::kFailure;
+  if (reason.starts_with("it has reached its size")) return Stop::kSize;
+  return reason.empty() ? Stop::kDone : Stop::kSteps;
+}
+
 }  // namespace
 
 Tensor Piece::Load() const {
@@ -133,6 +147,7 @@ void Recording::ReadRank(const Path& folder, int rank) {
   const std::string text = ReadFile(file);
   const std::vector<std::string_view> lines = Split(text, "\n");
   std::vector<int> open;
+  Stop stop = Stop::kFailure;
   std::string ending = fmt::format("rank {} did not reach its end", rank);
   for (size_t number = 0; number < lines.size(); ++number) {
     try {
@@ -142,9 +157,10 @@ void Recording::ReadRank(const Path& folder, int rank) {
         continue;
       if (!line.is_object()) throw UsageError("it is no JSON object");
       const std::string event = line.at("event");
-      used_tf32_ |= line.value("tf32", false);
+      if (line.value("tf32", false)) used_tf32_ = true;
       if (event == "end") {
         ending = line.at("reason");
+        stop = StopOf(line);
         continue;
       }
       const auto kind = static_cast<Kind>(Choose(
@@ -176,8 +192,8 @@ void Recording::ReadRank(const Path& folder, int rank) {
     }
   }
   if (cut_short_.empty()) cut_short_ = ending;
-  if (failure_.empty() && ending.starts_with("rank ")) failure_ = ending;
-  is_full_ |= ending.starts_with("it has reached its size");
+  if (failure_.empty() && stop == Stop::kFailure) failure_ = ending;
+  if (stop == Stop::kSize) is_full_ = true;
 }
 
 const Moment* Recording::Find(const std::string& key) const {

@@ -11,7 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
@@ -83,11 +83,11 @@ class Recorder:
         self._uses: dict[Any, list[Any]] = {}
         self._gradients: list[tuple[str, dict[str, Any]]] = []
 
-    def end(self, reason: str = "") -> None:
+    def end(self, stop: Literal["done", "steps", "size", "failure"], reason: str) -> None:
         if self._is_on:
             self._is_on = False
             self._uses, self._gradients = {}, []
-            self._store.note(event="end", reason=reason)
+            self._store.note(event="end", stop=stop, reason=reason)
             if reason and self._rank.is_first_to_report("recording ends"):
                 self._rank.send("notice", f"the recording ends here: {reason}")
 
@@ -98,7 +98,7 @@ class Recorder:
                     saved = {kind: self._save(named) for kind, named in tensors.items() if named}
                     self._store.note(**fields, **saved, step=self._step)
             except StoreFull:
-                self.end("it has reached its size; see --record-size")
+                self.end("size", "it has reached its size; see --record-size")
             except OSError as error:
                 self._is_on = False
                 self._rank.send("notice", f"rank {self._rank.rank} cannot record: {error}")
@@ -205,7 +205,7 @@ class Recorder:
         ):
             self.write_gradients()
         if self._step + 1 == self._most_steps:
-            self.end(f"it has its {self._most_steps} steps; see --record-steps")
+            self.end("steps", f"it has its {self._most_steps} steps; see --record-steps")
         self._step += 1
         self._uses = {}
 
@@ -316,7 +316,7 @@ def watch(rank: Rank, folder: str, steps: int, patterns: list[str], most_bytes: 
     def finish() -> None:
         if os.getpid() == rank.pid:
             recorder.write_gradients()
-            recorder.end(rank.failure)
+            recorder.end("failure" if rank.failure else "done", rank.failure)
 
     _torch_internals.CALL_MODULE.replace(call_recorded)
     _torch_internals.RUN_BACKWARD.replace(backward_recorded)
