@@ -16,6 +16,7 @@ namespace heddle::ops {
   X(GatedMlpOperation)       \
   X(MatmulOperation)         \
   X(RmsNormOperation)        \
+  X(LayerNormOperation)      \
   X(SoftmaxOperation)
 // clang-format on
 
