@@ -212,6 +212,57 @@ TEST(Diagnosis, SoftmaxAndRmsNormHaveTheirOwnFaults) {
       Words{"wrong_epsilon"});
 }
 
+// A layer norm whose `statistics` set the row's mean `m` and variance `v`.
+std::string LayerNorm(
+    std::string_view statistics,
+    std::string_view result = "(x[j] - m) / sqrtf(v + eps) * gamma[j] + beta[j]") {
+  return fmt::format(R"(
+    extern "C" void f(const float* x, const float* gamma, const float* beta, float* y, int M, int N, float eps) {{
+      for (int i = 0; i < M; ++i, x += N, y += N) {{
+        float m = 0, v = 0;
+        {}
+        for (int j = 0; j < N; ++j) y[j] = {};
+      }}
+    }})",
+                     statistics, result);
+}
+
+std::string TwoPasses(std::string_view end = "N", std::string_view divisor = "N") {
+  return fmt::format(R"(
+    for (int j = 0; j < {0}; ++j) m += x[j] / N;
+    for (int j = 0; j < {0}; ++j) v += (x[j] - m) * (x[j] - m) / ({1});)",
+                     end, divisor);
+}
+
+constexpr const char* kOnePass =
+    "for (int j = 0; j < N; ++j) m += x[j], v += x[j] * x[j]; m /= N; v = v / N - m * m;";
+constexpr const char* kWelford = R"(
+    for (int j = 0; j < N; ++j) {
+      const float step = x[j] - m;
+      m += step / (j + 1);
+      v += step * (x[j] - m) / N;
+    })";
+
+TEST(Diagnosis, TheUsualWaysToComputeLayerNormPass) {
+  for (const std::string& statistics : Words{TwoPasses(), kWelford, kOnePass}) {
+    const JsonRun run = CheckText(LayerNorm(statistics));
+    EXPECT_EQ(run.status, 0) << run.text;
+  }
+}
+
+TEST(Diagnosis, LayerNormHasItsOwnFaults) {
+  const std::pair<std::string, const char*> faults[] = {
+      {LayerNorm(TwoPasses("N", "N - 1")), "wrong_scale"},
+      {LayerNorm(TwoPasses("N / 4 * 4")), "floor_division"},
+      {LayerNorm(TwoPasses() + "v += 9 * eps;"), "wrong_epsilon"},
+      {LayerNorm(TwoPasses(), "(x[j] - m) / (sqrtf(v) + eps) * gamma[j] + beta[j]"),
+       "wrong_epsilon"},
+      {LayerNorm(TwoPasses(), "x[j] / sqrtf(v + eps) * gamma[j] + beta[j]"), "unknown"},
+      {LayerNorm(TwoPasses(), "(x[j] - m) / sqrtf(v + eps) * gamma[j]"), "unknown"}};
+  for (const auto& [source, cause] : faults)
+    EXPECT_EQ(CausesOf(CheckText(source)), Words{cause}) << source;
+}
+
 TEST(Diagnosis, GeneratedKernelsWithBuiltInSizesWorkUnchanged) {
   const std::string source =
       R"(extern "C" void gatemlp(int16_t* X, int16_t* A, int16_t* B, float* O) {
