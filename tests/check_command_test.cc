@@ -236,7 +236,7 @@ TEST(CheckCommand, BadInputNamesItsCause) {
   ExpectUnableToTest({"check", folder / "odd.cc", "--op", "softmax"},
                      "f(p, z) stand for. Say it with --call 'f(x, out, rows, cols)'");
   ExpectUnableToTest({"check", WriteKernel(folder, "", "text.so"), "--op", "mha"},
-                     "invalid ELF header");
+                     "text.so is not a whole 64-bit ELF");
   ExpectUnableToTest({"check", "examples/kernels/attention.cu", "--op", "mha", "--device", "cpu"},
                      "CUDA kernel");
   const Path kernel = WriteKernel(folder, "");

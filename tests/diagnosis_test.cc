@@ -212,6 +212,19 @@ TEST(Diagnosis, SoftmaxAndRmsNormHaveTheirOwnFaults) {
       Words{"wrong_epsilon"});
 }
 
+TEST(Diagnosis, ATailThatANormsSumDropsIsNotTakenForPadding) {
+  const std::string source = R"(
+    extern "C" void f(const float* x, const float* w, float* y, int rows, int dim, float eps) {
+      for (int i = 0; i < rows; ++i, x += dim, y += dim) {
+        float s = 0;
+        for (int j = 0; j < END; ++j) s += j < dim ? x[j] * x[j] : 1;
+        for (int j = 0; j < dim; ++j) y[j] = x[j] / sqrtf(s / dim + eps) * w[j];
+      }
+    })";
+  EXPECT_EQ(CausesOf(CheckText(source, {"--flag=-DEND=dim/8*8"})), Words{"floor_division"});
+  EXPECT_EQ(CausesOf(CheckText(source, {"--flag=-DEND=(dim+7)/8*8"})), Words{"tail_unmasked"});
+}
+
 // A layer norm whose `statistics` set the row's mean `m` and variance `v`.
 std::string LayerNorm(
     std::string_view statistics,

@@ -113,7 +113,7 @@ std::vector<Reading> Readings(const std::vector<Declaration>& declarations,
     // Beside an extern "C" function, a plain one is a helper.
     if (function->is_mangled && has_c_function) break;
     const std::optional<DType> dtype = DTypeOf(tensor->type);
-    for (const ops::Operation* operation : ops::AllOperations()) {
+    for (const ops::Operation* operation : ops::OperationsFor(function->symbol)) {
       if (stated != nullptr && operation != stated) continue;
       const std::optional<ops::Prototype> call = AsCall(*function, *operation, dtype);
       if (!call) continue;

@@ -1,9 +1,6 @@
 // out = (x - mean) / sqrt(var + eps) * weight + bias, along each row, with the biased variance.
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "heddle/kernels/copy.h"
@@ -31,15 +28,6 @@ constexpr const char* kUnbiased = "unbiased";
 constexpr const char* kEpsOutsideRoot = "eps_outside_root";
 constexpr const char* kMeanIgnored = "mean_ignored";
 constexpr const char* kMeanLeftIn = "mean_left_in";
-// These two are the size of a tile, where that sum takes only whole ones.
-constexpr const char* kMeanTile = "mean_tile";
-constexpr const char* kVarianceTile = "variance_tile";
-
-// A block of 1024 threads that each load four values.
-constexpr int64_t kLargestTile = 4096;
-// A sum that is right up to a power of two this large has not dropped a tile, but stops after one
-// block of threads, which is another cause.
-constexpr int64_t kUsualBlock = 256;
 
 class LayerNormOp final : public Operation {
  public:
@@ -70,6 +58,11 @@ class LayerNormOp final : public Operation {
              .data_size = "tokens",
              .has_own_kernel = false}) {}
 
+  Prototype CallWithInputs(int count) const override {
+    if (count != 2) return spec().usual_call;
+    return Prototype::Parse("layernorm(x, weight, out, tokens, hidden, eps)");
+  }
+
   // Many models have no bias.
   std::vector<Role> RolesFor(const std::set<std::string>& named) const override {
     std::vector<Role> roles = spec().roles;
@@ -96,17 +89,13 @@ class LayerNormOp final : public Operation {
 
   Tensor Evaluate(const Problem& problem, const Inputs& in) const override {
     const auto has = [&](const char* mistake) { return problem.Setting(mistake, 0) != 0; };
-    const auto average = [&](Tensor terms, const char* tile_setting) {
-      if (const auto tile = static_cast<int64_t>(problem.Setting(tile_setting, 0)); tile > 0) {
-        const int64_t end = terms.size(1) / tile * tile;
-        terms = terms * AlongDim(terms, 1, [end](int64_t i) { return i < end ? 1 : 0; });
-      }
+    const auto average = [&](const Tensor& terms) {
       const bool masked = std::ssize(in) > problem.input_count();
       return Reduce(ReduceOp::kAvg, masked ? terms * in.back() : terms, 1);
     };
     const Tensor x = Cast(in[0], in[0].dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
-    const Tensor centred = has(kMeanIgnored) ? x : x - average(x, kMeanTile);
-    Tensor var = average(Square(centred), kVarianceTile);
+    const Tensor centred = has(kMeanIgnored) ? x : x - average(x);
+    Tensor var = average(Square(centred));
     if (const double n = x.size(1); has(kUnbiased)) var = var * (n / std::max(n - 1, 1.0));
     const double eps = SettingOf(problem, "eps");
     const Tensor deviation =
@@ -162,26 +151,6 @@ class LayerNormOp final : public Operation {
           {.description = "the bias is not added",
            .before = [bias](Problem& /*changed*/, Inputs& in) { in[bias] = in[bias] * 0; },
            .suspects = {"bias"}});
-    }
-    // A tail that the sums drop still reaches the output through x, so the general rule about tails
-    // would take it for padding that is not masked. Several tiles fit one shape, so none is named.
-    for (int64_t tile = 2; tile <= kLargestTile; tile *= 2) {
-      const int64_t end = problem.size("hidden") / tile * tile;
-      if (end >= kUsualBlock && std::has_single_bit(static_cast<uint64_t>(end))) continue;
-      const auto drop = [&](const char* sums, int64_t of_mean, int64_t of_variance) {
-        variants.push_back(
-            {.cause = Cause::kFloorDivision,
-             .description = fmt::format("a last partial tile is left out of {}", sums),
-             .before =
-                 [=](Problem& changed, Inputs& /*in*/) {
-                   changed.settings[kMeanTile] = of_mean;
-                   changed.settings[kVarianceTile] = of_variance;
-                 },
-             .suspects = {"hidden"}});
-      };
-      drop("the mean and the variance", tile, tile);
-      drop("the mean", tile, 0);
-      drop("the variance", 0, tile);
     }
     return variants;
   }

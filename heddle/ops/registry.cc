@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
 
@@ -27,6 +29,14 @@ const std::vector<const Operation*>& AllOperations() {
 #define HEDDLE_LIST(function) &(function)(),
   static const std::vector<const Operation*> kAll{HEDDLE_OPERATIONS(HEDDLE_LIST)};
   return kAll;
+}
+
+std::vector<const Operation*> OperationsFor(std::string_view function) {
+  const std::string word = ReplaceAll(Lower(function), "_", "");
+  std::vector<const Operation*> operations = AllOperations();
+  std::ranges::stable_partition(
+      operations, [&](const Operation* one) { return Contains(word, one->spec().name); });
+  return operations;
 }
 
 const Operation& FindOperation(std::string_view name) {

@@ -39,10 +39,10 @@ std::set<std::string> NamesOf(const std::vector<Role>& roles) {
 }
 
 // The operation whose tensors the call names.
-const Operation& InferOperation(const std::set<std::string>& named) {
+const Operation& InferOperation(const std::string& function, const std::set<std::string>& named) {
   const Operation* best = nullptr;
   int most = 0;
-  for (const Operation* operation : AllOperations()) {
+  for (const Operation* operation : OperationsFor(function)) {
     int score = 0;
     for (const std::string& role : NamesOf(operation->RolesFor(named)))
       score += named.contains(role) ? kScoreOfNamed : kScoreOfLacking;
@@ -284,10 +284,11 @@ Signature MakeSignature(const SignatureOptions& options) {
   const Prototype& call = options.call ? *options.call : options.operation->spec().usual_call;
   std::set<std::string> named;
   for (const Term& term : call.terms) named.insert(term.name);
-  Signature signature{
-      .operation = options.operation != nullptr ? options.operation : &InferOperation(named),
-      .symbol = call.symbol,
-      .tolerance = options.tolerance};
+  Signature signature{.operation = options.operation != nullptr
+                                       ? options.operation
+                                       : &InferOperation(call.symbol, named),
+                      .symbol = call.symbol,
+                      .tolerance = options.tolerance};
   signature.base = {.roles = signature.operation->RolesFor(named),
                     .precision = options.precision.value_or(compare::Precision()),
                     .activation = options.activation};

@@ -58,6 +58,15 @@ TEST(Signature, RolesImplyTheOperationAndRulesBindTheSweep) {
   EXPECT_EQ(Parse({.call = "f(x, out, rows, cols)"}).operation->spec().name, "softmax");
 }
 
+TEST(Signature, TheFunctionsNameDecidesBetweenOperationsThatFitAlike) {
+  const auto operation_of = [](const std::string& function) {
+    return Parse({.call = function + "(x, weight, out, tokens, hidden)"}).operation->spec().name;
+  };
+  EXPECT_EQ(operation_of("LayerNorm_forward"), "layernorm");
+  EXPECT_EQ(operation_of("norm"), "rmsnorm");
+  EXPECT_EQ(operation_of("softmax_like"), "rmsnorm");
+}
+
 TEST(Signature, RefusalsNameTheWordAtFault) {
   const auto parse = [](const char* call, const char* shape = "") {
     return Parse({.call = call, .shape = shape});

@@ -85,6 +85,22 @@ ops::Explanation FloorDivision(const std::string& what, const Names& sizes, int6
           .multiples = {{sizes.back(), tile}}};
 }
 
+// Whether the expected result has changed between two runs, and the kernel's has not.
+bool IgnoresChange(const compare::Comparison& before, const compare::Comparison& after) {
+  return !compare::Any(compare::Differences(before.actual, after.actual, before.tolerance)) &&
+         compare::Any(compare::Differences(before.expected, after.expected, before.tolerance));
+}
+
+compare::Comparison WithoutLast(const compare::Comparison& piece, int dim) {
+  const int64_t length = piece.expected.size(dim) - 1;
+  return {piece.actual.Slice(dim, 0, length), piece.expected.Slice(dim, 0, length),
+          piece.tolerance.Slice(dim, 0, length)};
+}
+
+bool IsSummedOver(const ops::Operation& operation, const std::string& size) {
+  return std::ranges::count(operation.spec().reductions, size, &ops::Reduction::size) > 0;
+}
+
 // Whether the last index along `size` has any part in the result.
 bool LastTermMatters(Experimenter& experimenter, const Trial& trial, const std::string& size) {
   const auto plain = experimenter.Run(trial);
@@ -100,14 +116,15 @@ bool LastTermMatters(Experimenter& experimenter, const Trial& trial, const std::
       Trial probe = trial;
       probe.given = std::make_shared<const ops::Inputs>(changed);
       const auto result = experimenter.Run(probe);
-      if (result && !result->aborted &&
-          !compare::Any(compare::Differences(plain->first_piece.actual, result->first_piece.actual,
-                                             plain->first_piece.tolerance)) &&
-          compare::Any(compare::Differences(plain->first_piece.expected,
-                                            result->first_piece.expected,
-                                            plain->first_piece.tolerance))) {
+      if (!result || result->aborted) continue;
+      const compare::Comparison& before = plain->first_piece;
+      const compare::Comparison& after = result->first_piece;
+      if (IgnoresChange(before, after)) return false;
+      // In a norm, an element that the sum has dropped still reaches its own place in the output.
+      const int output_dim = trial.problem.output().DimOf(size);
+      if (IsSummedOver(experimenter.operation(), size) && output_dim >= 0 &&
+          IgnoresChange(WithoutLast(before, output_dim), WithoutLast(after, output_dim)))
         return false;
-      }
     }
   }
   return true;
