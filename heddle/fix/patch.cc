@@ -35,10 +35,17 @@ std::vector<Line> Align(const std::vector<std::string_view>& old,
     };
     size_t removed = 0;
     size_t distance = 0;
-    while (!meet(i + removed, j + distance - removed))
-      removed = removed == distance ? (++distance, 0) : removed + 1;
-    for (size_t k = 0; k < distance; ++k)
-      lines.push_back(k < removed ? Line{'-', old[i++]} : Line{'+', now[j++]});
+    // Each way to share a distance between removed and added lines comes before a longer one.
+    while (!meet(i + removed, j + distance - removed)) {
+      if (removed < distance) {
+        ++removed;
+      } else {
+        removed = 0;
+        ++distance;
+      }
+    }
+    for (size_t k = 0; k < removed; ++k) lines.push_back({'-', old[i++]});
+    for (size_t k = removed; k < distance; ++k) lines.push_back({'+', now[j++]});
     if (i == old.size()) continue;
     lines.push_back({' ', old[i++]});
     ++j;
