@@ -257,10 +257,12 @@ constexpr const char* kWelford = R"(
     })";
 
 TEST(Diagnosis, TheUsualWaysToComputeLayerNormPass) {
-  for (const std::string& statistics : Words{TwoPasses(), kWelford, kOnePass}) {
+  for (const std::string& statistics : Words{TwoPasses(), kWelford}) {
     const JsonRun run = CheckText(LayerNorm(statistics));
     EXPECT_EQ(run.status, 0) << run.text;
   }
+  JsonRun cancels = CheckText(LayerNorm(kOnePass));
+  EXPECT_EQ(cancels.json["findings"][0]["inputs"], "shifted") << cancels.text;
 }
 
 TEST(Diagnosis, LayerNormHasItsOwnFaults) {

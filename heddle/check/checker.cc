@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "heddle/check/built_in_backward.h"
 #include "heddle/check/given_inputs.h"
 #include "heddle/check/huge.h"
 #include "heddle/check/investigation.h"
@@ -10,6 +13,39 @@
 #include "heddle/harness/open_kernel.h"
 
 namespace heddle::check {
+
+namespace {
+
+// Each gradient and cotangent lies in memory as the tensor that it belongs to.
+ops::Signature BackwardSignature(const ops::Operation& operation, const ops::Signature& forward) {
+  ops::Signature backward = ops::MakeSignature({.operation = &operation,
+                                                .precision = forward.base.precision,
+                                                .tolerance = forward.tolerance});
+  backward.rules = forward.rules;
+  backward.given = forward.given;
+  backward.base.settings = forward.base.settings;
+  for (size_t index = 0; index < backward.layouts.size(); ++index) {
+    const ops::Role& role = backward.base.roles[index];
+    const int owner = role.access == ops::Access::kCotangent
+                          ? forward.base.input_count() + std::stoi(role.of)
+                          : forward.base.IndexOf(role.of.empty() ? role.name : role.of);
+    backward.layouts[index] = forward.layouts[owner];
+  }
+  return backward;
+}
+
+// False if a run returns without any. One that fails is left for the sweep to judge.
+bool HasGradients(const ops::Signature& backward, harness::Kernel& kernel, const Request& request,
+                  Device& device) {
+  const Trial trial =
+      PlanSweep(backward, kernel.abilities(), request, MeshShape({1}), device).trials[0];
+  const harness::Outcome outcome =
+      kernel.Run(trial.problem, MakeInputs(*backward.operation, trial, LogicalGpu::Host()), {});
+  return outcome.end != harness::Outcome::End::kReturned ||
+         std::ranges::any_of(outcome.outputs, [](const Tensor& one) { return one.numel() > 0; });
+}
+
+}  // namespace
 
 Checker::Checker(Request request, Progress& progress)
     : request_(std::move(request)), progress_(progress) {
@@ -21,9 +57,7 @@ Checker::Checker(Request request, Progress& progress)
 }
 
 std::optional<Tensor> Checker::ResolveSignature() {
-  ops::SignatureOptions options = request_.signature;
-  if (reference_.operation) options.operation = reference_.operation.get();
-  signature_ = ops::MakeSignature(options);
+  signature_ = ops::MakeSignature(request_.signature);
   std::optional<Tensor> recorded;
   if (!request_.inputs.empty()) recorded = AdoptInputs(request_, signature_);
   // Bad sizes are refused before a long compilation.
@@ -36,11 +70,12 @@ void Checker::SetUpUsersKernel() {
   std::unique_ptr<harness::WorkerKernel> kernel =
       harness::OpenKernel(*request_.kernel, request_.worker, progress_);
   device_ = &GetDevice(kernel->ChooseDevice());
-  doubt_about_call_ = kernel->CompleteSignature(request_.signature);
   if (request_.reference) {
-    reference_ = LoadReference(*request_.reference, request_.worker, request_.signature.precision,
+    reference_ = LoadReference(*request_.reference, request_.signature.shape, request_.worker,
                                *device_, progress_);
+    request_.signature.operation = reference_.get();
   }
+  doubt_about_call_ = kernel->CompleteSignature(request_.signature);
   ResolveSignature();
   kernel->Bind(signature_, *device_);
   // A function that has no parameter for a flag is built for the default.
@@ -75,8 +110,53 @@ void Checker::SetUpWithoutKernel() {
   kernel_ = harness::NewRecordedKernel(*recorded, signature_.given);
 }
 
+void Checker::JudgeGradients(Verdict& verdict) {
+  CheckReport& report = verdict.report;
+  if (!request_.gradients || request_.mesh) {
+    report.not_tried.emplace_back(request_.gradients
+                                      ? "gradients, which are checked only without --mesh"
+                                      : "gradients, by request");
+    return;
+  }
+  backward_ = reference_ ? reference_->Backward(signature_.base)
+                         : BackwardOfBuiltIn(*signature_.operation, signature_.base,
+                                             request_.worker, *device_, progress_);
+  if (!backward_) {
+    report.not_tried.emplace_back("gradients, which the reference does not have");
+    return;
+  }
+  signature_ = BackwardSignature(*backward_, signature_);
+  Verdict gradients;
+  try {
+    if (HasGradients(signature_, *kernel_, request_, *device_))
+      gradients = Investigate(signature_, *kernel_, *device_, request_, progress_);
+  } catch (const UsageError& error) {
+    throw UsageError(
+        fmt::format("the results are right, but their gradients cannot be checked; --no-grad skips "
+                    "them. The reason is that {}",
+                    error.what()));
+  }
+  if (gradients.report.trials == 0) {
+    report.not_tried.emplace_back(
+        "gradients, which the kernel's or the reference's results do not have");
+    return;
+  }
+  report.trials += gradients.report.trials;
+  report.closest_call = std::max(report.closest_call, gradients.report.closest_call);
+  for (const std::string& line : gradients.report.tried)
+    report.tried.push_back("backward, " + line);
+  for (const std::string& line : gradients.report.not_tried) {
+    if (std::ranges::count(report.not_tried, line) == 0)
+      report.not_tried.push_back("backward, " + line);
+  }
+  report.findings = std::move(gradients.report.findings);
+  verdict.reproductions = std::move(gradients.reproductions);
+}
+
 Verdict Checker::Judge() {
   Verdict verdict = Investigate(signature_, *kernel_, *device_, request_, progress_);
+  if (verdict.report.trials == 0)
+    throw UsageError("the kernel gives none of the outputs, so nothing was compared");
   if (request_.huge && verdict.report.passed())
     TryHugeShape(signature_, *kernel_, *device_, verdict);
   if (!verdict.report.passed() && !doubt_about_call_.empty()) {
@@ -84,11 +164,13 @@ Verdict Checker::Judge() {
         doubt_about_call_ +
         " In the usual order the kernel fails, which shows nothing unless that order is right.");
   }
-  if (kernel_->results_seen() > results()) {
-    verdict.report.not_tried.push_back(
-        fmt::format("the last {} of the kernel's {} results, which have no reference",
-                    kernel_->results_seen() - results(), kernel_->results_seen()));
+  const auto results =
+      std::ranges::count(signature_.base.roles, ops::Access::kResult, &ops::Role::access);
+  if (const int seen = kernel_->results_seen(); seen > std::max<int64_t>(results, 1)) {
+    verdict.report.not_tried.push_back(fmt::format(
+        "the last {} of the kernel's {} results, which have no reference", seen - results, seen));
   }
+  if (verdict.report.passed() && kernel_->abilities().has_autograd) JudgeGradients(verdict);
   verdict.report.subject = {{"kernel", kernel_name_},
                             {"op", signature_.operation->spec().name},
                             {"dtype", signature_.base.precision.ToString()},

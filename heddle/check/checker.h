@@ -1,6 +1,7 @@
 #pragma once
 
 #include "heddle/check/findings.h"
+#include "heddle/check/reference_operation.h"
 #include "heddle/check/request.h"
 
 namespace heddle::check {
@@ -19,19 +20,20 @@ class Checker {
   const ops::Signature& signature() const { return signature_; }
   Device& device() const { return *device_; }
   harness::Kernel& kernel() const { return *kernel_; }
-  // How many results the reference gives. A Checker judges the one that its request names.
-  int results() const { return reference_.results; }
 
  private:
   void SetUpUsersKernel();
   void SetUpWithoutKernel();
+  // Adds to a verdict that has passed. From then on the signature is that of the backward pass.
+  void JudgeGradients(Verdict& verdict);
   // Returns the output that --inputs holds, if any.
   std::optional<Tensor> ResolveSignature();
 
   Request request_;
   Progress& progress_;
   Device* device_ = nullptr;
-  LoadedReference reference_;
+  std::unique_ptr<ReferenceOperation> reference_;
+  std::unique_ptr<ops::Operation> backward_;
   ops::Signature signature_;
   std::string kernel_name_;
   std::string doubt_about_call_;

@@ -39,6 +39,10 @@ void Coverage::NoteRefusal(const std::string& name, const std::string& reason) {
 }
 
 void Coverage::Note(const std::string& name, const Trial& trial, const TrialResult& result) {
+  if (result.is_skipped) {
+    if (!signature_.operation->IsGuessed(trial.inputs)) has_skipped_ = true;
+    return;
+  }
   if (IsRefused(result)) {
     if (!trial.has_view()) ++refused_;
     return;
@@ -58,7 +62,7 @@ void Coverage::RequireEnough(bool has_passed) const {
         "compared. Give inputs on which the reference is defined, with --inputs.");
   }
   const auto stays_at_one = [&](const ops::SizeSpec& size) {
-    return !size.is_flag && signature_.rule(size.name).is_free() &&
+    return !size.is_flag && !size.formula && signature_.rule(size.name).is_free() &&
            std::all_of(tried_.begin(), tried_.end(),
                        [&](const Trial& trial) { return trial.problem.size(size.name) == 1; });
   };
@@ -66,17 +70,36 @@ void Coverage::RequireEnough(bool has_passed) const {
   if (refused_ == 0 || (refused_ <= kMostRefusalsPerTrial * accepted_ &&
                         std::none_of(sizes.begin(), sizes.end(), stays_at_one)))
     return;
+  const auto example = std::find_if(sizes.rbegin(), sizes.rend(), [&](const ops::SizeSpec& size) {
+    return &size == sizes.data() || (!size.is_flag && !signature_.Follows(size));
+  });
   throw UsageError(fmt::format(
       "the kernel refuses {} of {}, and the rest are too few or too small for a pass. The first "
       "is {}: {}\nSay which sizes it takes, as in --shape '{}%64'.",
       refused_, Count(refused_ + accepted_, "trial"), refusals_[0].trial, refusals_[0].reason,
-      sizes.back().is_flag ? sizes.front().name : sizes.back().name));
+      example->name));
 }
 
 void Coverage::AddTo(CheckReport& report) const {
   report.trials = std::ssize(tried_);
   for (std::string& line : DescribeCoverage(signature_, tried_))
     report.tried.push_back(std::move(line));
+  std::vector<std::string> judged;
+  std::vector<std::string> unjudged;
+  for (const ops::Role& role : signature_.base.roles) {
+    // An inout tensor that holds a result has been compared as that.
+    if (!role.is_output() ||
+        (role.access == ops::Access::kLeft && !judged_outputs_.contains(role.Label())))
+      continue;
+    (judged_outputs_.contains(role.Label()) ? judged : unjudged).push_back(role.Label());
+  }
+  if (report.passed() && (signature_.base.output_count > 1 ||
+                          signature_.base.output().access != ops::Access::kResult)) {
+    report.tried.push_back("outputs: " + Join(judged, ", "));
+    if (!unjudged.empty())
+      report.not_tried.push_back(Join(unjudged, ", ") +
+                                 ", which the kernel or the reference does not give");
+  }
   if (refused_ > 0) {
     report.not_tried.push_back(fmt::format("{} of {}, which the kernel refuses", refused_,
                                            Count(refused_ + accepted_, "trial")));

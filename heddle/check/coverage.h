@@ -19,6 +19,11 @@ class Coverage {
   // How it came out in the end, perhaps at rounder sizes.
   void Note(const std::string& name, const Trial& trial, const TrialResult& result);
 
+  // The labels of the outputs that have been compared.
+  std::set<std::string>& judged_outputs() { return judged_outputs_; }
+  // Whether the first trial that the kernel took had no output to compare.
+  bool IsEverythingSkipped() const { return has_skipped_ && tried_.empty(); }
+
   // Throws UsageError if no trial ran, or if a report that passes rests on too little.
   void RequireEnough(bool has_passed) const;
   // Adds the trials to `report`, under what was tried and what was not.
@@ -34,6 +39,8 @@ class Coverage {
   std::vector<Trial> tried_;
   std::set<std::pair<std::string, int>> seen_;  // Their names and repeats.
   std::vector<Refusal> refusals_;
+  std::set<std::string> judged_outputs_;
+  bool has_skipped_ = false;
   // Trials on contiguous inputs, after any rounding of their sizes.
   int64_t accepted_ = 0;
   int64_t refused_ = 0;

@@ -55,7 +55,8 @@ Finding FindingOf(const ops::Signature& signature, const Trial& trial, const Tri
   Finding finding{.cause = explanation.cause,
                   .detail = explanation.detail,
                   .shape = ListedSizes(signature, trial.problem),
-                  .inputs = trial.Describe()};
+                  .inputs = trial.Describe(),
+                  .output = trial.problem.output().Label()};
   switch (symptom) {
     case Symptom::kWrong:
       finding.bad = result.wrong;
@@ -74,6 +75,13 @@ Finding FindingOf(const ops::Signature& signature, const Trial& trial, const Tri
       finding.bad = result.out_of_bounds->region;
       finding.summary = "the kernel wrote outside its output";
       break;
+  }
+  const bool is_of_values = symptom == Symptom::kWrong || symptom == Symptom::kUnwritten;
+  const bool is_backward = trial.problem.output().access == ops::Access::kGradient;
+  if (is_of_values && (trial.problem.output_count > 1 || is_backward)) {
+    finding.summary = "in " + finding.output + ", " + finding.summary;
+  } else if (is_backward) {
+    finding.summary = "with gradients, " + finding.summary;
   }
   if (!trial.assumed.empty()) finding.detail += " The expected values allow for the fault above.";
   return finding;

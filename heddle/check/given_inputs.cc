@@ -18,6 +18,43 @@ const StoredTensor* FindRole(const std::vector<StoredTensor>& tensors, const std
   return found == tensors.end() ? nullptr : &*found;
 }
 
+// A dim whose size is a formula, such as 32*g, and its length in the file.
+struct ComputedDim {
+  const ops::SizeSpec* size;
+  int64_t length;
+  std::string tensor;
+};
+
+// Pins the formula's size, unless other dims have done that.
+void PinFormula(const ComputedDim& dim, const Path& file, ops::Signature& signature) {
+  // A size is seldom over this many times a dim that is computed from it, as h is for h/64.
+  constexpr int64_t kLargestDivisor = 1024;
+  const ops::Expression& formula = *dim.size->formula;
+  ops::Sizes sizes;
+  std::vector<std::string> open;
+  for (const std::string& name : formula.Names()) {
+    const ops::SizeRule& rule = signature.rule(name);
+    sizes[name] = rule.pinned.value_or(rule.built_in.value_or(0));
+    if (sizes[name] == 0) open.push_back(name);
+  }
+  if (open.size() > 1)
+    throw UsageError(fmt::format("{} does not tell {}; give it with --shape {}=N", file.string(),
+                                 open[0], open[0]));
+  if (open.empty() && formula.Evaluate(sizes) == dim.length) return;
+  if (!open.empty()) {
+    ops::SizeRule& rule = signature.rules.at(open[0]);
+    for (int64_t size = rule.multiple; size <= kLargestDivisor * dim.length;
+         size += rule.multiple) {
+      sizes[open[0]] = size;
+      if (formula.Evaluate(sizes) != dim.length) continue;
+      rule.pinned = size;
+      return;
+    }
+  }
+  throw UsageError(fmt::format("{} in {} has a dim of {}, which does not fit {}", dim.tensor,
+                               file.string(), dim.length, formula.text()));
+}
+
 }  // namespace
 
 std::optional<compare::Precision> PrecisionOfInputs(const Request& request) {
@@ -32,10 +69,11 @@ std::optional<Tensor> AdoptInputs(const Request& request, ops::Signature& signat
   const std::vector<StoredTensor> tensors = ReadTensors(request.inputs);
   const MeshShape mesh = request.MeshOrOneRank();
   ops::Inputs inputs;
+  std::vector<ComputedDim> computed;
   for (size_t i = 0; i < signature.base.roles.size(); ++i) {
     const ops::Role& role = signature.base.roles[i];
     const StoredTensor* stored = FindRole(tensors, role.name);
-    if (stored == nullptr && &role == &signature.base.output()) break;
+    if (role.is_output() && (stored == nullptr || request.reference)) break;
     if (stored == nullptr || stored->shape.size() != role.dims.size() ||
         NumElements(stored->shape) == 0) {
       throw UsageError(fmt::format("{} must hold a tensor named {}, with the dims {}",
@@ -47,7 +85,11 @@ std::optional<Tensor> AdoptInputs(const Request& request, ops::Signature& signat
     for (int dim = 0; dim < std::ssize(position); ++dim) {
       const int64_t size = inputs.back().size(dim);
       const ops::SizeSpec& spec = *signature.operation->FindSize(role.dims[dim]);
-      const std::string name = signature.Follows(spec) && request.kernel ? spec.same_as : spec.name;
+      if (spec.formula) {
+        computed.push_back({&spec, size, role.name});
+        continue;
+      }
+      const std::string name = request.kernel ? signature.Leader(spec.name) : spec.name;
       ops::SizeRule& rule = signature.rules.at(name);
       const int64_t stated =
           rule.built_in ? *rule.built_in * MeshSplit::PartsOf(*signature.operation, name, mesh)
@@ -59,6 +101,7 @@ std::optional<Tensor> AdoptInputs(const Request& request, ops::Signature& signat
       if (!request.kernel) rule.passed = true;
     }
   }
+  for (const ComputedDim& dim : computed) PinFormula(dim, request.inputs, signature);
   std::optional<Tensor> recorded;
   if (std::ssize(inputs) > signature.base.input_count()) recorded = inputs.back();
   for (const StoredTensor& tensor : tensors) {

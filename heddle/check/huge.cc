@@ -54,16 +54,18 @@ void TryHugeShape(const ops::Signature& signature, harness::Kernel& kernel, Devi
   const std::vector<std::string> axes = OutputAxes(operation, problem);
   Finding finding{.cause = small.passed() ? Cause::kOffsetOverflow : Cause::kUnknown,
                   .summary = "the kernel failed: " + outcome.message,
-                  .inputs = "normal"};
+                  .inputs = "normal",
+                  .output = problem.output().Label()};
   finding.bad = compare::Locator::WholePiece(axes, shape, 1, 0, Shape(shape.size()), shape);
   report.tried.push_back("over 2^31 elements: " + ops::FormatSizes(operation, problem.sizes));
   if (outcome.end == harness::Outcome::End::kReturned) {
     compare::Locator locator(axes, shape, 1, false);
     Shape offset(shape.size());
     for (; offset[0] < shape[0] && locator.wrong().count == 0; offset[0] += period) {
-      locator.Add(0, offset,
-                  {To(outcome.out.Slice(0, offset[0], period), small.first_piece.expected.gpu()),
-                   small.first_piece.expected, small.first_piece.tolerance});
+      locator.Add(
+          0, offset,
+          {To(outcome.outputs[0].Slice(0, offset[0], period), small.first_piece.expected.gpu()),
+           small.first_piece.expected, small.first_piece.tolerance});
     }
     finding.bad = locator.wrong();
     if (finding.bad.count == 0) return;

@@ -8,9 +8,11 @@
 #include "heddle/check/coverage.h"
 #include "heddle/check/diagnosis/rules.h"
 #include "heddle/check/known_faults.h"
+#include "heddle/check/large_sizes.h"
 #include "heddle/check/mesh_split.h"
 #include "heddle/check/rerun.h"
 #include "heddle/check/sweep.h"
+#include "heddle/core/deadline.h"
 #include "heddle/core/sizes.h"
 
 namespace heddle::check {
@@ -64,12 +66,16 @@ class Investigation {
     Sweep sweep = Plan();
     report.not_tried = sweep.not_tried;
     for (size_t next = 0; next < sweep.trials.size() && crashes_left_ > 0;) {
-      if (!Examine(sweep.trials[next], next, sweep.trials.size())) ++next;
+      if (!Examine(sweep.trials[next],
+                   fmt::format("trial {} of {}", next + 1, sweep.trials.size())))
+        ++next;
+      if (coverage_.IsEverythingSkipped()) return {};
       if (known_.TakeChangeOfSizes()) {
         sweep = Plan();
         next = 0;
       }
     }
+    if (report.passed()) TryLargeSizes(sweep.trials[0]);
     if (crashes_left_ == 0)
       report.not_tried.emplace_back("the rest of the sweep, after the kernel failed to return");
     coverage_.RequireEnough(report.passed());
@@ -84,28 +90,45 @@ class Investigation {
     return PlanSweep(known_.signature(), kernel_.abilities(), request_, mesh_, device_);
   }
 
+  void TryLargeSizes(const Trial& small) {
+    LargeSizes large(signature_, request_, small);
+    while (const std::optional<Trial> trial = large.Next()) {
+      if (!MeshSplit(*signature_.operation, trial->problem, mesh_).WhyInvalid().empty()) continue;
+      const double start = Now();
+      Examine(*trial, "a large trial");
+      large.NoteSeconds(Now() - start);
+      if (!verdict_.report.passed()) return;
+    }
+    std::ranges::copy(large.not_tried(), std::back_inserter(verdict_.report.not_tried));
+  }
+
   // A trial that the kernel refuses is moved to rounder sizes.
   TrialResult RunOrRound(const std::string& name, Trial& trial) {
-    TrialResult result = runner_.Run(trial);
+    // Once an output has a fault, the others' would most likely follow from it.
+    const auto run = [&] {
+      if (!faulty_output_) return runner_.RunForEachOutput(trial, coverage_.judged_outputs());
+      trial.problem.focus = *faulty_output_;
+      return runner_.Run(trial);
+    };
+    TrialResult result = run();
     if (IsRefused(result)) coverage_.NoteRefusal(name, result.aborted->outcome.message);
     for (const std::string_view axis : {"dim", "token"}) {
-      if (IsRefused(result) && MakeRounder(known_.signature(), mesh_, axis, trial))
-        result = runner_.Run(trial);
+      if (IsRefused(result) && MakeRounder(known_.signature(), mesh_, axis, trial)) result = run();
     }
     coverage_.Note(name, trial, result);
     return result;
   }
 
   // Returns whether the trial should be run again, now that more is allowed for.
-  bool Examine(const Trial& planned, size_t position, size_t count) {
+  bool Examine(const Trial& planned, const std::string& title) {
     std::optional<Trial> trial = known_.Adapt(planned);
     if (!trial) return false;
     const std::string name =
         fmt::format("{}, {} inputs", ops::FormatSizes(*signature_.operation, trial->problem.sizes),
                     trial->Describe());
-    progress_.Status(fmt::format("trial {} of {}: {}", position + 1, count, name));
+    progress_.Status(title + ": " + name);
     const TrialResult result = RunOrRound(name, *trial);
-    if (IsRefused(result)) return false;
+    if (IsRefused(result) || result.is_skipped) return false;
     progress_.Detail(fmt::format(
         "{}: {}", name,
         result.passed() ? fmt::format("{:.2g} of the tolerance", result.closest_call) : "fails"));
@@ -120,6 +143,7 @@ class Investigation {
          {Symptom::kAborted, Symptom::kUnwritten, Symptom::kWrong, Symptom::kOutOfBounds}) {
       if (!Shows(result, symptom) || known_.Expects(symptom) || diagnoses_left_ == 0) continue;
       --diagnoses_left_;
+      faulty_output_ = trial->problem.focus;
       progress_.Status("looking for the cause at " + name);
       Report(*trial, result, symptom);
       return symptom != Symptom::kAborted;
@@ -190,7 +214,8 @@ class Investigation {
                     .detail = result.fault->detail,
                     .shape = ListedSizes(signature_, trial.problem),
                     .inputs = trial.inputs,
-                    .rerun = RerunCommand(request_)},
+                    .rerun = RerunCommand(request_),
+                    .output = trial.problem.output().Label()},
                    {Symptom::kWrong, trial, trial, {}});
     }
   }
@@ -206,6 +231,7 @@ class Investigation {
   KnownFaults known_;
   Verdict verdict_;
   std::optional<ops::Problem> first_local_problem_;
+  std::optional<int> faulty_output_;
   int diagnoses_left_ = kMostDiagnoses;
   int crashes_left_ = kMostCrashes;
 };

@@ -7,7 +7,8 @@
 namespace heddle::check {
 
 // Sweeps until a trial fails, names the cause, then allows for that fault and sweeps on, so that a
-// second fault is not hidden behind the first.
+// second fault is not hidden behind the first. The report has no trials if the kernel gives none of
+// the outputs, as happens with gradients.
 Verdict Investigate(const ops::Signature& signature, harness::Kernel& kernel, Device& device,
                     const Request& request, Progress& progress);
 

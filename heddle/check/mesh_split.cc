@@ -18,8 +18,8 @@ MeshSplit::MeshSplit(const ops::Operation& operation, const ops::Problem& proble
                      const MeshShape& mesh)
     : operation_(operation), problem_(problem) {
   for (const ops::Role& role : problem.roles) {
-    Placements placements(
-        mesh.ndim(), &role == &problem.output() ? Placement::Partial() : Placement::Replicate());
+    Placements placements(mesh.ndim(),
+                          role.is_output() ? Placement::Partial() : Placement::Replicate());
     for (int axis = 0; axis < mesh.ndim(); ++axis) {
       for (const std::string& size :
            operation.SplitWith(SizeSplitBy(operation, mesh, axis), problem.sizes)) {

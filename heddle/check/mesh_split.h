@@ -17,7 +17,7 @@ class MeshSplit {
                          const MeshShape& mesh);
 
   const Layout& layout(int role) const { return layouts_[role]; }
-  const Layout& output() const { return layouts_.back(); }
+  const Layout& output() const { return layouts_[problem_.output_index()]; }
 
   // Empty if one of the rank's pieces is.
   std::optional<ops::Problem> LocalProblem(int rank) const;

@@ -47,6 +47,9 @@ struct CheckOptions {
   std::string reference;               // As file.py:function, in place of `op`.
   std::vector<std::string> arguments;  // The reference's, such as "x[tokens,dim]".
   std::vector<std::string> vary;       // Such as "num_warps=1,4".
+  std::vector<std::string> outputs;    // The reference's results, such as "mean[tokens]".
+  bool gradients = true;
+  std::string make_inputs;  // As file.py:function.
 };
 
 }  // namespace heddle

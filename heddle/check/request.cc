@@ -42,21 +42,22 @@ std::vector<Settings> Combinations(const std::vector<std::string>& vary) {
 }
 
 void RequireFlagsFitKernel(const CheckOptions& options, std::optional<Kind> kind) {
-  if (options.reference.empty() && !options.arguments.empty())
-    throw UsageError("--arg goes with --reference");
+  if (options.reference.empty() &&
+      (!options.arguments.empty() || !options.outputs.empty() || !options.make_inputs.empty()))
+    throw UsageError("--arg, --out and --make-inputs go with --reference");
+  if (!options.reference.empty() &&
+      (!options.op.empty() || !options.mesh.empty() || options.huge || !options.layout.empty()))
+    throw UsageError("--reference goes without --op, --mesh, --layout and --huge");
   if (kind == Kind::kPython) {
     if (!options.grid.empty() || !options.compiler_flags.empty() ||
         !options.extra_sources.empty() || options.pointers)
       throw UsageError("--grid, --flag, --source and --pointers are for C, C++ and CUDA kernels");
     if (options.op.empty() && options.call.empty() && options.reference.empty())
       throw UsageError("say what the kernel computes, with --op or --reference");
-    if (!options.reference.empty() &&
-        (!options.op.empty() || !options.mesh.empty() || options.huge || !options.layout.empty()))
-      throw UsageError("--reference goes without --op, --mesh, --layout and --huge");
     return;
   }
-  if (!options.reference.empty() || (!kind && !options.vary.empty()))
-    throw UsageError("--reference needs a Python kernel, and --vary a kernel of yours");
+  if (!kind && (!options.reference.empty() || !options.vary.empty()))
+    throw UsageError("--reference and --vary need a kernel of yours");
   if (kind == Kind::kSharedLibrary && !options.vary.empty())
     throw UsageError("--vary needs the kernel's source");
   if (options.grid.empty() != options.block.empty())
@@ -100,6 +101,7 @@ Request::Request(const CheckOptions& options)
       memory_cap(options.memory_cap),
       inputs(options.inputs),
       save(options.save),
+      gradients(options.gradients),
       huge(options.huge),
       thorough(options.thorough),
       seed(options.seed),
@@ -107,7 +109,13 @@ Request::Request(const CheckOptions& options)
   RequireFlagsFitKernel(options, kernel ? std::optional(kernel->kind) : std::nullopt);
   signature = ParseSignature(options);
   if (!options.reference.empty())
-    reference = Reference::Parse(options.reference, options.arguments);
+    reference = Reference::Parse(options.reference, options.arguments, options.outputs);
+  if (!options.make_inputs.empty()) {
+    const harness::KernelFile maker = harness::KernelFile::Parse(options.make_inputs);
+    if (maker.kind != Kind::kPython) throw UsageError("--make-inputs is written file.py:function");
+    reference->file.maker_path = maker.path;
+    reference->file.maker_function = maker.function;
+  }
   if (!options.vary.empty()) combinations = Combinations(options.vary);
   if (!options.mesh.empty()) mesh = MeshShape::Parse(options.mesh);
 }
@@ -119,7 +127,10 @@ RunFiles Request::Files() const {
     for (const Path& source : kernel->extra_sources) files.Reads(source);
     files.ReadsNamedIn(kernel->compiler_flags);
   }
-  if (reference) files.Reads(reference->file.path);
+  if (reference) {
+    files.Reads(reference->file.path);
+    files.Reads(reference->file.maker_path);
+  }
   files.Reads(inputs);
   files.Writes(save, OutputKind::kFolder);
   return files;

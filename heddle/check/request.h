@@ -32,6 +32,7 @@ struct Request {
   std::optional<int64_t> memory_cap;
   Path inputs;
   Path save;
+  bool gradients;
   bool huge;
   bool thorough;
   uint64_t seed;

@@ -24,6 +24,8 @@ std::string RerunCommand(const Request& request, const NamedSizes& pins) {
   add("--op", options.op);
   add("--reference", options.reference);
   for (const std::string& argument : options.arguments) add("--arg", argument);
+  for (const std::string& output : options.outputs) add("--out", output);
+  add("--make-inputs", options.make_inputs);
   if (request.kernel) {
     for (const harness::Override& one : request.kernel->overrides) add("--vary", one.ToString());
   }
@@ -43,6 +45,7 @@ std::string RerunCommand(const Request& request, const NamedSizes& pins) {
   add("--inputs", options.inputs.string());
   add("--atol", options.atol ? fmt::format("{}", *options.atol) : "");
   add("--rtol", options.rtol ? fmt::format("{}", *options.rtol) : "");
+  if (!options.gradients) words.emplace_back("--no-grad");
   if (options.huge) words.emplace_back("--huge");
   add("--timeout", options.timeout ? fmt::format("{}", *options.timeout) : "");
   add("--seed", options.seed != 0 ? std::to_string(options.seed) : "");

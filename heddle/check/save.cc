@@ -27,14 +27,14 @@ void SaveTrial(const ops::Signature& signature, const Path& folder, harness::Ker
   const auto stored = [&](const Tensor& tensor, int role) {
     return Clone(tensor.Permute(signature.layouts[role]), LogicalGpu::Host());
   };
-  const int out = problem.input_count();
+  const int out = problem.output_index();
   std::vector<harness::SavedTensor> saved;
   std::vector<std::pair<std::string, Tensor>> inputs;
-  for (int role = 0; role < out; ++role)
+  for (int role = 0; role < problem.input_count(); ++role)
     inputs.emplace_back(problem.roles[role].name, stored(result.inputs[role], role));
   std::vector<int64_t> offsets;
   WriteFileAtomically(folder / "inputs.safetensors", ToSafetensors(inputs, &offsets));
-  for (int role = 0; role < out; ++role)
+  for (int role = 0; role < problem.input_count(); ++role)
     saved.push_back(
         {inputs[role].first, "inputs.safetensors", offsets[role], inputs[role].second.bytes()});
 
@@ -48,6 +48,8 @@ void SaveTrial(const ops::Signature& signature, const Path& folder, harness::Ker
   if (!result.aborted) save_output("actual", result.first_piece.actual);
   saved.push_back(save_output("expected", result.first_piece.expected));
   saved.push_back(save_output("tolerance", result.first_piece.tolerance));
+  // A reproducer has no room between its rows.
+  if (trial.has_view()) return;
   if (const auto reproducer = kernel.WriteReproducer(problem, saved))
     WriteFileAtomically(folder / reproducer->file_name, reproducer->text);
 }

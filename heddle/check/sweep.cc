@@ -82,7 +82,9 @@ class Planner {
     }
     for (const auto view :
          {harness::BufferSetup::View::kTransposed, harness::BufferSetup::View::kSliced}) {
-      if (abilities_.takes_views)
+      const bool has_stride =
+          view == harness::BufferSetup::View::kSliced && signature_.has_strides();
+      if (abilities_.takes_views || has_stride)
         add_rows([](Use use) { return use == Use::kEveryInput; }, {.buffers = {.view = view}});
     }
     add_rows([](Use use) { return use == Use::kFillsGpu; }, {.repeats = kRaceRepeats});
@@ -154,6 +156,12 @@ class Planner {
     const auto reason = [&](const ops::Sizes& tried) {
       return MeshSplit(operation_, signature_.At(tried), mesh_).WhyInvalid();
     };
+    ops::Sizes rounded = sizes;
+    operation_.RoundToValid(rounded);
+    for (auto& [name, size] : sizes) {
+      const ops::SizeRule& rule = signature_.rule(name);
+      if (rule.is_free() && rounded.at(name) != size) size = rule.Nearest(rounded.at(name));
+    }
     why_invalid_ = reason(sizes);
     if (why_invalid_.empty()) return true;
     for (const ops::SizeSpec& size : operation_.spec().sizes) {
@@ -210,8 +218,12 @@ class Planner {
     std::vector<std::string> pinned;
     std::vector<std::string> limited;
     std::vector<std::string> following;
+    std::vector<std::string> capped;
     for (const ops::SizeSpec& size : operation_.spec().sizes) {
       const ops::SizeRule& rule = signature_.rule(size.name);
+      if (size.formula) continue;
+      if (rule.is_free() && rule.cap != ops::SizeRule().cap)
+        capped.push_back(fmt::format("{} over {}", size.name, rule.cap));
       if (signature_.Follows(size)) {
         following.push_back(fmt::format("{} other than {}", size.name, size.same_as));
       } else if (!rule.is_free() && size.is_flag) {
@@ -229,6 +241,7 @@ class Planner {
           fmt::format("other values of {}: these sizes are pinned, so their tails were not tested",
                       Join(pinned, ", ")));
     if (!limited.empty()) gaps.push_back(Join(limited, "; "));
+    if (!capped.empty()) gaps.push_back(Join(capped, "; ") + ": the call or --shape stops there");
     if (!following.empty()) gaps.push_back(Join(following, "; ") + ": the call does not take them");
     if (skipped_ > 0)
       gaps.push_back(fmt::format("{} more that would take long; --thorough runs them",

@@ -5,6 +5,40 @@
 
 namespace heddle::check {
 
+namespace {
+
+// Types without a sign take all their values.
+std::optional<ops::IndexRange> RangeOf(const ops::Role& role) {
+  if (role.range || (role.dtype != DType::kBool && role.dtype != DType::kU8)) return role.range;
+  return ops::IndexRange{ops::Expression::Parse("0"),
+                         ops::Expression::Parse(role.dtype == DType::kBool ? "1" : "255")};
+}
+
+// Both ends of the span and each single value occur, where there is room. The first element is
+// never a single value, since those mean "ignore", and a mean over nothing is undefined.
+Tensor DrawIndices(const ops::IndexRange& range, const ops::Sizes& sizes, const Tensor& like,
+                   uint64_t seed) {
+  constexpr int64_t kOneExtraIn = 8;
+  Random random(seed);
+  const int64_t lowest = range.lowest.Evaluate(sizes);
+  const int64_t highest = range.highest.Evaluate(sizes);
+  std::vector<int64_t> extras;
+  for (const ops::Expression& extra : range.extras) extras.push_back(extra.Evaluate(sizes));
+  std::vector<double> values{static_cast<double>(highest), static_cast<double>(lowest)};
+  values.insert(values.end(), extras.begin(), extras.end());
+  while (std::ssize(values) < like.numel()) {
+    const bool is_extra = !extras.empty() && random.Between(1, kOneExtraIn) == 1;
+    values.push_back(
+        static_cast<double>(is_extra ? random.Pick(extras) : random.Between(lowest, highest)));
+  }
+  values.resize(like.numel());
+  std::span<double> later = std::span(values).subspan(1);
+  random.Shuffle(later);
+  return FromValues(like.gpu(), like.shape(), DType::kF64, values);
+}
+
+}  // namespace
+
 std::string Trial::Describe() const {
   if (!has_view()) return inputs;
   return buffers.view == harness::BufferSetup::View::kSliced ? "sliced" : "transposed";
@@ -13,18 +47,24 @@ std::string Trial::Describe() const {
 ops::Inputs MakeInputs(const ops::Operation& operation, const Trial& trial, const LogicalGpu& gpu) {
   const ops::Problem& problem = trial.problem;
   ops::Inputs inputs;
-  if (trial.given) {
-    for (const Tensor& given : *trial.given)
-      inputs.push_back(ops::RoundFor(problem, problem.roles[inputs.size()], To(given, gpu)));
-    return inputs;
-  }
   for (int role = 0; role < problem.input_count(); ++role) {
     inputs.push_back(RandomNormal(gpu, problem.roles[role].ShapeAt(problem.sizes), DType::kF64,
                                   RandomWord(trial.seed, role)));
     if (!IsFloat(problem.roles[role].dtype))
       inputs.back() = inputs.back() * 2;  // Or most would truncate to 0.
   }
-  operation.ShapeInputs(problem, trial.inputs, inputs);
+  if (!trial.given) operation.ShapeInputs(problem, trial.inputs, inputs);
+  for (int index = 0; index < problem.input_count(); ++index) {
+    const ops::Role& role = problem.roles[index];
+    // A backward pass has further inputs, which the user does not give.
+    if (trial.given && index < std::ssize(*trial.given)) {
+      inputs[index] = To((*trial.given)[index], gpu);
+    } else if (const std::optional<ops::IndexRange> range = RangeOf(role)) {
+      inputs[index] =
+          DrawIndices(*range, problem.sizes, inputs[index], RandomWord(trial.seed, index));
+    }
+  }
+  if (!trial.given) operation.MakeOwnInputs(problem, trial.seed, inputs);
   for (int role = 0; role < problem.input_count(); ++role)
     inputs[role] = ops::RoundFor(problem, problem.roles[role], inputs[role]);
   return inputs;

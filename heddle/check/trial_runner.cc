@@ -1,5 +1,9 @@
 #include "heddle/check/trial_runner.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "heddle/check/mesh_split.h"
 #include "heddle/core/interrupt.h"
 #include "heddle/kernels/copy.h"
@@ -36,17 +40,44 @@ compare::Estimate Expect(const ops::Operation& operation, const Trial& trial, op
   ApplyBefore(trial.assumed, problem, exact);
   compare::Estimate estimate =
       operation.Expect(problem, exact, trial.rounding.value_or(problem.rounding()));
-  if (trial.assumed.empty()) return estimate;
-  const Tensor deviation =
-      ApplyAfter(trial.assumed, problem, Map(UnaryOp::kSqrt, estimate.variance));
+  if (trial.assumed.empty() || estimate.value.numel() == 0) return estimate;
+  const Tensor deviation = compare::FinitePart(
+      ApplyAfter(trial.assumed, problem, Map(UnaryOp::kSqrt, estimate.variance)));
   return {ApplyAfter(trial.assumed, problem, estimate.value),
           (compare::Square(deviation) + estimate.variance) * kSlackOfAssumedFaults};
 }
 
-Tensor ToleranceFor(const ops::Signature& signature, const compare::Estimate& estimate,
-                    const compare::Rounding& rounding) {
-  if (!signature.tolerance) return compare::ToleranceOf(estimate, rounding);
-  return signature.tolerance->Around(estimate.value);
+Tensor ToleranceFor(const ops::Signature& signature, const ops::Problem& problem,
+                    const compare::Estimate& estimate) {
+  if (signature.tolerance) return signature.tolerance->Around(estimate.value);
+  if (!IsFloat(problem.output().dtype)) return compare::ToleranceOfIntegers(estimate);
+  return compare::ToleranceOf(estimate, problem.rounding());
+}
+
+Tensor OutputInFocus(const harness::Outcome& outcome, const ops::Problem& problem,
+                     const LogicalGpu& gpu) {
+  const Tensor& output = outcome.outputs[problem.focus];
+  return output.numel() == 0 ? output : To(output, gpu);
+}
+
+// Nothing if there is nothing to judge. A guess at inputs counts only where the result is finite.
+// In a tensor of several dims a correct kernel may spread a NaN further than the reference does, so
+// there all of it must be finite.
+std::optional<compare::Estimate> ExpectIfDefined(const ops::Operation& operation,
+                                                 const Trial& trial, const ops::Problem& problem,
+                                                 const ops::Inputs& inputs, const LogicalGpu& gpu) {
+  const bool is_guess = operation.IsGuessed(trial.inputs);
+  compare::Estimate estimate;
+  try {
+    estimate = Expect(operation, trial, problem, inputs, gpu);
+  } catch (const ops::UndefinedError&) {
+    if (!is_guess) throw;
+  }
+  if (estimate.value.numel() == 0) return std::nullopt;
+  if (!is_guess || compare::IsFinite(estimate.value)) return estimate;
+  if (estimate.value.ndim() > 1 || estimate.value.numel() == 1) return std::nullopt;
+  estimate.variance = compare::UnjudgedWhereNotFinite(estimate.variance, estimate.value);
+  return estimate;
 }
 
 }  // namespace
@@ -65,8 +96,14 @@ Tensor Evaluate(const ops::Operation& operation, ops::Problem problem, ops::Inpu
 
 std::vector<std::string> OutputAxes(const ops::Operation& operation, const ops::Problem& problem) {
   std::vector<std::string> axes;
-  for (const std::string& size : problem.output().dims)
-    axes.push_back(operation.FindSize(size)->axis);
+  for (const std::string& size : problem.output().dims) {
+    const ops::SizeSpec& spec = *operation.FindSize(size);
+    std::string name = spec.label.empty() ? spec.axis : spec.label;
+    // Each axis is a key of the JSON report, beside that of the ranks.
+    if (name == "rank" || std::ranges::count(axes, name) > 0)
+      name += fmt::format("_{}", axes.size());
+    axes.push_back(name);
+  }
   return axes;
 }
 
@@ -79,10 +116,38 @@ TrialRunner::TrialRunner(const ops::Signature& signature, harness::Kernel& kerne
                                                               : LogicalGpu(mesh_.gpu(0).device())) {
 }
 
-TrialResult TrialRunner::Run(const Trial& trial) {
+TrialResult TrialRunner::RunForEachOutput(Trial& trial, std::set<std::string>& judged) {
+  last_runs_.clear();
+  TrialResult total{.is_skipped = true};
+  for (int focus = 0; focus < trial.problem.output_count; ++focus) {
+    trial.problem.focus = focus;
+    TrialResult result = Run(trial, /*reuses_run=*/true);
+    if (result.is_skipped && signature_.operation->IsGuessed(trial.inputs)) break;
+    if (result.is_skipped) continue;
+    if (!result.passed()) return result;
+    judged.insert(trial.problem.output().Label());
+    result.closest_call = std::max(result.closest_call, total.closest_call);
+    result.numbers_compared += total.numbers_compared;
+    total = std::move(result);
+  }
+  return total;
+}
+
+harness::Outcome TrialRunner::RunKernel(const Trial& trial, const ops::Problem& local,
+                                        const ops::Inputs& pieces,
+                                        compare::Comparison& comparison) {
+  for (int run = 1;; ++run) {
+    harness::Outcome outcome = kernel_.Run(local, pieces, trial.buffers);
+    if (outcome.end != harness::Outcome::End::kReturned) return outcome;
+    comparison.actual = OutputInFocus(outcome, local, judge_);
+    if (run >= trial.repeats || !outcome.out_of_bounds.empty()) return outcome;
+    if (!comparison.IsRight()) return outcome;
+  }
+}
+
+TrialResult TrialRunner::Run(const Trial& trial, bool reuses_run) {
   const ops::Operation& operation = *signature_.operation;
   const ops::Problem& problem = trial.problem;
-  const compare::Rounding rounding = problem.rounding();
   const MeshSplit split(operation, problem, mesh_.shape());
   const Shape shape = problem.output_shape();
   const std::vector<std::string> axes = OutputAxes(operation, problem);
@@ -108,37 +173,38 @@ TrialResult TrialRunner::Run(const Trial& trial) {
     }
     ops::Inputs pieces;
     for (const DTensor& input : spread) pieces.push_back(input.local(rank));
-    const compare::Estimate estimate = Expect(operation, trial, *local, pieces, judge_);
-    compare::Comparison comparison{.expected = estimate.value,
-                                   .tolerance = ToleranceFor(signature_, estimate, rounding)};
+    const std::optional<compare::Estimate> estimate =
+        ExpectIfDefined(operation, trial, *local, pieces, judge_);
+    if (!estimate) return {.is_skipped = true};
+    compare::Comparison comparison{.expected = estimate->value,
+                                   .tolerance = ToleranceFor(signature_, problem, *estimate)};
     judge_.stream().Synchronize();  // Or the kernel's deadline would cover the reference too.
 
-    // Of repeated runs, the first that goes wrong is kept.
     harness::Outcome outcome;
-    for (int run = 1; run <= trial.repeats; ++run) {
-      outcome = {};
-      outcome = kernel_.Run(*local, pieces, trial.buffers);
-      if (outcome.end != harness::Outcome::End::kReturned) break;
-      comparison.actual = To(outcome.out, judge_);
-      if (run < trial.repeats &&
-          (!outcome.out_of_bounds.empty() || !(comparison.LargestRatio() <= 1)))
-        break;
+    if (reuses_run && trial.repeats == 1 && last_runs_.contains(rank)) {
+      outcome = last_runs_.at(rank);
+      comparison.actual = OutputInFocus(outcome, problem, judge_);
+    } else {
+      outcome = RunKernel(trial, *local, pieces, comparison);
+      if (problem.output_count > 1) last_runs_[rank] = outcome;
     }
-    const bool failed = outcome.end != harness::Outcome::End::kReturned ||
-                        !outcome.out_of_bounds.empty() ||
-                        (mesh_.ranks() > 1 && !(comparison.LargestRatio() <= 1));
+    const bool has_returned = outcome.end == harness::Outcome::End::kReturned;
+    if (has_returned && comparison.actual.numel() == 0) return {.is_skipped = true};
+    const bool failed = !has_returned || !outcome.out_of_bounds.empty() ||
+                        (mesh_.ranks() > 1 && !comparison.IsRight());
     if (result.inputs.empty() || (failed && !failed_before)) {
       result.failing_problem = *local;
       result.inputs = pieces;
       result.first_piece = comparison;
       failed_before = failed;
     }
-    outputs.push_back(std::exchange(outcome.out, {}));
+    if (has_returned) outputs.push_back(outcome.outputs[problem.focus]);
+    outcome.outputs.clear();
     const auto failure = [&] {
       return RankFailure{outcome, compare::Locator::WholePiece(axes, shape, mesh_.ranks(), rank,
                                                                box.offset, box.shape)};
     };
-    if (outcome.end != harness::Outcome::End::kReturned) {
+    if (!has_returned) {
       result.aborted = failure();
       break;
     }
@@ -149,7 +215,7 @@ TrialResult TrialRunner::Run(const Trial& trial) {
     locator.Add(rank, box.offset, comparison);
     if (mesh_.ranks() > 1) {
       const Tensor part = pieces_variance.Slice(box.offset, box.shape);
-      MapInto(BinaryOp::kAdd, part, estimate.variance, part);
+      MapInto(BinaryOp::kAdd, part, estimate->variance, part);
     }
   }
   result.wrong = locator.wrong();
@@ -165,7 +231,7 @@ TrialResult TrialRunner::Run(const Trial& trial) {
   const Tensor gathered =
       DTensor::FromLocal(outputs, mesh_, split.output().placements(), shape).Gather(judge_);
   assembled.Add(0, Shape(shape.size()),
-                {gathered, whole.value, ToleranceFor(signature_, whole, rounding)});
+                {gathered, whole.value, ToleranceFor(signature_, problem, whole)});
   result.wrong = assembled.wrong();
   if (result.wrong.count > 0) result.wrong.axes[0].ranges = {{0, mesh_.ranks() - 1}};
   return result;

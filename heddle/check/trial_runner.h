@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "heddle/check/trial.h"
@@ -23,6 +25,9 @@ struct TrialResult {
   std::string remark;  // From CUDA, about a launch that it refused.
   double closest_call = 0;
   int64_t numbers_compared = 0;  // NaN and Inf do not count.
+  // Nothing was judged: one side has no such output, or the inputs were a guess that the operation
+  // is not defined on.
+  bool is_skipped = false;
   // Of the first rank that failed, or else of the first that ran.
   ops::Problem failing_problem;
   ops::Inputs inputs;
@@ -46,11 +51,22 @@ class TrialRunner {
   TrialRunner(const ops::Signature& signature, harness::Kernel& kernel, Device& device,
               const MeshShape& mesh = MeshShape({1}), std::optional<int64_t> memory_cap = {});
 
-  TrialResult Run(const Trial& trial);
+  // Judges the output in focus.
+  TrialResult Run(const Trial& trial) { return Run(trial, /*reuses_run=*/false); }
+
+  // Judges each output of one run in turn, and leaves the focus on the first that fails. `judged`
+  // gains the names of those that were compared.
+  TrialResult RunForEachOutput(Trial& trial, std::set<std::string>& judged);
 
  private:
+  TrialResult Run(const Trial& trial, bool reuses_run);
+  // Of repeated runs, the first that goes wrong. It sets `comparison.actual`.
+  harness::Outcome RunKernel(const Trial& trial, const ops::Problem& local,
+                             const ops::Inputs& pieces, compare::Comparison& comparison);
+
   const ops::Signature& signature_;
   harness::Kernel& kernel_;
+  std::map<int, harness::Outcome> last_runs_;  // For each rank, where there are several outputs.
   DeviceMesh mesh_;
   LogicalGpu judge_;  // References are computed here, outside any rank's memory cap.
 };

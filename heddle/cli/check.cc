@@ -38,10 +38,18 @@ Subcommand CheckCommand() {
   using Count = Option::Count;
   command.options.insert(
       command.options.end(),
-      {{"--reference", "FILE.py:FUNCTION", "What a Python kernel should give, in place of --op",
+      {{"--reference", "FILE.py:FUNCTION", "What the kernel should give, in place of --op",
         Store(options->reference)},
-       {"--arg", "ARGUMENT", "One of the reference's, as in 'x[tokens,64]:f16' or eps=1e-5",
+       {"--arg", "ARGUMENT",
+        "One of the reference's, as in 'x[t,2*h]:f16', 'labels[t]:i64=0..v-1' or eps=1e-5",
         Append(options->arguments), Count::kRepeated},
+       {"--out", "RESULT", "Names the reference's next result, as in 'mean[tokens]' (default: out)",
+        Append(options->outputs), Count::kRepeated},
+       {"--make-inputs", "FILE.py:FUNCTION",
+        "Makes the arguments that no range can describe, from a seed and the sizes",
+        Store(options->make_inputs)},
+       {"--no-grad", "", "Do not check gradients",
+        [options](const std::string&) { options->gradients = false; }},
        {"--vary", "NAME=VALUES", "Check each value of a parameter, global, Triton option or macro",
         Append(options->vary), Count::kRepeated},
        PythonOption(options->python)});

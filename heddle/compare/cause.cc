@@ -45,6 +45,8 @@ std::string_view Name(Cause cause) {
     case Cause::kMissingGradient:        return "missing_gradient";
     case Cause::kWeightsDiffer:          return "weights_differ";
     case Cause::kInputsDiffer:           return "inputs_differ";
+    case Cause::kMinusInfinity:          return "minus_infinity";
+    case Cause::kLaunchRefused:          return "launch_refused";
   }
   // clang-format on
   return {};

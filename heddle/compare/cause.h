@@ -47,6 +47,8 @@ enum class Cause : uint8_t {
   kMissingGradient,
   kWeightsDiffer,
   kInputsDiffer,
+  kMinusInfinity,
+  kLaunchRefused,
 };
 
 // The word that reports use, such as "floor_division". Scripts rely on it, so it never changes.

@@ -31,6 +31,11 @@ std::string Spelt(const NamedSizes& sizes) {
   return Join(words, " ");
 }
 
+// A user's own name for an axis, such as "t" or "heads", is left as it is.
+bool IsUsualAxis(std::string_view name) {
+  return name == "batch" || name == "token" || name == "head" || name == "dim";
+}
+
 // The subject of a sentence, whose verb must agree with it.
 struct Phrase {
   std::string text;
@@ -47,8 +52,9 @@ Phrase DescribeRegion(const Region& region) {
     const int64_t count = CountIndices(axis.ranges);
     box *= static_cast<double>(count);
     if (count < axis.size) {
-      if (parts.empty()) is_plural = count != 1;
-      const std::string counted = Count(count, axis.name);
+      const bool has_plural = count != 1 && IsUsualAxis(axis.name);
+      if (parts.empty()) is_plural = has_plural;
+      const std::string counted = Count(has_plural ? count : 1, axis.name);
       parts.push_back(counted.substr(counted.find(' ') + 1) + " " +
                       FormatRanges(axis.ranges, kMostRangesInSentence));
     } else if (axis.size > 1 && i + 1 < region.axes.size()) {

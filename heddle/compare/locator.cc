@@ -49,6 +49,13 @@ double Comparison::LargestRatio() const {
   return ToValues(Reduce(ReduceOp::kMax, ratio))[0];
 }
 
+bool Comparison::IsRight() const {
+  if (LargestRatio() <= 1) return true;
+  Locator locator(std::vector<std::string>(actual.ndim()), actual.shape(), 1, false);
+  locator.Add(0, Shape(actual.ndim()), *this);
+  return locator.wrong().count == 0;
+}
+
 Locator::Locator(const std::vector<std::string>& axes, const Shape& shape, int ranks,
                  bool seek_unwritten)
     : seek_unwritten_(seek_unwritten) {
@@ -105,7 +112,9 @@ void Locator::Scan(int rank, const Shape& offset, const Comparison& piece) {
     const bool same =
         actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]));
     const double error = std::abs(actual[i] - expected[i]);
-    if (!unwritten && (same || (std::isfinite(error) && error <= tolerance[i]))) {
+    if (!unwritten && std::isinf(tolerance[i])) {
+      ++not_finite_;
+    } else if (!unwritten && (same || (std::isfinite(error) && error <= tolerance[i]))) {
       if (!std::isfinite(actual[i])) ++not_finite_;
       if (!same) closest_call_ = std::max(closest_call_, error / tolerance[i]);
     } else {

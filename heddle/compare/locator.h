@@ -16,6 +16,8 @@ struct Comparison {
 
   // The largest error over its tolerance, found on the device. NaN if anything is not finite.
   double LargestRatio() const;
+  // Whether no element is bad.
+  bool IsRight() const;
 };
 
 // The bits that each 16-bit word of an unwritten output holds: a NaN that arithmetic never keeps.

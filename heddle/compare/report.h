@@ -28,6 +28,7 @@ struct Finding {
   bool only_when_sharded = false;
   std::string tensor;  // For `diff`, its name.
   std::string module;  // For `diff` of recordings, the one to blame.
+  std::string output;  // For `check`, the result that is wrong, such as "out" or "grad of x".
 };
 
 // What the reports of `check` and `diff` have in common.

@@ -27,6 +27,7 @@ Json FindingAsJson(const Finding& finding) {
   json["rerun"] = finding.rerun;
   for (const auto& [name, size] : finding.smallest_shape) json["smallest_shape"][name] = size;
   json["only_when_sharded"] = finding.only_when_sharded;
+  if (!finding.output.empty()) json["output"] = finding.output;
   if (!finding.tensor.empty()) json["tensor"] = finding.tensor;
   if (!finding.module.empty()) json["module"] = finding.module;
   return json;

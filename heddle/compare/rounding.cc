@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "heddle/kernels/copy.h"
 #include "heddle/kernels/matmul.h"
+#include "heddle/kernels/reduce.h"
 
 namespace heddle::compare {
 namespace {
@@ -38,8 +40,31 @@ bool Rounding::has_few_bits() const { return stage > RoundingOf(DType::kF32).sta
 // Tensor cores truncate f32 to the 10 bits of tf32 rather than round it, so the bound is 2^-10.
 Rounding Rounding::WithTf32() const { return {0x1p-20, sum, floor}; }
 
+bool IsFinite(const Tensor& x) {
+  return x.numel() == 0 || std::isfinite(ToValues(Reduce(ReduceOp::kSum, x))[0]);
+}
+
+Tensor FinitePart(const Tensor& x) {
+  if (IsFinite(x)) return x;
+  std::vector<double> values = ToValues(x);
+  std::ranges::replace_if(
+      values, [](double value) { return !std::isfinite(value); }, 0);
+  return FromValues(x.gpu(), x.shape(), DType::kF64, values);
+}
+
+Tensor UnjudgedWhereNotFinite(const Tensor& allowance, const Tensor& probe) {
+  if (IsFinite(probe)) return allowance;
+  std::vector<double> values = ToValues(allowance);
+  const std::vector<double> probed = ToValues(probe);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::isfinite(probed[i])) values[i] = INFINITY;
+  }
+  return FromValues(allowance.gpu(), allowance.shape(), DType::kF64, values);
+}
+
 Estimate Stored(const Estimate& exact, const Rounding& rounding) {
-  return {exact.value, exact.variance + Square(exact.value) * rounding.stage + rounding.floor};
+  return {exact.value,
+          exact.variance + Square(FinitePart(exact.value)) * rounding.stage + rounding.floor};
 }
 
 Estimate Product(const Tensor& a, const Tensor* a_variance, const Tensor& b,

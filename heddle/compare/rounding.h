@@ -26,13 +26,22 @@ struct Rounding {
   Rounding WithTf32() const;
 };
 
-// A float64 result, and the variance of a correct kernel's error about it.
+// A float64 result, and the variance of a correct kernel's error about it. An infinite variance
+// means that the element is not judged.
 struct Estimate {
   Tensor value;
   Tensor variance;
 };
 
 inline Tensor Square(const Tensor& x) { return Map(UnaryOp::kSquare, x); }
+
+// Whether an f64 tensor holds no NaN and no infinity.
+bool IsFinite(const Tensor& x);
+// An f64 tensor with zeros in place of those.
+Tensor FinitePart(const Tensor& x);
+
+// `allowance`, a variance or a tolerance, with infinity wherever `probe` is not finite.
+Tensor UnjudgedWhereNotFinite(const Tensor& allowance, const Tensor& probe);
 
 // `exact` as a kernel would store it.
 Estimate Stored(const Estimate& exact, const Rounding& rounding);

@@ -53,15 +53,20 @@ std::optional<UserTolerance> UserTolerance::From(std::optional<double> atol,
 }
 
 Tensor UserTolerance::Around(const Tensor& expected) const {
-  return Map(UnaryOp::kAbs, expected) * relative + absolute;
+  return Map(UnaryOp::kAbs, FinitePart(expected)) * relative + absolute;
 }
 
 Tensor ToleranceOf(const Estimate& estimate, const Rounding& rounding) {
-  const Tensor negligible =
-      Reduce(ReduceOp::kMax, Square(estimate.value), -1) * (kNegligibleAdditions * rounding.sum);
+  const Tensor negligible = Reduce(ReduceOp::kMax, Square(FinitePart(estimate.value)), -1) *
+                            (kNegligibleAdditions * rounding.sum);
   Tensor tolerance = estimate.variance + negligible;
   MapInto(UnaryOp::kSqrt, tolerance, tolerance);
   return tolerance * kDeviations;
+}
+
+Tensor ToleranceOfIntegers(const Estimate& estimate) {
+  constexpr double kUnderOne = 0.25;
+  return Map(UnaryOp::kSqrt, estimate.variance) * kDeviations + kUnderOne;
 }
 
 Tensor ToleranceOfDump(const Tensor& expected, DType actual_type, DType expected_type,

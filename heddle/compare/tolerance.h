@@ -22,6 +22,9 @@ struct UserTolerance {
 // For a known operation, whose rounding errors have been carried through to `estimate`.
 Tensor ToleranceOf(const Estimate& estimate, const Rounding& rounding);
 
+// Integers must be equal, except where rounding in what they come from can tip them.
+Tensor ToleranceOfIntegers(const Estimate& estimate);
+
 // For two results of unknown programs, stored in these types. `claimed` is the arithmetic behind
 // them, if that is coarser. `expected` is contiguous, in f64 and on the host.
 Tensor ToleranceOfDump(const Tensor& expected, DType actual_type, DType expected_type,

@@ -48,6 +48,8 @@ const std::vector<Kind>& OrderFor(Cause cause) {
       {Cause::kOutputNotInitialised, {kAssign, kReset}},
       {Cause::kSizeBuiltIn, {kRename, kConstant}},
       {Cause::kOffsetOverflow, {kWiden}},
+      {Cause::kMinusInfinity, {kMask, kGuard, kInfinity}},
+      {Cause::kLaunchRefused, {kConstant, kCeiling}},
       {Cause::kUnknown, {kComparison, kPlusOne, kCeiling, kOperator, kReset}}};
   return kOrders.contains(cause) ? kOrders.at(cause) : kOrders.at(Cause::kUnknown);
 }

@@ -11,8 +11,8 @@ namespace heddle::harness {
 //
 //     gap | fence | tensor | fence | gap | fence | tensor | fence | gap
 //
-// Inputs are fenced with NaN and the output with a finite canary. On the CPU the kernel's process
-// makes the gaps unreadable.
+// Inputs are fenced with NaN, and outputs and buffers with a finite canary. On the CPU the kernel's
+// process makes the gaps unreadable.
 class Arena {
  public:
   static constexpr int64_t kGapBytes = 64 << 10;  // A whole page, on Arm too.
@@ -20,13 +20,14 @@ class Arena {
   Arena(const ops::Signature& signature, const ops::Problem& problem, const BufferSetup& buffers);
 
   int64_t bytes() const { return bytes_; }
-  int64_t OffsetOf(int role) const { return slots_[role].data; }
+  // Of the tensor or the buffer of that name.
+  int64_t OffsetOf(std::string_view name) const;
   std::vector<int64_t> GapOffsets() const;
 
   // Fills `memory`, of bytes() bytes, for the call, and remembers what it then holds.
   void Prepare(const Tensor& memory, const ops::Inputs& inputs);
 
-  // After the call: copies the output to `gpu`, and finds what else has changed.
+  // After the call: copies the outputs to `gpu`, and finds what else has changed.
   void Collect(const LogicalGpu& gpu, Outcome& outcome);
 
   // The tensor next to the gap that `offset` lies in, if any.
@@ -34,14 +35,29 @@ class Arena {
 
  private:
   struct Slot {
-    int64_t begin, data, data_end, end;
+    std::string name;
+    DType dtype;
+    int role;     // -1 for a buffer.
+    Shape shape;  // As it lies in memory, with the rows as wide as their stride.
+    int64_t begin = 0;
+    int64_t data = 0;
+    int64_t data_end = 0;
+    int64_t end = 0;
   };
 
+  void Place(Slot slot);
+  const Slot& SlotOf(int role) const;
+  bool IsInput(const Slot& slot) const {
+    return slot.role >= 0 && slot.role < problem_.input_count();
+  }
+  bool MayChange(const Slot& slot) const;
   Tensor Bytes(int64_t begin, int64_t end) const { return memory_.Slice(0, begin, end - begin); }
+  // The elements of a slot, without the padding of its rows, in the order of their memory.
+  Tensor Elements(const Slot& slot, const Tensor& bytes) const;
   // In the operation's own order of dims, whatever the layout.
   Tensor View(int role) const;
-  void PrefillOutput() const;
-  OutOfBoundsAccess AccessAt(int role, int64_t first_byte, int64_t last_byte) const;
+  void Prefill(const Slot& slot) const;
+  OutOfBoundsAccess AccessAt(const Slot& slot, int64_t first_byte, int64_t last_byte) const;
 
   const ops::Signature& signature_;
   const ops::Problem& problem_;

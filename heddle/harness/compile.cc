@@ -228,10 +228,12 @@ DeviceKind DeviceKindOf(const KernelFile& file) {
     return ElfFile::Read(kernel).UsesCuda() ? DeviceKind::kCuda : DeviceKind::kCpu;
   ReadFile(kernel, kLargestSource);
   const std::string extension = Lower(kernel.extension().string());
-  if (extension == ".cu") return DeviceKind::kCuda;
-  if (extension == ".c" || extension == ".cc" || extension == ".cpp" || extension == ".cxx")
+  if (extension == ".cu" || extension == ".cuh") return DeviceKind::kCuda;
+  if (extension == ".c" || extension == ".cc" || extension == ".cpp" || extension == ".cxx" ||
+      extension == ".h" || extension == ".hpp")
     return DeviceKind::kCpu;
-  throw UsageError(fmt::format("{} is not a .c, .cc, .cpp, .cu, .so or .py file", kernel.string()));
+  throw UsageError(
+      fmt::format("{} is not a .c, .cc, .cpp, .h, .cu, .cuh, .so or .py file", kernel.string()));
 }
 
 BuiltKernel BuildKernel(const KernelFile& kernel, const std::string& launcher, const Device& device,

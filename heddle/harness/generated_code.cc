@@ -12,13 +12,8 @@ namespace {
 
 using Kind = ops::Argument::Kind;
 
-bool IsPointer(const ops::Argument& argument) {
-  return argument.kind == Kind::kTensor || argument.kind == Kind::kStream ||
-         argument.name == "nullptr";
-}
-
 bool NeedsLauncher(const KernelFile& kernel, const std::string& symbol) {
-  if (kernel.launch) return true;
+  if (kernel.launch || !ops::IsIdentifier(symbol)) return true;
   if (kernel.kind != KernelFile::Kind::kSource) return false;
   return std::ranges::any_of(ExportedFunctions(kernel.path), [&](const Declaration& declaration) {
     return declaration.symbol == symbol && declaration.is_mangled;
@@ -33,7 +28,8 @@ std::string LauncherSource(const ops::Signature& signature,
     const std::string name =
         argument.kind == Kind::kSize ? argument.name : fmt::format("argument{}", parameters.size());
     parameters.push_back(fmt::format("{} {}", TypeOf(argument), name));
-    arguments.push_back(IsPointer(argument) ? "HeddlePointer{" + name + "}" : name);
+    if (argument.is_hidden) continue;
+    arguments.push_back(argument.is_pointer() ? "HeddlePointer{" + name + "}" : name);
   }
   std::string callee = signature.symbol;
   if (launch) {
@@ -90,7 +86,7 @@ EntryPoint EntryPointOf(const KernelFile& kernel, const ops::Signature& signatur
 }
 
 std::string_view TypeOf(const ops::Argument& argument) {
-  if (IsPointer(argument)) return "void*";
+  if (argument.is_pointer()) return "void*";
   if (!argument.is_real()) return "long";
   return argument.dtype == DType::kF32 ? "float" : "double";
 }

@@ -35,7 +35,7 @@ TEST(Protocol, ARunListsTheArgumentsInTheKernelsOwnOrderAndLayout) {
   const ops::Problem problem = signature.At({{"tokens", 3}, {"hidden", 5}});
   const Arena arena(signature, problem, {});
   const Json arguments = RunRequest(signature, problem, arena, {}).at("arguments");
-  EXPECT_EQ(arguments[0]["offset"], arena.OffsetOf(2));
+  EXPECT_EQ(arguments[0]["offset"], arena.OffsetOf("out"));
   EXPECT_EQ(arguments[1]["value"], 7);
   EXPECT_EQ(arguments[2]["value"], 5);
   EXPECT_EQ(arguments[3].dump(), R"({"kind":"real","dtype":"f64","value":0.5,"name":"eps"})");

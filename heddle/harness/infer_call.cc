@@ -34,6 +34,8 @@ std::optional<DType> DTypeOf(const std::string& type) {
   if (type == "float") return DType::kF32;
   if (type == "int16_t" || type == "short") return DType::kI16;
   if (type == "int8_t") return DType::kI8;
+  if (type == "int" || type == "int32_t") return DType::kI32;
+  if (type == "long" || type == "long long" || type == "int64_t") return DType::kI64;
   return std::nullopt;
 }
 
@@ -57,7 +59,11 @@ std::optional<ops::Prototype> AsCall(const Declaration& declaration,
     if (meaning == open.end()) return std::nullopt;
     ops::Term term{.name = *meaning};
     const std::optional<DType> dtype = DTypeOf(parameter.type);
-    if (parameter.is_pointer ? dtype != common_dtype : dtype == DType::kF64) term.dtype = dtype;
+    const auto role = std::ranges::find(spec.roles, term.name, &ops::Role::name);
+    const bool is_setting = std::ranges::count(spec.settings, term.name, &ops::Setting::name) > 0;
+    if (role != spec.roles.end() && (dtype != common_dtype || role->is_wide || role->own_dtype))
+      term.dtype = dtype;
+    if (is_setting && dtype != DType::kF32) term.dtype = dtype;
     // The usual call's caps hold here too.
     for (const ops::Term& usual : spec.usual_call.terms) {
       if (usual.name == term.name && usual.cap) term = usual;
@@ -66,8 +72,10 @@ std::optional<ops::Prototype> AsCall(const Declaration& declaration,
     named.insert(term.name);
     open.erase(meaning);
   }
+  const bool has_inout =
+      std::ranges::count(spec.roles, ops::Access::kInOut, &ops::Role::access) > 0;
   for (const ops::Role& role : operation.RolesFor(named)) {
-    if (!named.contains(role.name)) return std::nullopt;
+    if (!named.contains(role.name) && !(role.is_output() && has_inout)) return std::nullopt;
   }
   return call;
 }
@@ -97,7 +105,7 @@ bool MayBeUsualCall(const Declaration& declaration, const ops::Operation& operat
 
 struct Reading {
   ops::Prototype call;
-  std::optional<DType> dtype;  // Of the first tensor.
+  std::optional<DType> dtype;  // Of the first tensor that holds no indices.
   bool is_helper = false;      // Another function of the source calls it.
 };
 
@@ -108,13 +116,16 @@ std::vector<Reading> Readings(const std::vector<Declaration>& declarations,
       declarations, [](const Declaration& one) { return !one.is_mangled && !one.is_global; });
   std::vector<Reading> readings;
   for (auto function = declarations.rbegin(); function != declarations.rend(); ++function) {
-    const auto tensor = std::ranges::find_if(function->parameters, &Parameter::is_pointer);
+    const auto tensor = std::ranges::find_if(function->parameters, [](const Parameter& one) {
+      const auto dtype = DTypeOf(one.type);
+      return one.is_pointer && dtype != DType::kI32 && dtype != DType::kI64;
+    });
     if (tensor == function->parameters.end() || function->is_global != wants_global) continue;
     // Beside an extern "C" function, a plain one is a helper.
     if (function->is_mangled && has_c_function) break;
     const std::optional<DType> dtype = DTypeOf(tensor->type);
-    for (const ops::Operation* operation : ops::OperationsFor(function->symbol)) {
-      if (stated != nullptr && operation != stated) continue;
+    for (const ops::Operation* operation :
+         stated != nullptr ? std::vector{stated} : ops::OperationsFor(function->symbol)) {
       const std::optional<ops::Prototype> call = AsCall(*function, *operation, dtype);
       if (!call) continue;
       readings.push_back({*call, dtype, function->is_called});

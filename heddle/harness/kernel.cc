@@ -16,8 +16,8 @@ class OwnKernel final : public Kernel {
 
   Outcome Run(const ops::Problem& problem, const ops::Inputs& inputs,
               const BufferSetup& /*buffers*/) override {
-    Outcome outcome{.out = Cast(operation_.RunOwn(problem, inputs), problem.output().dtype)};
-    outcome.out.gpu().stream().Synchronize();
+    Outcome outcome{.outputs = {Cast(operation_.RunOwn(problem, inputs), problem.output().dtype)}};
+    outcome.outputs[0].gpu().stream().Synchronize();
     return outcome;
   }
 
@@ -39,7 +39,7 @@ class RecordedKernel final : public Kernel {
         continue;
       return {.end = Outcome::End::kCrashed, .message = "it cannot be run on other inputs"};
     }
-    return {.out = Clone(Cast(out_, problem.output().dtype), inputs[0].gpu())};
+    return {.outputs = {Clone(Cast(out_, problem.output().dtype), inputs[0].gpu())}};
   }
 
  private:
@@ -56,6 +56,7 @@ std::string OutOfBoundsAccess::Describe() const {
                        Count(last + 1 - tensor_size, "element"), role);
   if (first < 0)
     return fmt::format("{} up to {} before the start of {}", verb, Count(-first, "element"), role);
+  if (may_change) return fmt::format("wrote between the rows of {}", role);
   return fmt::format("changed its input {}, from element {} to {}", role, first, last);
 }
 

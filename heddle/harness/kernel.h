@@ -34,6 +34,7 @@ struct OutOfBoundsAccess {
   int64_t last = 0;
   int64_t tensor_size = 0;
   bool is_write = true;
+  bool may_change = false;  // Then a place inside it lies between two rows.
 
   // "wrote 96 elements past the end of out".
   std::string Describe() const;
@@ -44,7 +45,8 @@ struct Outcome {
   enum class End : uint8_t { kReturned, kCrashed, kHung, kRefused };
   End end = End::kReturned;
   std::string message;  // How it ended, or a launch that CUDA refused.
-  Tensor out;           // In the operation's own layout, on the rank's GPU.
+  // In the operation's own layout, on the rank's GPU. One that the kernel does not give is empty.
+  std::vector<Tensor> outputs;
   std::vector<OutOfBoundsAccess> out_of_bounds;
   bool is_address_sanitizer_report = false;  // AddressSanitizer has ended it.
 };
@@ -56,6 +58,7 @@ struct Abilities {
   bool runs_in_parallel = true;
   bool can_use_gpu = false;
   bool can_be_sanitized = false;
+  bool has_autograd = false;  // Its results may have gradients.
   // For a function that takes its arguments by name: those names, as the operations spell them,
   // and how many tensors it requires.
   std::optional<std::set<std::string>> parameters;

@@ -51,6 +51,8 @@ std::string NativeKernel::CompleteSignature(ops::SignatureOptions& options) cons
 }
 
 void NativeKernel::Bind(const ops::Signature& signature, Device& device) {
+  if (file_.kind != KernelFile::Kind::kSource && !ops::IsIdentifier(signature.symbol))
+    throw UsageError(fmt::format("{} can be called only from its source", signature.symbol));
   WorkerKernel::Bind(signature, device);
   const EntryPoint entry = EntryPointOf(file_, signature);
   symbol_ = entry.symbol;

@@ -117,6 +117,8 @@ class Worker {
   SharedMemory CopyOf(const Json& tensor) const {
     int64_t bytes = SizeOf(ParseDType(tensor.at("dtype").get<std::string>()));
     for (const int64_t size : tensor.at("shape")) bytes *= size;
+    bytes =
+        bytes / tensor.at("shape").back().get<int64_t>() * tensor.at("row_stride").get<int64_t>();
     const SharedMemory copy = device_->NewSharedMemory(bytes);
     const std::unique_ptr<Stream> stream = device_->NewStream();
     stream->CopyBytes(copy.data.get(), arena_start + tensor.at("offset").get<int64_t>(),

@@ -33,7 +33,8 @@ struct LaunchShape {
 struct KernelFile {
   enum class Kind : uint8_t { kSource, kSharedLibrary, kPython };
 
-  // Reads "kernel.cu", "libkernel.so", "file.py" or "file.py:function". It opens nothing.
+  // Reads "kernel.cu", "libkernel.so", "file.py", "file.py:function" or "package.module:function".
+  // It opens nothing.
   static KernelFile Parse(const std::string& text);
   std::string ToString() const;
 
@@ -46,6 +47,9 @@ struct KernelFile {
   std::vector<Override> overrides;
   // Leads to a Python process that has the function and serves as its worker, or is -1.
   int socket = -1;
+  // For a reference, the function of --make-inputs, which its worker loads too.
+  Path maker_path;
+  std::string maker_function;
   // Where a source is compiled to. If it is empty, that is the user's cache.
   Path build_folder;
 };
@@ -61,7 +65,6 @@ struct WorkerOptions {
   const Confinement* confinement = nullptr;
   std::map<std::string, std::string> environment;
   std::string operation;  // A Python function of this name is the kernel, unless one is named.
-  int result = 0;         // Which of a Python function's results counts as its output.
 };
 
 }  // namespace heddle::harness

@@ -3,12 +3,19 @@
 namespace heddle::harness {
 namespace {
 
-Json TensorAsJson(const ops::Role& role, const Shape& shape, int64_t offset) {
+std::string_view AccessName(ops::Access access) {
+  constexpr std::string_view kNames[] = {"in",        "inout",  "scratch", "cotangent",
+                                         "parameter", "result", "left",    "gradient"};
+  return kNames[static_cast<int>(access)];
+}
+
+Json TensorAsJson(const std::string& name, DType dtype, const Shape& shape,
+                  std::string_view access) {
   return {{"kind", "tensor"},
-          {"name", role.name},
-          {"dtype", Name(role.dtype)},
+          {"name", name},
+          {"dtype", Name(dtype)},
           {"shape", std::vector<int64_t>(shape.begin(), shape.end())},
-          {"offset", offset}};
+          {"access", access}};
 }
 
 Json RealAsJson(DType dtype, double value) {
@@ -48,6 +55,7 @@ Json AbilitiesAsJson(const Abilities& abilities) {
           {"runs_in_parallel", abilities.runs_in_parallel},
           {"can_use_gpu", abilities.can_use_gpu},
           {"can_be_sanitized", abilities.can_be_sanitized},
+          {"has_autograd", abilities.has_autograd},
           {"parameters", abilities.parameters ? Json(*abilities.parameters) : Json()},
           {"required_inputs", abilities.required_inputs}};
 }
@@ -58,6 +66,7 @@ Abilities AbilitiesFromJson(const Json& json) {
                       .runs_in_parallel = json.at("runs_in_parallel"),
                       .can_use_gpu = json.at("can_use_gpu"),
                       .can_be_sanitized = json.at("can_be_sanitized"),
+                      .has_autograd = json.at("has_autograd"),
                       .required_inputs = json.at("required_inputs")};
   if (!json.at("parameters").is_null())
     abilities.parameters = json.at("parameters").get<std::set<std::string>>();
@@ -66,6 +75,7 @@ Abilities AbilitiesFromJson(const Json& json) {
 
 Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, const Arena& arena,
                 const BufferSetup& buffers) {
+  const bool padded = buffers.view == BufferSetup::View::kSliced;
   Json arguments = Json::array();
   for (const ops::Argument& argument : signature.arguments) {
     if (argument.kind == ops::Argument::Kind::kTensor) {
@@ -73,13 +83,21 @@ Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, co
       const ops::Role& role = problem.roles[index];
       Shape stored;
       for (const int dim : signature.layouts[index]) stored.push_back(problem.size(role.dims[dim]));
-      arguments.push_back(TensorAsJson(role, stored, arena.OffsetOf(index)));
+      arguments.push_back(TensorAsJson(role.name, role.dtype, stored, AccessName(role.access)));
+      arguments.back()["of"] = role.of;
+      arguments.back()["offset"] = arena.OffsetOf(role.name);
+      arguments.back()["row_stride"] = signature.RowStride(index, problem, padded);
+    } else if (argument.kind == ops::Argument::Kind::kBuffer) {
+      const Shape shape = argument.ShapeAt(problem.sizes);
+      arguments.push_back(TensorAsJson(argument.name, argument.dtype, shape, "scratch"));
+      arguments.back()["offset"] = arena.OffsetOf(argument.name);
+      arguments.back()["row_stride"] = shape.back();
     } else if (argument.is_real()) {
       arguments.push_back(RealAsJson(argument.dtype, signature.RealValue(argument, problem)));
       if (argument.kind == ops::Argument::Kind::kSetting) arguments.back()["name"] = argument.name;
     } else {
       arguments.push_back(
-          {{"kind", "integer"}, {"value", ops::Signature::IntegerValue(argument, problem)}});
+          {{"kind", "integer"}, {"value", signature.IntegerValue(argument, problem, padded)}});
     }
   }
   return {{"request", "run"},
@@ -93,7 +111,9 @@ Json MeasureRequest(const ops::Problem& problem) {
   Json arguments = Json::array();
   for (int index = 0; index < problem.input_count(); ++index) {
     const ops::Role& role = problem.roles[index];
-    arguments.push_back(TensorAsJson(role, role.ShapeAt(problem.sizes), 0));
+    arguments.push_back(
+        TensorAsJson(role.name, role.dtype, role.ShapeAt(problem.sizes), AccessName(role.access)));
+    arguments.back()["fill"] = role.range ? role.range->highest.Evaluate(problem.sizes) : 1;
   }
   for (const auto& [name, value] : problem.settings) {
     arguments.push_back(RealAsJson(DType::kF64, value));

@@ -64,6 +64,17 @@ void AddVocabulary(Json& request) {
   request["scalars"] = scalars;
 }
 
+std::vector<ResultForm> FormsFromJson(const Json& list) {
+  std::vector<ResultForm> forms;
+  for (const Json& one : list) {
+    ResultForm& form = forms.emplace_back(
+        ResultForm{.is_float = one.at("is_float"), .name = one.value("name", "")});
+    for (const int64_t size : one.at("shape")) form.shape.push_back(size);
+    if (form.shape.empty()) form.shape = {1};
+  }
+  return forms;
+}
+
 bool IsInCompiler(const pyhost::Frame& frame) {
   return std::ranges::any_of(kCompilerFolders,
                              [&](std::string_view folder) { return Contains(frame.file, folder); });
@@ -75,7 +86,8 @@ PythonKernel::PythonKernel(KernelFile file, WorkerOptions options, Progress& pro
     : WorkerKernel(std::move(file), std::move(options), progress) {
   if (file_.socket < 0) {
     std::vector<std::string> modules{pyhost::PackageFolder() / "_boot.py"};
-    if (Contains(ReadFile(file_.path), "torch")) modules.emplace_back("torch");
+    const bool is_module = file_.path.extension() != ".py";
+    if (is_module || Contains(ReadFile(file_.path), "torch")) modules.emplace_back("torch");
     Command python{.argv = {options_.python},
                    .environment = {{"PYTORCH_NVML_BASED_CUDA_CHECK", "1"}}};
     if (options_.device == DeviceKind::kCpu || CudaDeviceCount() == 0)
@@ -107,6 +119,9 @@ void PythonKernel::Start() {
                {"operation", options_.operation},
                {"overrides", Json::object()}};
   for (const Override& one : file_.overrides) request["overrides"][one.name] = one.value;
+  if (!file_.maker_path.empty())
+    request["maker"] = {{"file", BytesAsJson(file_.maker_path.string())},
+                        {"function", file_.maker_function}};
   AddVocabulary(request);
   abilities_ = AbilitiesFromJson(Require(request, kLoadSeconds, "load").at("abilities"));
 }
@@ -128,6 +143,7 @@ double PythonKernel::SecondsFor(const ops::Problem& problem) const {
 }
 
 void PythonKernel::CompleteRunRequest(Json& request) const {
+  if (seed_of_inputs_) request["make"] = *seed_of_inputs_;
   request["compile_seconds"] = options_.timeout ? 0 : kCompileSeconds;
   // The caller's own process may have another use for faulthandler.
   request["dump_stack"] = file_.socket < 0;
@@ -144,15 +160,23 @@ bool PythonKernel::TakeOwnOutput(std::string& output) const {
       stacks, [](const pyhost::Stack& stack) { return std::ranges::any_of(stack, IsInCompiler); });
 }
 
-std::vector<Shape> PythonKernel::ShapesOfResults(const ops::Problem& problem, DeviceKind device) {
+Measurement PythonKernel::Measure(const ops::Problem& problem, DeviceKind device) {
   Require({{"request", "device"}, {"device", Name(device)}});
   const Json reply = Require(MeasureRequest(problem), kLoadSeconds);
-  std::vector<Shape> shapes;
-  for (const Json& sizes : reply.at("shapes")) {
-    Shape& shape = shapes.emplace_back();
-    for (const int64_t size : sizes) shape.push_back(size);
+  return {FormsFromJson(reply.at("results")), FormsFromJson(reply.at("parameters"))};
+}
+
+Outcome PythonKernel::MakeInputs(const ops::Problem& problem, const ops::Inputs& drawn,
+                                 uint64_t seed) {
+  seed_of_inputs_ = seed;
+  try {
+    Outcome outcome = Run(problem, drawn, {});
+    seed_of_inputs_.reset();
+    return outcome;
+  } catch (const Error&) {
+    seed_of_inputs_.reset();
+    throw;
   }
-  return shapes;
 }
 
 }  // namespace heddle::harness

@@ -5,6 +5,17 @@
 
 namespace heddle::harness {
 
+struct ResultForm {
+  Shape shape;
+  bool is_float = true;
+  std::string name;  // Of a parameter.
+};
+
+struct Measurement {
+  std::vector<ResultForm> results;
+  std::vector<ResultForm> parameters;  // Of a module.
+};
+
 // A Python function, in a child of a fork server, or else in the process behind the file's socket.
 class PythonKernel final : public WorkerKernel {
  public:
@@ -17,7 +28,11 @@ class PythonKernel final : public WorkerKernel {
   std::string CompleteSignature(ops::SignatureOptions& options) const override;
 
   // What it returns for tensors of such shapes, which need no Bind. Throws UsageError.
-  std::vector<Shape> ShapesOfResults(const ops::Problem& problem, DeviceKind device);
+  Measurement Measure(const ops::Problem& problem, DeviceKind device);
+
+  // A run that does not call the function. It only replaces the inputs that --make-inputs gives and
+  // a module's parameters, so the signature must have those as outputs.
+  Outcome MakeInputs(const ops::Problem& problem, const ops::Inputs& drawn, uint64_t seed);
 
  private:
   void Start() override;
@@ -25,6 +40,7 @@ class PythonKernel final : public WorkerKernel {
   double SecondsFor(const ops::Problem& problem) const override;
   bool TakeOwnOutput(std::string& output) const override;
 
+  std::optional<uint64_t> seed_of_inputs_;  // While MakeInputs runs.
   std::optional<pyhost::Host> host_;
   std::optional<Channel> lane_;
 };

@@ -13,6 +13,7 @@ constexpr std::string_view kReproducer =
     R"(// Runs the kernel on inputs.safetensors, and compares it with expected.safetensors.
 // In this folder: {compile} && ./reproduce
 #include <cmath>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -41,8 +42,9 @@ int main() {{
 {loads}  {symbol}({arguments});
   {wait}long bad = 0;
   for (long i = 0; i < {count}; ++i) {{
-    const double wanted = ((double*)expected)[i];
-    if (std::fabs(ValueAt(out, i) - wanted) <= ((double*)tolerance)[i]) continue;
+    const double wanted = ((double*)expected_)[i];
+    if (std::fabs(ValueAt(out, i) - wanted) <= ((double*)tolerance_)[i] ||
+        ValueAt(out, i) == wanted || std::isinf(((double*)tolerance_)[i])) continue;
     if (bad++ < 10) std::printf("out[%ld] is %g, expected %g\n", i, ValueAt(out, i), wanted);
   }}
   long stray = 0;
@@ -53,6 +55,9 @@ int main() {{
 )";
 
 std::string Decoder(DType dtype) {
+  if (!IsFloat(dtype))
+    return fmt::format("return ((const {}int{}_t*)out)[i];", dtype == DType::kU8 ? "u" : "",
+                       8 * SizeOf(dtype));
   if (dtype == DType::kF64 || dtype == DType::kF32)
     return fmt::format("return ((const {}*)out)[i];", dtype == DType::kF64 ? "double" : "float");
   return fmt::format(
@@ -64,27 +69,44 @@ std::string Decoder(DType dtype) {
       dtype == DType::kF16 ? 10 : 7, dtype == DType::kF16 ? 15 : 127);
 }
 
-std::string Arguments(const ops::Signature& signature, const ops::Problem& problem) {
+std::string Arguments(const ops::Signature& signature, const ops::Problem& problem,
+                      bool has_launcher) {
   std::vector<std::string> words;
   for (const ops::Argument& argument : signature.arguments) {
-    if (argument.kind == ops::Argument::Kind::kTensor) {
-      words.push_back("Pointer{" + argument.name + "}");
+    if (argument.is_hidden && !has_launcher) continue;
+    if (argument.kind == ops::Argument::Kind::kNull) {
+      words.emplace_back("nullptr");
+    } else if (argument.is_pointer()) {
+      words.push_back("Pointer{" + argument.name + "_}");
     } else if (argument.is_real()) {
       words.push_back(fmt::format("{:#}", signature.RealValue(argument, problem)));
     } else {
-      words.push_back(std::to_string(ops::Signature::IntegerValue(argument, problem)));
+      words.push_back(std::to_string(signature.IntegerValue(argument, problem)));
     }
   }
   return Join(words, ", ");
 }
 
-std::string Loads(const std::vector<SavedTensor>& saved, int64_t output_bytes) {
+std::string Loads(const ops::Signature& signature, const ops::Problem& problem,
+                  const std::vector<SavedTensor>& saved) {
   std::string loads;
   for (const SavedTensor& tensor : saved) {
-    loads += fmt::format("  char* {} = Load(\"{}\", {}, {});\n", tensor.name, tensor.file,
+    loads += fmt::format("  char* {}_ = Load(\"{}\", {}, {});\n", tensor.name, tensor.file,
                          tensor.offset, tensor.bytes);
   }
-  return loads + fmt::format("  char* out = Load(nullptr, 0, {});\n", output_bytes);
+  const auto allocate = [&](const std::string& name, const Shape& shape, DType dtype) {
+    loads += fmt::format("  char* {}_ = Load(nullptr, 0, {});\n", name,
+                         NumElements(shape) * SizeOf(dtype));
+  };
+  for (const ops::Role& role : problem.roles) {
+    if (role.is_output() && role.shares.empty())
+      allocate(role.name, role.ShapeAt(problem.sizes), role.dtype);
+  }
+  for (const ops::Argument& argument : signature.arguments) {
+    if (argument.kind == ops::Argument::Kind::kBuffer)
+      allocate(argument.name, argument.ShapeAt(problem.sizes), argument.dtype);
+  }
+  return loads + fmt::format("  char* out = {}_;\n", problem.output().Label());
 }
 
 }  // namespace
@@ -104,7 +126,9 @@ Reproducer ReproducerOf(const KernelFile& kernel, const ops::Signature& signatur
   std::string source;
   if (kernel.kind == KernelFile::Kind::kSharedLibrary) {
     std::vector<std::string> types;
-    for (const ops::Argument& argument : signature.arguments) types.emplace_back(TypeOf(argument));
+    for (const ops::Argument& argument : signature.arguments) {
+      if (!argument.is_hidden) types.emplace_back(TypeOf(argument));
+    }
     source = fmt::format("extern \"C\" void {}({});", signature.symbol, Join(types, ", "));
     compile.push_back(std::filesystem::absolute(kernel.path));
   } else {
@@ -120,12 +144,12 @@ Reproducer ReproducerOf(const KernelFile& kernel, const ops::Signature& signatur
   const int64_t bytes = count * SizeOf(problem.output().dtype);
   const std::string program = fmt::format(
       kReproducer, fmt::arg("compile", ReplaceAll(ShellJoin(compile), "\n", " ")),
-      fmt::arg("source", source), fmt::arg("loads", Loads(saved, bytes)),
+      fmt::arg("source", source), fmt::arg("loads", Loads(signature, problem, saved)),
       fmt::arg("allocate",
                cuda ? "cudaMallocHost(&data, bytes + (2 << 20))"
                     : "data = (char*)std::aligned_alloc(256, (bytes / 256 + 8193) * 256)"),
       fmt::arg("decode", Decoder(problem.output().dtype)), fmt::arg("symbol", entry.symbol),
-      fmt::arg("arguments", Arguments(signature, problem)),
+      fmt::arg("arguments", Arguments(signature, problem, !entry.launcher.empty())),
       fmt::arg("wait", cuda ? "if (cudaDeviceSynchronize() != cudaSuccess) std::abort();\n  " : ""),
       fmt::arg("count", count), fmt::arg("bytes", bytes));
   return {file_name, program};

@@ -162,7 +162,6 @@ Outcome WorkerKernel::Run(const ops::Problem& problem, const ops::Inputs& inputs
   const double seconds = SecondsFor(problem);
   Json request = RunRequest(*signature_, problem, arena, buffers);
   request["seconds"] = seconds;
-  request["result"] = options_.result;
   CompleteRunRequest(request);
   const Reply reply = Ask(request, seconds);
   if (reply.is_beyond_kernel || Contains(reply.message, kBuiltForAnotherGpu)) {
@@ -176,6 +175,8 @@ Outcome WorkerKernel::Run(const ops::Problem& problem, const ops::Inputs& inputs
   if (reply.end == End::kReturned) {
     results_seen_ = std::max(results_seen_, reply.json.at("results").get<int>());
     arena.Collect(inputs[0].gpu(), outcome);
+    for (const std::string name : reply.json.value("absent", Json::array()))
+      outcome.outputs.at(problem.IndexOf(name) - problem.input_count()) = Tensor();
   }
   if (const auto access =
           reply.fault_offset ? arena.ExplainFault(*reply.fault_offset) : std::nullopt)

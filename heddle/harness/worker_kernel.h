@@ -30,6 +30,8 @@ class WorkerKernel : public Kernel {
               const BufferSetup& buffers) override;
   int results_seen() const override { return results_seen_; }
 
+  // For another signature of the same kernel, on the same device.
+  void Rebind(const ops::Signature& signature) { signature_ = &signature; }
   void set_timeout(double seconds) { options_.timeout = seconds; }
 
  protected:

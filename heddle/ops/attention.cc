@@ -17,6 +17,10 @@ namespace {
 
 using Use = SweepShape::Use;
 
+constexpr int64_t kWarp = 32;
+// A setting that no call passes: the dims are dealt out to a warp's lanes, and each group of this
+// many lanes sums only its own.
+constexpr const char* kLanesSummed = "lanes_summed";
 // Flash kernels take up to this many keys at a time.
 constexpr int64_t kLargestKeyTile = 256;
 // Queries and keys of the kind "large" are scaled by this, so logits spread past exp's range in
@@ -173,8 +177,25 @@ class MultiHeadAttention final : public Operation {
     }
   }
 
+  std::string TorchBody(const Problem& /*problem*/) const override {
+    return R"(k, v = (x.repeat_interleave(q.shape[2] // x.shape[2], 2) for x in (k, v))
+logits = torch.einsum("bqhd,bkhd->bhqk", q, k) * scale
+seen = torch.ones(logits.shape[-2:], dtype=torch.bool, device=q.device)
+seen = seen.tril(k.shape[1] - q.shape[1]) if causal else seen
+weights = logits.masked_fill(~seen, torch.finfo(q.dtype).min).softmax(-1) * seen
+return torch.einsum("bhqk,bkhd->bqhd", weights, v))";
+  }
+
   Tensor Evaluate(const Problem& problem, const Inputs& in) const override {
-    return Attention(in[0], in[1], in[2], Options(problem));
+    const auto lanes = static_cast<int64_t>(problem.Setting(kLanesSummed, 0));
+    if (lanes == 0) return Attention(in[0], in[1], in[2], Options(problem));
+    Tensor out = in[0] * 0;
+    for (int64_t group = 0; group < kWarp / lanes; ++group) {
+      const Tensor own =
+          AlongDim(in[0], 3, [&](int64_t dim) { return dim % kWarp / lanes == group ? 1 : 0; });
+      out = out + Attention(in[0] * own, in[1], in[2], Options(problem)) * own;
+    }
+    return out;
   }
 
   // With weights p, an error e in each logit moves an output by the sum of p e (v - out). The sums
@@ -234,6 +255,12 @@ class MultiHeadAttention final : public Operation {
       add(Cause::kPartialReduction, "the last key is left out",
           [](Problem& p, Inputs& in) { PadKeys(p, in, std::max<int64_t>(in[1].size(1) - 1, 1)); },
           {"seq"});
+    }
+    for (int64_t lanes = kWarp / 2; lanes >= kWarp / 4; lanes /= 2) {
+      add(Cause::kPartialReduction,
+          fmt::format("a warp's sum over dim stops at groups of {} lanes", lanes),
+          [lanes](Problem& p, Inputs&) { p.settings[kLanesSummed] = static_cast<double>(lanes); },
+          {"dim"});
     }
     if (problem.size("kv_heads") < problem.size("heads")) {
       add(Cause::kWrongOffset, "head h reads KV head h % kv_heads, not h / (heads / kv_heads)",

@@ -103,6 +103,16 @@ class GatedMlpOp final : public Operation {
     if (kind == "large" && narrow) draws[2] = draws[2] * (1 / kLargeInputs);
   }
 
+  std::string TorchBody(const Problem& problem) const override {
+    const std::map<UnaryOp, std::string> gates{
+        {UnaryOp::kSilu, "F.silu(x @ w_gate)"},
+        {UnaryOp::kGelu, "F.gelu(x @ w_gate)"},
+        {UnaryOp::kGeluTanh, "F.gelu(x @ w_gate, approximate='tanh')"},
+        {UnaryOp::kRelu, "F.relu(x @ w_gate)"}};
+    return "return (" + gates.at(problem.activation) + " * (x @ w_up))" +
+           (HasDown(problem) ? " @ w_down" : "");
+  }
+
   Tensor Evaluate(const Problem& problem, const Inputs& in) const override {
     const Tensor gated = GatedProduct(in[0], in[1], in[2], problem.activation);
     return HasDown(problem) ? Matmul(gated, in[3]) : gated;

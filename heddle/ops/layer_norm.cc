@@ -11,11 +11,6 @@
 namespace heddle::ops {
 namespace {
 
-// The mean of "shifted" inputs, in standard deviations. E[x^2] - mean^2 cancels about 7 bits there.
-// That ruins 16-bit statistics, but not the f32 ones that many projects ship. No kind has a mean
-// that would ruin those too, because activations seldom do.
-constexpr double kShift = 10;
-
 // The most relative error that the cancellation in E[x^2] - mean^2 is excused, which is that of
 // bf16. Without a limit, any result would pass on a user's inputs with a very large mean.
 constexpr double kMostCancellation = 1.0 / 256;
@@ -83,8 +78,13 @@ class LayerNormOp final : public Operation {
     if (kind == "large") draws[0] = draws[0] * kLargeInputs;
     // Small inputs make eps matter.
     if (kind == "small") draws[0] = draws[0] * std::sqrt(SettingOf(problem, "eps"));
-    if (kind == "shifted") draws[0] = draws[0] + kShift;
+    if (kind == "shifted") draws[0] = draws[0] + ShiftFor(problem);
     draws[1] = draws[1] * kWeightSpread + 1;
+  }
+
+  std::string TorchBody(const Problem& problem) const override {
+    return std::string("return F.layer_norm(x, x.shape[-1:], eps=eps) * weight") +
+           (problem.IndexOf("bias") < 0 ? "" : " + bias");
   }
 
   Tensor Evaluate(const Problem& problem, const Inputs& in) const override {

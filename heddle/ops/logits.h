@@ -14,6 +14,10 @@ inline constexpr double kExtremeLogit = 200;
 // For "very_negative". It lies below -10000, which often stands in for minus infinity.
 inline constexpr double kVeryNegativeLogit = -20000;
 
+// For "masked": `x` with minus infinity in parts of each row, at its start, at its end, over a
+// whole tile or here and there. No row is masked throughout.
+Tensor WithMasks(const Tensor& x);
+
 std::optional<Explanation> ExplainExtremeLogits(Experiments& experiments);
 
 }  // namespace heddle::ops

@@ -49,6 +49,8 @@ class MatmulOp final : public Operation {
       draws[1] = draws[1] * (1 / std::sqrt(static_cast<double>(problem.size("k"))));
   }
 
+  std::string TorchBody(const Problem& /*problem*/) const override { return "return a @ b"; }
+
   Tensor Evaluate(const Problem& /*problem*/, const Inputs& in) const override {
     return Matmul(in[0], in[1]);
   }

@@ -17,6 +17,7 @@ std::string FormatSizes(const Operation& operation, const Sizes& sizes,
                         std::string_view separator) {
   std::vector<std::string> words;
   for (const SizeSpec& size : operation.spec().sizes) {
+    if (size.formula) continue;
     if (!size.same_as.empty() && sizes.at(size.same_as) == sizes.at(size.name)) continue;
     words.push_back(fmt::format("{}={}", size.name, sizes.at(size.name)));
   }

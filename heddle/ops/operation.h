@@ -23,6 +23,12 @@ using compare::Stored;
 // in f32, and f16 still holds their squares.
 inline constexpr double kLargeInputs = 40;
 
+// The mean of inputs of the kind "shifted", in standard deviations. Their type still holds their
+// spread, and a variance that is taken as E[x^2] - mean^2 in that type has lost it.
+inline double ShiftFor(const Problem& problem) {
+  return problem.rounding().has_few_bits() ? 10 : 1000;
+}
+
 // For the name of a tensor, a size or a setting, the other names that people give it.
 using Aliases = std::map<std::string, std::vector<std::string>>;
 
@@ -33,6 +39,11 @@ struct SizeSpec {
   std::string same_as;
   int64_t otherwise = -1;
   bool is_flag = false;  // 0 or 1.
+  // For a size that is computed from others, and is named by this text. The sweep's table has a
+  // column for it, which is ignored.
+  std::optional<Expression> formula;
+  int64_t multiple = 1;  // What the formulas need of it.
+  std::string label;     // What reports call it, in place of `axis`.
 };
 
 // A row of an operation's sweep.
@@ -52,6 +63,7 @@ struct SweepShape {
 struct Setting {
   std::string name;
   Cause cause = Cause::kWrongArgument;  // Of a kernel that uses another value.
+  bool is_positive = true;
 };
 
 // A sum over `size`. Zeroing `role` at an index drops that term; without a role, Evaluate takes a
@@ -85,6 +97,14 @@ struct OperationSpec {
   bool layout_follows_call = false;
   // Otherwise RunOwn is only the reference again, and a check of it would show nothing.
   bool has_own_kernel = true;
+  // The sizes that may be a vocabulary, which is far larger than any width.
+  std::vector<std::string> vocabularies;
+};
+
+// An operation has no result for these sizes or inputs, as when a user's reference raises.
+class UndefinedError : public UsageError {
+ public:
+  using UsageError::UsageError;
 };
 
 // All that heddle knows about an operation. docs/architecture.md shows how to add one.
@@ -112,6 +132,13 @@ class Operation {
   // Why such sizes make no instance, or "".
   virtual std::string WhyInvalid(const Sizes& /*sizes*/) const { return {}; }
 
+  // Moves sizes to near ones that make an instance, where it knows how.
+  virtual void RoundToValid(Sizes& /*sizes*/) const {}
+
+  // Whether a kind of input is only a guess at what the operation is defined on, so that a trial
+  // counts only where the result is finite.
+  virtual bool IsGuessed(std::string_view /*kind*/) const { return false; }
+
   // The sizes that a mesh axis splits along with `size`.
   virtual std::vector<std::string> SplitWith(const std::string& size,
                                              const Sizes& /*sizes*/) const {
@@ -129,10 +156,20 @@ class Operation {
   // Turns N(0, 1) draws in f64 into inputs of that kind.
   virtual void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const = 0;
 
-  // The result from f64 inputs, in f64.
+  // Replaces the inputs that only the operation can make, such as a page table or a module's
+  // weights.
+  virtual void MakeOwnInputs(const Problem& /*problem*/, uint64_t /*seed*/,
+                             Inputs& /*inputs*/) const {}
+
+  // The body of a Python function that computes it in PyTorch, whose autograd gives the reference
+  // for gradients. Its parameters are the input tensors, the flags and the settings, by name.
+  virtual std::string TorchBody(const Problem& /*problem*/) const { return {}; }
+
+  // The output in focus, from f64 inputs and in f64.
   virtual Tensor Evaluate(const Problem& problem, const Inputs& inputs) const = 0;
 
-  // The same, with the error that `rounding` may put into each element.
+  // The same, with the error that `rounding` may put into each element. It is empty if there is no
+  // such output, as for an input that gets no gradient.
   virtual Estimate Expect(const Problem& problem, const Inputs& inputs,
                           const Rounding& rounding) const = 0;
 

@@ -6,6 +6,12 @@
 
 namespace heddle::ops {
 
+std::string Role::Label() const {
+  if (access == Access::kGradient) return "grad of " + of;
+  if (access == Access::kLeft) return of;
+  return shares.empty() ? name : shares;
+}
+
 Shape Role::ShapeAt(const Sizes& sizes) const {
   Shape shape;
   for (const std::string& dim : dims) shape.push_back(sizes.at(dim));
@@ -37,8 +43,9 @@ compare::Rounding Problem::rounding() const {
 Tensor RoundFor(const Problem& problem, const Role& role, const Tensor& values) {
   if (!problem.precision.tf32 || role.dtype != DType::kF32) return Cast(values, role.dtype);
   // Veltkamp's splitting keeps the 11 leading bits of a double's 53.
-  const Tensor scaled = Cast(values, DType::kF64) * (0x1p42 + 1);
-  return Cast(scaled - (scaled - values), DType::kF32);
+  const Tensor finite = compare::FinitePart(Cast(values, DType::kF64));
+  const Tensor scaled = finite * (0x1p42 + 1);
+  return Cast(scaled - (scaled - finite) + (values - finite), DType::kF32);
 }
 
 }  // namespace heddle::ops

@@ -1,7 +1,7 @@
 #pragma once
 
-// The syntax of --call, --shape and --layout. Nothing here knows an operation; signature.h gives
-// the names their meaning. Every parser throws UsageError, which names the word at fault.
+// The syntax of --call, --arg, --out, --shape and --layout. Nothing here knows an operation;
+// signature.h gives the names their meaning. Every parser throws UsageError, which shows the place.
 
 #include <cstdint>
 #include <optional>
@@ -9,12 +9,13 @@
 #include <string_view>
 #include <vector>
 
-#include "heddle/core/dtype.h"
+#include "heddle/ops/problem.h"
 
 namespace heddle::ops {
 
-// `name:type=value%multiple<=cap`, where all but the name may be missing or come in another order.
-// The name of a literal argument is its text, such as "0.5f".
+// `name[dims]:type:access=value%multiple<=cap`, where all but the name may be missing, and the
+// marks may come in another order. In place of a name may stand a literal such as "0.5f", an
+// expression, or "stride(a,b)"; `name` is then that text.
 struct Term {
   std::string name;
   std::optional<DType> dtype;
@@ -22,6 +23,12 @@ struct Term {
   bool is_truth_value = false;  // The value was written `true` or `false`.
   std::optional<int64_t> multiple;
   std::optional<int64_t> cap;
+  std::optional<Expression> expression;
+  std::vector<std::string> stride_of;
+  std::vector<Expression> dims;
+  Access access = Access::kIn;  // Or kInOut, or kScratch.
+  bool is_masked = false;
+  std::optional<IndexRange> range;
 
   std::string ToString() const;
   bool operator==(const Term&) const = default;
@@ -34,7 +41,7 @@ bool IsIdentifier(std::string_view text);
 
 // A function with its arguments, as in "softmax(x, out, rows, cols%8)".
 struct Prototype {
-  std::string symbol;
+  std::string symbol;  // It may have namespaces and template arguments.
   std::vector<Term> terms;
 
   static Prototype Parse(std::string_view text);

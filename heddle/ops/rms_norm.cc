@@ -52,6 +52,10 @@ class RmsNormOp final : public Operation {
     draws[1] = draws[1] * 0.25 + 1;
   }
 
+  std::string TorchBody(const Problem& /*problem*/) const override {
+    return "return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight";
+  }
+
   Tensor Evaluate(const Problem& problem, const Inputs& in) const override {
     const Tensor x = Cast(in[0], in[0].dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
     const Tensor mean_square =

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <climits>
 #include <cmath>
+#include <deque>
 #include <numeric>
+#include <utility>
 
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
@@ -22,10 +24,18 @@ using Kind = Argument::Kind;
 constexpr int kScoreOfNamed = 2;
 constexpr int kScoreOfLacking = -1;
 
+// Each stride is wider than its rows by another multiple of this, which keeps rows aligned for
+// vector loads, and shows a kernel that mixes two strides up.
+constexpr int64_t kRowPadding = 8;
+
 // Throws UsageError if `term` says more than `allowed`, which is the same term without the rest.
 void RequireOnly(const Term& term, const Term& allowed) {
   Term extra = term;
   extra.name.clear();
+  extra.expression.reset();
+  extra.stride_of.clear();
+  if (!allowed.dims.empty()) extra.dims.clear();
+  if (allowed.access == term.access) extra.access = Access::kIn;
   if (allowed.dtype) extra.dtype.reset();
   if (allowed.value && !term.is_truth_value) extra.value.reset();
   if (extra != Term())
@@ -58,6 +68,49 @@ const Operation& InferOperation(const std::string& function, const std::set<std:
                    Join(calls, "\n  "));
 }
 
+DType WideDType(const compare::Precision& precision) {
+  return precision.dtype == DType::kF64 ? DType::kF64 : DType::kF32;
+}
+
+// The outputs that a call does not name lie in its inout tensors, in order. What is left in such a
+// tensor is then that result, and no output of its own.
+void PlaceOutputs(std::vector<Role>& roles, const std::set<std::string>& named,
+                  const Prototype& call, const std::string& operation) {
+  std::deque<std::string> holders;
+  for (const Term& term : call.terms) {
+    const auto role = std::ranges::find(roles, term.name, &Role::name);
+    if (role == roles.end() || role->is_output()) continue;
+    if (term.access == Access::kInOut || role->access == Access::kInOut)
+      holders.push_back(term.name);
+  }
+  std::set<std::string> taken;
+  for (Role& role : roles) {
+    if (named.contains(role.name)) continue;
+    if (role.access == Access::kLeft) {
+      role.shares = role.of;
+    } else if (role.is_output() && !holders.empty()) {
+      role.shares = holders.front();
+      taken.insert(role.shares);
+      holders.pop_front();
+      if (std::ranges::find(roles, role.shares, &Role::name)->dims != role.dims)
+        throw UsageError(fmt::format("{} cannot hold {}, whose dims are {}", role.shares, role.name,
+                                     Join(role.dims, ", ")));
+    } else {
+      throw UsageError(fmt::format("--call lacks {}, which {} needs", role.name, operation));
+    }
+  }
+  std::erase_if(roles, [&](const Role& role) {
+    return role.access == Access::kLeft && taken.contains(role.of);
+  });
+  for (const std::string& holder : holders) {
+    if (std::ranges::find(roles, holder, &Role::name)->access == Access::kInOut) continue;
+    throw UsageError(
+        fmt::format("{} is inout, but no result is left for it to hold. If the kernel merely "
+                    "changes it, write {}:scratch.",
+                    holder, holder));
+  }
+}
+
 class Reader {
  public:
   explicit Reader(Signature& signature)
@@ -65,25 +118,52 @@ class Reader {
 
   void ReadArgument(const Term& term) {
     Argument& argument = signature_.arguments.emplace_back(Argument{.name = term.name});
-    if (!IsIdentifier(term.name) || term.name == "true" || term.name == "false" ||
-        term.name == "nullptr") {
-      ReadLiteral(term, argument);
-    } else if (const int role = signature_.base.IndexOf(term.name); role >= 0) {
-      RequireOnly(term, {.dtype = term.dtype});
+    if (const int role = signature_.base.IndexOf(term.name); role >= 0) {
+      ReadTensor(term, signature_.base.roles[role]);
       argument.kind = Kind::kTensor;
-      if (term.dtype) signature_.base.roles[role].dtype = *term.dtype;
-    } else if (term.name == "stream") {
+    } else if (!term.dims.empty()) {
+      RequireOnly(term, {.dtype = term.dtype, .dims = term.dims, .access = Access::kScratch});
+      argument.kind = Kind::kBuffer;
+      argument.dtype = term.dtype.value_or(WideDType(signature_.base.precision));
+      argument.expressions = term.dims;
+    } else if (term.expression) {
+      RequireOnly(term, {.dtype = term.dtype});
+      if (term.dtype && IsFloat(*term.dtype)) throw UsageError(term.name + " is an integer");
+      argument.kind = Kind::kExpression;
+      argument.expressions = {*term.expression};
+    } else if (!term.stride_of.empty()) {
+      ReadStride(term, argument);
+    } else if (term.name == "stream" || term.name == "nullptr" || term.name == "NULL") {
       RequireOnly(term, {});
-      argument.kind = Kind::kStream;
+      argument.kind = Kind::kNull;
+    } else if (!IsIdentifier(term.name) || term.name == "true" || term.name == "false") {
+      ReadLiteral(term, argument);
     } else if (IsSetting(term.name)) {
       argument.kind = Kind::kSetting;
-      argument.dtype = RealType(term);
+      argument.dtype = term.dtype && !IsFloat(*term.dtype) ? *term.dtype : RealType(term);
       ReadSetting(term);
     } else {
       argument.kind = Kind::kSize;
       SizeRule& rule = ReadRule(term, "--call");
       rule.passed = true;
       if (term.value) rule.built_in = SizeValue(term.name, *term.value);
+    }
+  }
+
+  // A kernel is told the sizes that its call's expressions use, so those are swept too.
+  void PassSizesOfExpressions() {
+    std::vector<std::string> names;
+    for (const Argument& argument : signature_.arguments) {
+      for (const Expression& expression : argument.expressions) {
+        for (const std::string& name : expression.Names()) {
+          ReadRule({name}, "--call");
+          if (argument.kind == Kind::kExpression) names.push_back(name);
+        }
+      }
+    }
+    for (const std::string& name : names) {
+      if (std::exchange(signature_.rules.at(name).passed, true)) continue;
+      signature_.arguments.push_back({.kind = Kind::kSize, .name = name, .is_hidden = true});
     }
   }
 
@@ -110,10 +190,11 @@ class Reader {
   void Finish() {
     for (const SizeSpec& size : spec_.sizes) {
       SizeRule& rule = signature_.rules[size.name];
+      rule.multiple = std::lcm(rule.multiple, size.multiple);
       if (rule.cap < rule.multiple)
         throw UsageError(fmt::format("no {} is a multiple of {} and at most {}", size.name,
                                      rule.multiple, rule.cap));
-      if (rule.passed || rule.built_in || !size.same_as.empty()) continue;
+      if (rule.passed || rule.built_in || !size.same_as.empty() || size.formula) continue;
       if (size.otherwise < 0) {
         throw UsageError(
             fmt::format("the call does not pass {0}, so give it with --shape {0}=N", size.name));
@@ -154,10 +235,29 @@ class Reader {
                        [&](const Setting& setting) { return setting.name == name; });
   }
 
+  static void ReadTensor(const Term& term, Role& role) {
+    RequireOnly(term,
+                {.dtype = term.dtype, .access = role.is_output() ? Access::kIn : term.access});
+    if (term.dtype) role.dtype = *term.dtype;
+    if (term.access != Access::kIn) role.access = term.access;
+  }
+
+  void ReadStride(const Term& term, Argument& argument) const {
+    RequireOnly(term, {.dtype = term.dtype});
+    argument.kind = Kind::kStride;
+    for (const std::string& name : term.stride_of) {
+      const int role = signature_.base.IndexOf(name);
+      if (role < 0 || signature_.base.roles[role].dims.size() < 2)
+        throw UsageError(fmt::format("{}: the call has no tensor {} with rows", term.name, name));
+      argument.strided_roles.push_back(role);
+    }
+  }
+
   void ReadSetting(const Term& term) {
     RequireOnly(term, {.dtype = term.dtype, .value = term.value});
     if (term.value) signature_.base.settings[term.name] = *term.value;
-    if (signature_.base.Setting(term.name, 1) <= 0)
+    const auto setting = std::ranges::find(spec_.settings, term.name, &Setting::name);
+    if (setting->is_positive && signature_.base.Setting(term.name, 1) <= 0)
       throw UsageError(term.name + " must be positive");
   }
 
@@ -202,16 +302,22 @@ class Reader {
   }
 
   SizeRule& ReadRule(const Term& term, std::string_view flag) {
-    if (signature_.operation->FindSize(term.name) == nullptr) {
+    const SizeSpec* found = signature_.operation->FindSize(term.name);
+    if (found == nullptr || found->formula) {
       std::vector<std::string> known;
       for (const Role& role : flag == "--call" ? spec_.roles : std::vector<Role>())
         known.push_back(role.name);
-      for (const SizeSpec& size : spec_.sizes) known.push_back(size.name);
+      for (const SizeSpec& size : spec_.sizes) {
+        if (!size.formula) known.push_back(size.name);
+      }
       for (const Setting& setting : spec_.settings) known.push_back(setting.name);
       throw UsageError(fmt::format("{}: {} has no '{}'. It has {}.", flag, spec_.name, term.name,
                                    Join(known, ", ")));
     }
-    if (term.is_truth_value && !signature_.operation->FindSize(term.name)->is_flag)
+    if (!term.dims.empty() || term.range || term.access != Access::kIn || term.is_masked)
+      throw UsageError(
+          fmt::format("{} is a size, so it cannot be '{}'", term.name, term.ToString()));
+    if (term.is_truth_value && !found->is_flag)
       throw UsageError(term.name + " is a size, and cannot be true or false");
     // Integers of any width travel alike, so a size's type needs only to be one.
     if (term.dtype && IsFloat(*term.dtype)) throw UsageError(term.name + " is an integer");
@@ -257,12 +363,47 @@ int64_t SizeRule::Nearest(int64_t wanted) const {
 }
 
 bool Signature::Follows(const SizeSpec& size) const {
+  if (size.formula) return true;
   return !size.same_as.empty() && !rule(size.name).passed && !rule(size.name).built_in;
+}
+
+const std::string& Signature::Leader(const std::string& size) const {
+  const SizeSpec& spec = *operation->FindSize(size);
+  return Follows(spec) && !spec.formula ? spec.same_as : spec.name;
+}
+
+bool Signature::has_strides() const {
+  return std::ranges::count(arguments, Kind::kStride, &Argument::kind) > 0;
+}
+
+int64_t Signature::RowStride(int role, const Problem& problem, bool padded) const {
+  const auto width_of = [&](int one) {
+    return problem.size(problem.roles[one].dims[layouts[one].back()]);
+  };
+  if (!problem.roles[role].shares.empty()) role = problem.IndexOf(problem.roles[role].shares);
+  int64_t padding = 0;
+  for (const Argument& argument : arguments) {
+    if (argument.kind != Kind::kStride) continue;
+    if (padded) padding += kRowPadding;
+    if (std::ranges::count(argument.strided_roles, role) == 0) continue;
+    int64_t widest = 0;
+    for (const int one : argument.strided_roles) widest = std::max(widest, width_of(one));
+    return widest + padding;
+  }
+  return width_of(role);
+}
+
+Shape Argument::ShapeAt(const Sizes& sizes) const {
+  Shape shape;
+  for (const Expression& dim : expressions)
+    shape.push_back(std::max<int64_t>(dim.Evaluate(sizes), 1));
+  return shape;
 }
 
 Problem Signature::At(Sizes sizes) const {
   for (const SizeSpec& size : operation->spec().sizes) {
-    if (Follows(size)) sizes[size.name] = sizes.at(size.same_as);
+    if (Follows(size))
+      sizes[size.name] = size.formula ? size.formula->Evaluate(sizes) : sizes.at(size.same_as);
   }
   Problem problem = base;
   problem.sizes = std::move(sizes);
@@ -274,8 +415,13 @@ double Signature::RealValue(const Argument& argument, const Problem& problem) co
                                          : argument.real;
 }
 
-int64_t Signature::IntegerValue(const Argument& argument, const Problem& problem) {
-  return argument.kind == Kind::kSize ? problem.size(argument.name) : argument.integer;
+int64_t Signature::IntegerValue(const Argument& argument, const Problem& problem,
+                                bool padded) const {
+  if (argument.kind == Kind::kSize) return problem.size(argument.name);
+  if (argument.kind == Kind::kExpression) return argument.expressions[0].Evaluate(problem.sizes);
+  if (argument.kind == Kind::kStride) return RowStride(argument.strided_roles[0], problem, padded);
+  if (argument.kind == Kind::kSetting) return static_cast<int64_t>(RealValue(argument, problem));
+  return argument.integer;
 }
 
 Signature MakeSignature(const SignatureOptions& options) {
@@ -292,27 +438,33 @@ Signature MakeSignature(const SignatureOptions& options) {
   signature.base = {.roles = signature.operation->RolesFor(named),
                     .precision = options.precision.value_or(compare::Precision()),
                     .activation = options.activation};
-  for (Role& role : signature.base.roles) {
-    if (!named.contains(role.name))
-      throw UsageError(fmt::format("--call lacks {}, which {} needs", role.name,
-                                   signature.operation->spec().name));
-    role.dtype = signature.base.precision.dtype;
+  std::vector<Role>& roles = signature.base.roles;
+  const compare::Precision& precision = signature.base.precision;
+  if (!roles.back().is_output()) roles.back().access = Access::kResult;
+  PlaceOutputs(roles, named, call, signature.operation->spec().name);
+  signature.base.output_count = static_cast<int>(std::ranges::count_if(roles, &Role::is_output));
+  for (Role& role : roles) {
+    const bool is_wide = role.is_wide || (role.is_output() && !IsFloat(precision.dtype));
+    role.dtype = role.own_dtype.value_or(is_wide ? WideDType(precision) : precision.dtype);
   }
-  if (!IsFloat(signature.base.output().dtype)) signature.base.roles.back().dtype = DType::kF32;
 
   Reader reader(signature);
   for (const Term& term : call.terms) reader.ReadArgument(term);
+  reader.PassSizesOfExpressions();
   for (const Term& term : options.shape) reader.ReadShape(term);
   reader.Finish();
   for (const DimOrder& order : options.layouts) reader.ReadLayout(order);
 
-  for (const Role& role : signature.base.roles) {
-    if (role.dtype == DType::kBool || role.dtype == DType::kU8 ||
-        (&role == &signature.base.output() && !IsFloat(role.dtype))) {
-      throw UsageError(fmt::format(
-          "{} cannot be {}: inputs are floats or signed integers, and the output is a float",
-          role.name, Name(role.dtype)));
+  for (int index = 0; index < std::ssize(roles); ++index) {
+    Role& role = roles[index];
+    if (const int holder = signature.base.IndexOf(role.shares); holder >= 0) {
+      role.dtype = roles[holder].dtype;
+      signature.layouts[index] = signature.layouts[holder];
     }
+    const bool must_be_float = role.is_output() && IsFloat(role.own_dtype.value_or(DType::kF32));
+    if (must_be_float && !IsFloat(role.dtype))
+      throw UsageError(fmt::format("{} cannot be {}, since the output is a float", role.Label(),
+                                   Name(role.dtype)));
   }
   const size_t reals = std::ranges::count_if(signature.arguments, &Argument::is_real);
   if (signature.arguments.size() > Signature::kMostArguments || reals > Signature::kMostReals) {

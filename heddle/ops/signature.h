@@ -10,14 +10,35 @@
 namespace heddle::ops {
 
 struct Argument {
-  enum class Kind : uint8_t { kTensor, kSize, kSetting, kStream, kInteger, kReal };
+  enum class Kind : uint8_t {
+    kTensor,
+    kSize,
+    kSetting,
+    kNull,
+    kInteger,
+    kReal,
+    kExpression,
+    kStride,
+    kBuffer,  // Further memory, which is the kernel's own to use.
+  };
   Kind kind = Kind::kInteger;
   std::string name;
-  DType dtype = DType::kF32;  // Of a real: f32 or f64.
+  DType dtype = DType::kF32;  // Of a buffer, or of a setting or a real.
   int64_t integer = 0;
   double real = 0;
 
-  bool is_real() const { return kind == Kind::kSetting || kind == Kind::kReal; }
+  std::vector<Expression> expressions;  // The expression, or the buffer's dims.
+  std::vector<int> strided_roles;
+  // A size that only expressions use. It comes last, for the sake of --grid, and a launcher does
+  // not pass it on.
+  bool is_hidden = false;
+
+  bool is_real() const { return (kind == Kind::kSetting || kind == Kind::kReal) && IsFloat(dtype); }
+  bool is_pointer() const {
+    return kind == Kind::kTensor || kind == Kind::kBuffer || kind == Kind::kNull;
+  }
+  // Of a buffer.
+  Shape ShapeAt(const Sizes& sizes) const;
 };
 
 // The values that a size may take.
@@ -49,7 +70,7 @@ struct SignatureOptions {
 
 // What a kernel computes, which arguments it takes, and which sizes those may have.
 struct Signature {
-  static constexpr size_t kMostArguments = 24;
+  static constexpr size_t kMostArguments = 32;
   static constexpr size_t kMostReals = 8;
 
   const Operation* operation = nullptr;
@@ -65,15 +86,23 @@ struct Signature {
 
   const SizeRule& rule(std::string_view size) const { return rules.find(size)->second; }
 
-  // Whether `size` only ever equals another, as kv_seq does in a call that does not mention it.
+  // Whether `size` is set by others: by a formula, or as kv_seq is in a call that does not mention
+  // it.
   bool Follows(const SizeSpec& size) const;
+  // The size that it only ever equals, or else itself.
+  const std::string& Leader(const std::string& size) const;
+
+  bool has_strides() const;
+  // The elements from one row of a role to the next. With `padded`, those that the call has a
+  // stride for are wider than their rows.
+  int64_t RowStride(int role, const Problem& problem, bool padded) const;
 
   // The problem at `sizes`, with the followers set.
   Problem At(Sizes sizes) const;
 
   // What is passed for an argument that is a real, or an integer.
   double RealValue(const Argument& argument, const Problem& problem) const;
-  static int64_t IntegerValue(const Argument& argument, const Problem& problem);
+  int64_t IntegerValue(const Argument& argument, const Problem& problem, bool padded = false) const;
 };
 
 // Throws UsageError, which names the word at fault.

@@ -1,5 +1,6 @@
 #include "heddle/ops/signature.h"
 
+#include "heddle/core/random.h"
 #include "heddle/ops/registry.h"
 #include "heddle/testing/testing.h"
 
@@ -58,6 +59,61 @@ TEST(Signature, RolesImplyTheOperationAndRulesBindTheSweep) {
   EXPECT_EQ(Parse({.call = "f(x, out, rows, cols)"}).operation->spec().name, "softmax");
 }
 
+TEST(Prototype, ReadsTheWholeGrammar) {
+  const std::string text =
+      "ns::f<32, 8>(x:f16:inout, saved[2*rows,cols/2]:i32, rows*(cols+1), stride(x,out), NULL)";
+  EXPECT_EQ(Prototype::Parse(text).ToString(), text);
+  const Term labels = ParseTerms("labels[t]:i64=0..v-1|-100", "--arg")[0];
+  EXPECT_EQ(labels.range->highest.Evaluate({{"v", 7}}), 6);
+  EXPECT_EQ(labels.range->extras[0].Evaluate({}), -100);
+}
+
+TEST(Prototype, AnErrorPointsAtItsPlace) {
+  for (const auto& [text, column] : {std::pair{"x[t,2*]", 6},
+                                     {"x[t,h", 1},
+                                     {"x[t]:f33", 4},
+                                     {"x[t]=0..", 8},
+                                     {"x[t]y", 4},
+                                     {"x[t]:i8:i8", 7},
+                                     {"x,,y", 2}}) {
+    EXPECT_REFUSED(ParseTerms(text, "--arg"),
+                   std::string(text) + "\n  " + std::string(column, ' ') + "^");
+  }
+}
+
+TEST(Prototype, AnyTextIsReadBackAsItIsPrintedOrElseRefused) {
+  const std::vector<std::string> pieces{
+      "x", "t", "2", "0.5", "[",     "]",       "(",   ")",
+      ",", ":", "=", "..",  "|",     "%",       "<=",  "*",
+      "/", "-", " ", "f16", "inout", "stride(", "[t]", "99999999999999999999"};
+  Random random(1);
+  int accepted = 0;
+  for (int round = 0; round < 20000; ++round) {
+    std::string text = "f(";
+    for (int64_t i = random.Between(1, 7); i > 0; --i) text += random.Pick(pieces);
+    std::optional<Prototype> parsed;
+    try {
+      parsed = Prototype::Parse(text + ")");
+    } catch (const UsageError&) {
+      continue;
+    }
+    ++accepted;
+    EXPECT_EQ(Prototype::Parse(parsed->ToString()), *parsed) << text;
+  }
+  EXPECT_GT(accepted, 1000);
+}
+
+TEST(Signature, SizesInExpressionsAreSweptAndStridesArePaddedApart) {
+  const Signature flat = Parse({.call = "softmax(x:inout, rows*cols)"});
+  EXPECT_TRUE(flat.rule("cols").is_free());
+  EXPECT_EQ(flat.base.output().Label(), "x");
+  const Signature gemm = Parse({.call = "f(a, b, out, m, n, k, stride(a), stride(b,out))"});
+  const Problem problem = gemm.At({{"m", 2}, {"n", 5}, {"k", 3}});
+  EXPECT_EQ(gemm.RowStride(0, problem, false), 3);
+  EXPECT_EQ(gemm.RowStride(0, problem, true), 3 + 8);
+  EXPECT_EQ(gemm.RowStride(2, problem, true), 5 + 16);
+}
+
 TEST(Signature, TheFunctionsNameDecidesBetweenOperationsThatFitAlike) {
   const auto operation_of = [](const std::string& function) {
     return Parse({.call = function + "(x, weight, out, tokens, hidden)"}).operation->spec().name;
@@ -76,12 +132,17 @@ TEST(Signature, RefusalsNameTheWordAtFault) {
   EXPECT_REFUSED(parse("f(q, k, v, out, seq)"), "--shape dim=N");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq, dim, length)"), "no 'length'");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq%0, dim)"), "at least 1");
-  EXPECT_REFUSED(parse("f(q, k, v, out, seq<9, dim)"), "cannot read 'seq<9'");
+  EXPECT_REFUSED(parse("f(q, k, v, out, seq<9, dim)"), "a cap is written <=N");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq=1.5, dim)"), "must be a whole number");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq=true, dim)"), "cannot be true or false");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq, dim, scale=true)"), "cannot take '=true'");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq, dim, causal=2)"), "=0 or =1");
   EXPECT_REFUSED(parse("f(q=1, k, v, out, seq, dim)"), "'q' cannot take '=1'");
+  EXPECT_REFUSED(parse("f(x:inout, out, rows, cols)"), "no result is left");
+  EXPECT_REFUSED(parse("f(a:inout, b, m, n, k)"), "a cannot hold out");
+  EXPECT_REFUSED(parse("f(x, out, rows*width)"), "no 'width'");
+  EXPECT_REFUSED(parse("f(x, weight, out, tokens, hidden, stride(weight))"),
+                 "no tensor weight with rows");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq=4, dim)", "seq=5"), "two values");
   EXPECT_REFUSED(parse("f(q, k, v, out, seq%8<=7, dim)"), "no seq is a multiple of 8");
 }

@@ -12,19 +12,20 @@ namespace {
 class SoftmaxOp final : public Operation {
  public:
   SoftmaxOp()
-      : Operation(
-            {.name = "softmax",
-             .usual_call = Prototype::Parse("softmax(x, out, rows, cols)"),
-             .roles = {{"x", {"rows", "cols"}}, {"out", {"rows", "cols"}}},
-             .sizes = {{.name = "rows", .axis = "token"}, {.name = "cols", .axis = "dim"}},
-             .aliases = {{"x", {"input", "in", "inp", "src"}},
-                         {"rows", {"m", "nrows", "numrows"}},
-                         {"cols", {"n", "ncols", "numcols", "columns"}}},
-             .input_kinds = {"normal", "large", "shifted", "negative", "very_negative", "positive"},
-             .sweep = SweepOfRows(32771),
-             .reductions = {{"cols", ""}},
-             .data_size = "rows",
-             .has_own_kernel = false}) {}
+      : Operation({.name = "softmax",
+                   .usual_call = Prototype::Parse("softmax(x, out, rows, cols)"),
+                   .roles = {{"x", {"rows", "cols"}}, {"out", {"rows", "cols"}}},
+                   .sizes = {{.name = "rows", .axis = "token"}, {.name = "cols", .axis = "dim"}},
+                   .aliases = {{"x", {"input", "in", "inp", "src"}},
+                               {"rows", {"m", "nrows", "numrows"}},
+                               {"cols", {"n", "ncols", "numcols", "columns"}}},
+                   .input_kinds = {"normal", "large", "shifted", "negative", "very_negative",
+                                   "positive", "masked"},
+                   .sweep = SweepOfRows(32771),
+                   .reductions = {{"cols", ""}},
+                   .data_size = "rows",
+                   .has_own_kernel = false,
+                   .vocabularies = {"cols"}}) {}
 
   double Work(const Sizes& sizes) const override {
     return 100.0 * sizes.at("rows") * sizes.at("cols");
@@ -37,7 +38,12 @@ class SoftmaxOp final : public Operation {
                                                     {"very_negative", kVeryNegativeLogit},
                                                     {"positive", kExtremeLogit}};
     if (kind == "large") draws[0] = draws[0] * kLargeInputs;
+    if (kind == "masked") draws[0] = WithMasks(draws[0]);
     if (shifts.contains(kind)) draws[0] = draws[0] + shifts.at(kind);
+  }
+
+  std::string TorchBody(const Problem& /*problem*/) const override {
+    return "return x.softmax(-1)";
   }
 
   Tensor Evaluate(const Problem& /*problem*/, const Inputs& in) const override {
@@ -51,11 +57,14 @@ class SoftmaxOp final : public Operation {
                   const Rounding& rounding) const override {
     const Tensor out = Evaluate(problem, in);
     const Tensor relative =
-        (Square(in[0] - Reduce(ReduceOp::kMax, in[0], 1)) + 3) * rounding.stage +
-        (Square(in[0]) + static_cast<double>(problem.size("cols"))) * rounding.sum;
-    const Tensor of_weights = Square(out) * relative;
-    return Stored({out, of_weights + Square(out) * Reduce(ReduceOp::kSum, of_weights, 1)},
-                  rounding);
+        (Square(compare::FinitePart(in[0] - Reduce(ReduceOp::kMax, in[0], 1))) + 3) *
+            rounding.stage +
+        (Square(compare::FinitePart(in[0])) + static_cast<double>(problem.size("cols"))) *
+            rounding.sum;
+    // A row that is masked throughout has no result.
+    const Tensor squares = Square(compare::FinitePart(out));
+    const Tensor of_weights = squares * relative;
+    return Stored({out, of_weights + squares * Reduce(ReduceOp::kSum, of_weights, 1)}, rounding);
   }
 
   std::optional<Explanation> Probe(Experiments& experiments) const override {

@@ -64,6 +64,7 @@ def run(
     options: Mapping[str, Any],
     rest: Sequence[str] = (),
     functions: Sequence[Any] = (),
+    maker: Any = None,
 ) -> Report:
     """`functions` are a kernel and a reference, or None, for this process to run when asked."""
     names = [os.path.join(".", f) if os.fspath(f).startswith("-") else os.fspath(f) for f in files]
@@ -95,7 +96,9 @@ def run(
 
             for pair in filter(None, ends):
                 pair[1].close()
-            serve_functions({pair[0]: f for pair, f in zip(ends, functions, strict=True) if pair})
+            serve_functions(
+                {pair[0]: f for pair, f in zip(ends, functions, strict=True) if pair}, maker
+            )
         status = process.wait()
         if (folder / "error").exists():
             reason = (folder / "error").read_text(errors="replace").strip()
@@ -118,6 +121,7 @@ def check(
     *,
     reference: str | Callable[..., Any] | None = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
+    make_inputs: str | Callable[..., Any] | None = None,
     **options: Any,
 ) -> Report:
     """Runs `heddle check` on a function, on a kernel's file, or on heddle's own kernel.
@@ -132,11 +136,15 @@ def check(
     """
     functions = [one if callable(one) else None for one in (kernel, reference)]
     options["reference"] = label(reference) if callable(reference) else reference
+    maker = make_inputs if callable(make_inputs) else None
+    if maker and not callable(reference):
+        raise UsageError("make_inputs can be a function only if the reference is one too")
+    options["make_inputs"] = label(maker) if maker else make_inputs
     options["vary"] = [
         f"{name}={','.join(map(str, values))}" for name, values in (vary or {}).items()
     ]
     files = [label(kernel)] if callable(kernel) else [] if kernel is None else [kernel]
-    return run("check", files, options, functions=functions if functions != [None, None] else ())
+    return run("check", files, options, (), functions if functions != [None, None] else (), maker)
 
 
 def fix(kernel: File, **options: Any) -> Report:

@@ -1,5 +1,6 @@
-// A libFuzzer target for the readers of users' files and of --call; tools/fuzz builds and runs it.
-// The first byte picks the reader. A refusal is fine; a crash or a stray access is a fault.
+// A libFuzzer target for the readers of users' files and of --call and --arg; tools/fuzz builds and
+// runs it. The first byte picks the reader. A refusal is fine; a crash or a stray access is a
+// fault.
 
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
@@ -20,7 +21,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
       ToText(heddle::fabric::ParseReport(bytes));
     } else {
       std::vector<std::string_view> flags = heddle::Split(bytes, "\n");
-      flags.resize(3);
+      flags.resize(4);
+      heddle::ops::ParseTerms(flags[3], "--arg");
       heddle::ops::MakeSignature({.call = heddle::ops::Prototype::Parse(flags[0]),
                                   .shape = heddle::ops::ParseTerms(flags[1], "--shape"),
                                   .layouts = heddle::ops::ParseDimOrders(flags[2])});

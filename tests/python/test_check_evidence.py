@@ -42,13 +42,13 @@ def test_every_result_of_a_reference_is_compared():
         return plain(x, r)[0], None, x.square().sum(-1)
 
     options = {"arg": ["x[tokens,hidden]", "r[tokens,hidden]"], "reference": plain}
-    assert "2 of the reference's 2 results" in heddle.check(plain, **options)["tried"]
+    assert "outputs: out, out2" in heddle.check(plain, **options)["tried"]
     report = heddle.check(loses_the_last, **options)
-    assert report["findings"][0]["summary"].startswith("in result 2 of 2")
+    assert report["findings"][0]["output"] == "out2"
     with pytest.raises(heddle.UsageError, match="no result 2"):
         heddle.check(lambda x, r: plain(x, r)[0], **options)
     report = heddle.check(lambda x: (x.softmax(-1), x.amax(-1)), op="softmax")
-    assert report and "have no reference" in report["not_tried"][-1]
+    assert report and "have no reference" in str(report["not_tried"])
 
 
 def trips_in_torch(x):

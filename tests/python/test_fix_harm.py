@@ -79,7 +79,7 @@ def test_a_sound_repair_says_what_it_has_passed(work):
 
 def test_a_repair_owes_nothing_beyond_a_stated_cap(work):
     # The original never reaches its buffer when there are few rows, and any repair does.
-    first = "float e[LIMIT]; rows = rows / 64 * 64;"
+    first = "float e[LIMIT]; rows = rows - 2;"
     last = f"for (int c = 0; c < cols; ++c) {{ e[c] = {VALUE}; out[(long)r * cols + c] = e[c]; }}"
     run = fix(work, 128, first, last, "--shape", "cols<=128")
     assert run.status == 0, run.out

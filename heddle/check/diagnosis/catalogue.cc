@@ -30,6 +30,8 @@ constexpr int64_t kWarp = 32;
 constexpr int64_t kMostLostByTree = 8;
 // The tiles between which a sum may carry over. A tile of 2 is too rare to pay for.
 constexpr int64_t kCarryPeriods[] = {1, 4, 8, 16, 32, 64, 128};
+// More dims have too many orders to try.
+constexpr size_t kMostPermutedDims = 5;
 // A tensor of four dims has no stride with more factors.
 constexpr size_t kMostStrideFactors = 3;
 
@@ -75,6 +77,8 @@ class Builder {
     std::map<Names, Group> alike;
     Group all;
     for (int role = 0; role < std::ssize(problem.roles); ++role) {
+      const bool is_output = problem.roles[role].is_output();
+      if (is_output ? role != problem.output_index() : problem.roles[role].is_index()) continue;
       groups_.push_back({role});
       alike[problem.roles[role].dims].push_back(role);
       all.push_back(role);
@@ -104,7 +108,7 @@ class Builder {
   }
 
   void Add(Cause cause, const std::string& what, const Group& group, const Transform& transform) {
-    const int output = problem_.input_count();
+    const int output = problem_.output_index();
     ops::Variant variant{cause, ReplaceAll(what, "$", Join(NamesOf(group), ", ")), nullptr, nullptr,
                          NamesOf(group)};
     variant.before = [=](ops::Problem& problem, ops::Inputs& inputs) {
@@ -126,14 +130,15 @@ class Builder {
                                                 const Tensor& x) {
           if (x.shape() != problem.roles[role].ShapeAt(problem.sizes)) return x;
           const Shape real = StridesIn(layouts[role], x.shape());
-          return role == problem.input_count() ? Restride(x, assumed(problem, role), real)
-                                               : Restride(x, real, assumed(problem, role));
+          return role == problem.output_index() ? Restride(x, assumed(problem, role), real)
+                                                : Restride(x, real, assumed(problem, role));
         });
   }
 
   void AddSwaps() {
     for (int a = 0; a < problem_.input_count(); ++a) {
       for (int b = a + 1; b < problem_.input_count(); ++b) {
+        if (problem_.roles[a].is_index() || problem_.roles[b].is_index()) continue;
         if (problem_.roles[a].ShapeAt(problem_.sizes) != problem_.roles[b].ShapeAt(problem_.sizes))
           continue;
         const auto when_alike = [=](auto move) {
@@ -190,6 +195,7 @@ class Builder {
   }
 
   void AddLayouts(const Group& group) {
+    if (DimsOf(group).size() > kMostPermutedDims) return;
     std::vector<int> layout(DimsOf(group).size());
     std::iota(layout.begin(), layout.end(), 0);
     do {
@@ -264,10 +270,7 @@ class Builder {
     }
   }
 
-  std::string Shown(const std::string& size) const {
-    const ops::SizeSpec& spec = *signature_.operation->FindSize(size);
-    return signature_.Follows(spec) ? spec.same_as : size;
-  }
+  std::string Shown(const std::string& size) const { return signature_.Leader(size); }
 
   const ops::Signature& signature_;
   const ops::Problem& problem_;

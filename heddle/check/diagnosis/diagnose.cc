@@ -1,15 +1,44 @@
 #include <fmt/format.h>
 
+#include <cmath>
 #include <utility>
 
 #include "heddle/check/diagnosis/rules.h"
 #include "heddle/core/text.h"
+#include "heddle/kernels/copy.h"
 
 namespace heddle::check {
 namespace {
 
+// For a kernel that fails where some inputs are minus infinity: is it right once those are finite?
+std::optional<ops::Explanation> ExplainMasks(Experimenter& experimenter) {
+  // So far below any draw that it acts as a mask, and small enough for f16.
+  constexpr double kFiniteMask = -1000;
+  const auto masked = experimenter.Run(experimenter.base());
+  if (!masked || !masked->wrong.worst || std::isfinite(masked->wrong.worst->actual))
+    return std::nullopt;
+  ops::Inputs inputs = masked->inputs;
+  std::vector<std::string> names;
+  for (size_t role = 0; role < inputs.size(); ++role) {
+    if (compare::IsFinite(Cast(inputs[role], DType::kF64))) continue;
+    inputs[role] = Map(BinaryOp::kMax, inputs[role], kFiniteMask);
+    names.push_back(experimenter.base().problem.roles[role].name);
+  }
+  Trial finite = experimenter.base();
+  finite.given = std::make_shared<const ops::Inputs>(std::move(inputs));
+  if (names.empty() || !experimenter.IsRight(finite)) return std::nullopt;
+  return ops::Explanation{
+      .cause = Cause::kMinusInfinity,
+      .detail = fmt::format(
+          "It is not finite where {} holds minus infinity, and right with {} in its place.",
+          Join(names, " or "), kFiniteMask),
+      .suspects = names,
+      .inputs_to_avoid = {experimenter.kind()}};
+}
+
 // For values that are wrong in the same way on every run, whatever surrounds the tensors.
 std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
+  if (auto masks = ExplainMasks(experimenter)) return masks;
   const bool ordinary = experimenter.kind() == "normal";
   if (auto extreme = ordinary ? std::nullopt : experimenter.operation().Probe(experimenter))
     return extreme;
@@ -30,8 +59,8 @@ std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
   if (auto probed = ordinary ? experimenter.operation().Probe(experimenter) : std::nullopt)
     return probed;
   if (auto carry = ExplainCarry(experimenter, small)) return carry;
-  if (match) return match->explanation;
   if (auto built_in = ExplainBuiltInSize(experimenter)) return built_in;
+  if (match) return match->explanation;
   // What is left after allowing for a fitted factor is small too, and means nothing.
   return experimenter.base().assumed.empty() ? ExplainPrecision(experimenter) : std::nullopt;
 }
@@ -83,11 +112,15 @@ ops::Explanation ExplainHoles(Experimenter& experimenter, const TrialResult& res
     Trial trial = experimenter.base();
     trial.buffers.zero_fences = ~0U;
     const auto match = MatchVariants(experimenter, trial, trial);
-    if (match && !match->explanation.suspects.empty() &&
+    if (match && match->whole && !match->explanation.suspects.empty() &&
         match->explanation.suspects.back() == trial.problem.output().name)
       return {match->explanation.cause, match->explanation.detail};
     if (auto built_in = ExplainBuiltInSize(experimenter)) return *built_in;
   }
+  // A grid that has rounded down to no blocks is refused too, and the rounding is the cause then.
+  if (!result.remark.empty() && result.unwritten.count == result.unwritten.compared &&
+      explanation.cause != Cause::kFloorDivision)
+    return {Cause::kLaunchRefused, "Nothing was written. " + result.remark + "."};
   if (!result.remark.empty()) explanation.detail += " " + result.remark + ".";
   return explanation;
 }

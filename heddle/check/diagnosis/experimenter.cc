@@ -59,6 +59,7 @@ std::optional<Trial> Experimenter::At(const ops::Sizes& changes) const {
     trial.problem.sizes[name] = value;
   }
   trial.problem = signature_.At(trial.problem.sizes);
+  trial.problem.focus = base_.problem.focus;
   trial.seed = RandomWord(base_.seed, 1);
   const double affordable = std::max(on_gpu_ ? kMostWorkOnGpu : kMostWorkOnCpu,
                                      2 * operation().Work(base_.problem.sizes));
@@ -70,8 +71,13 @@ std::optional<Trial> Experimenter::At(const ops::Sizes& changes) const {
 
 std::optional<TrialResult> Experimenter::Run(const std::optional<Trial>& trial) {
   if (!trial || aborts_left_ <= 0) return std::nullopt;
-  TrialResult result = runner_.Run(*trial);
-  if (IsRefused(result)) return std::nullopt;
+  TrialResult result;
+  try {
+    result = runner_.Run(*trial);
+  } catch (const ops::UndefinedError&) {
+    return std::nullopt;
+  }
+  if (IsRefused(result) || result.is_skipped) return std::nullopt;
   if (result.aborted) --aborts_left_;
   if (result.aborted && result.aborted->outcome.end == harness::Outcome::End::kHung)
     aborts_left_ = 0;

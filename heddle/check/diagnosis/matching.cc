@@ -14,9 +14,9 @@ namespace {
 // In units of Operation::Work, for all the variants at one shape: about a second.
 constexpr double kCpuBudget = 2e9;
 constexpr double kGpuBudget = 2e12;
-// The share of bad elements that a variant must predict to be the whole fault, or a part of it
-// beside a second one.
-constexpr double kWholeMatch = 0.9;
+// The share of bad elements that a variant must predict to name the cause; the rest lie within
+// the rounding of their tolerance. A smaller share is worth only a hint.
+constexpr double kWholeMatch = 0.95;
 constexpr double kPartMatch = 0.35;
 // Scores above this tie, and a later variant must beat an earlier one by kClearLead, so that the
 // catalogue's order of likelihood decides between near equals.
@@ -60,7 +60,8 @@ class Evidence {
         tolerance_(ToValues(result.first_piece.tolerance)),
         slack_(kLeastSlack + kSlackInRoundings * std::sqrt(trial.problem.rounding().stage)) {
     const Tensor raw = Clone(result.first_piece.actual, LogicalGpu::Host());
-    for (int64_t i = 0; i < raw.numel(); ++i) written_.push_back(!compare::IsUnwritten(raw, i));
+    for (int64_t i = 0; i < raw.numel(); ++i)
+      written_.push_back(!std::isnan(actual_[i]) || !compare::IsUnwritten(raw, i));
     on_gpu_ = experimenter.on_gpu() && work() > kLeastWorkForGpu;
     const LogicalGpu& gpu = on_gpu_ ? result.first_piece.expected.gpu() : LogicalGpu::Host();
     for (const Tensor& input : result.inputs) inputs_.push_back(Cast(To(input, gpu), DType::kF64));
@@ -76,7 +77,11 @@ class Evidence {
     ThrowIfInterrupted();
     std::vector<ops::Variant> variants = trial_.assumed;
     variants.push_back(variant);
-    return ToValues(Evaluate(operation_, trial_.problem, inputs_, variants));
+    try {
+      return ToValues(Evaluate(operation_, trial_.problem, inputs_, variants));
+    } catch (const ops::UndefinedError&) {
+      return expected_;
+    }
   }
 
   // Of the elements where the kernel or the variant departs from the reference, the share where
@@ -88,6 +93,8 @@ class Evidence {
     for (size_t i = 0; i < predicted.size(); ++i) {
       const double foreseen = std::abs(predicted[i] - expected_[i]);
       const bool wrong = !(std::abs(actual_[i] - expected_[i]) <= tolerance_[i]);
+      if (std::isinf(tolerance_[i]) || (actual_[i] == expected_[i] && predicted[i] == expected_[i]))
+        continue;
       // A row that sees no key is NaN in most kernels, and 0 in the reference.
       if (!written_[i] || (!wrong && foreseen <= kClearDeparture * tolerance_[i]) ||
           (std::isnan(actual_[i]) && predicted[i] == 0))
@@ -125,6 +132,14 @@ class Evidence {
         consider(exponent);
     }
     return make(std::exp2(best));
+  }
+
+  bool AreBadElementsZero() const {
+    for (size_t i = 0; i < actual_.size(); ++i) {
+      if (written_[i] && actual_[i] != 0 && !(std::abs(actual_[i] - expected_[i]) <= tolerance_[i]))
+        return false;
+    }
+    return true;
   }
 
   // The median of actual over expected.
@@ -185,6 +200,8 @@ std::optional<Match> MatchVariants(Experimenter& experimenter, const Trial& sear
   const auto first = experimenter.Run(search);
   if (!first || first->wrong.count == 0) return std::nullopt;
   const Evidence evidence(experimenter, search, *first);
+  // Many variants give zeros somewhere, and zeros tell none of them from another.
+  if (evidence.AreBadElementsZero()) return std::nullopt;
   std::vector<ops::Variant> variants = Catalogue(experimenter.signature(), search.problem);
   variants.resize(std::min<double>(variants.size(),
                                    std::max(kFewestVariants, evidence.evaluations_affordable())));
@@ -224,14 +241,17 @@ std::optional<Match> MatchVariants(Experimenter& experimenter, const Trial& sear
     }
   }
   if (best == nullptr) return std::nullopt;
-  const bool whole = best_score >= kWholeMatch;
-  const std::string part =
-      whole ? "The output is" : fmt::format("{:.0f}% of the bad elements are", 100 * best_score);
+  if (best_score < kWholeMatch) {
+    const std::string hint = fmt::format(
+        "No known fault explains all the bad elements. {:.0f}% of them are what results if {}.",
+        100 * best_score, best->description);
+    return Match{{.detail = hint, .suspects = best->suspects}};
+  }
   return Match{{.cause = best->cause,
-                .detail = fmt::format("{} what results if {}.", part, best->description),
+                .detail = fmt::format("The output is what results if {}.", best->description),
                 .suspects = best->suspects,
-                .variant = whole ? std::optional(*best) : std::nullopt},
-               whole};
+                .variant = *best},
+               true};
 }
 
 }  // namespace heddle::check

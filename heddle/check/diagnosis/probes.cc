@@ -6,6 +6,7 @@
 
 #include "heddle/check/diagnosis/rules.h"
 #include "heddle/kernels/copy.h"
+#include "heddle/kernels/reduce.h"
 
 namespace heddle::check {
 namespace {
@@ -41,6 +42,32 @@ std::vector<bool> Effects(Experimenter& experimenter, const Trial& a, const Tria
   const std::vector<bool> again = Changes(experimenter, a, b);
   for (size_t i = 0; i < again.size(); ++i) changes[i] = changes[i] && again[i];
   return changes;
+}
+
+// Errors of rounding start afresh when the inputs move a little. Those of a wrong formula, such as
+// another epsilon, stay nearly as they were.
+bool IsErrorNoise(Experimenter& experimenter, Trial trial, const TrialResult& first) {
+  constexpr double kNudge = 0x1p-6;  // A few steps of bf16.
+  constexpr double kMostCorrelation = 0.5;
+  ops::Inputs nudged;
+  for (const Tensor& input : first.inputs) {
+    const Tensor factors =
+        RandomNormal(input.gpu(), input.shape(), DType::kF64, nudged.size()) * kNudge + 1;
+    nudged.push_back(trial.problem.roles[nudged.size()].is_real() ? input * factors : input);
+  }
+  trial.given = std::make_shared<const ops::Inputs>(std::move(nudged));
+  const auto second = experimenter.Run(trial);
+  if (!second || second->aborted) return false;
+  const auto error_of = [](const TrialResult& result) {
+    return compare::FinitePart((result.first_piece.actual - result.first_piece.expected) /
+                               result.first_piece.tolerance);
+  };
+  const auto dot = [](const Tensor& a, const Tensor& b) {
+    return ToValues(Reduce(ReduceOp::kSum, a * b))[0];
+  };
+  const Tensor before = error_of(first);
+  const Tensor after = error_of(*second);
+  return dot(before, after) < kMostCorrelation * std::sqrt(dot(before, before) * dot(after, after));
 }
 
 }  // namespace
@@ -103,6 +130,9 @@ std::optional<ops::Explanation> ExplainCarry(Experimenter& experimenter, const T
   if (!plain || plain->aborted) return std::nullopt;
   const int64_t width = plain->first_piece.actual.size(-1);
   const int64_t rows = plain->first_piece.actual.numel() / width;
+  const Tensor& first_input = plain->inputs[0];
+  if (small.problem.roles[0].is_index() || first_input.numel() != rows * first_input.size(-1))
+    return std::nullopt;
   const auto rows_reached_by = [&](int64_t row) {
     ops::Inputs inputs = plain->inputs;
     inputs[0] = Clone(inputs[0], LogicalGpu::Host());
@@ -164,9 +194,15 @@ std::optional<ops::Explanation> ExplainPrecision(Experimenter& experimenter) {
       short_sums[size] = std::min(trial->problem.size(size),
                                   experimenter.signature().rule(size).Nearest(kShortSum));
     if (!experimenter.IsRight(experimenter.At(short_sums))) return std::nullopt;
+    // Nor may the error vanish at round sizes, as that of a tail does.
+    const std::optional<Trial> round = RoundShape(experimenter);
+    const bool is_long = round && experimenter.operation().Work(round->problem.sizes) >=
+                                      experimenter.operation().Work(trial->problem.sizes);
+    if (is_long && experimenter.IsRight(round)) return std::nullopt;
     coarse.sum = coarse.stage;
   } else {
     if (strict->wrong.count < kLeastShareOfCoarse * strict->wrong.compared) return std::nullopt;
+    if (!IsErrorNoise(experimenter, *trial, *strict)) return std::nullopt;
     coarse = coarse.WithTf32();
   }
   trial->rounding = coarse;

@@ -97,8 +97,9 @@ compare::Comparison WithoutLast(const compare::Comparison& piece, int dim) {
           piece.tolerance.Slice(dim, 0, length)};
 }
 
-bool IsSummedOver(const ops::Operation& operation, const std::string& size) {
-  return std::ranges::count(operation.spec().reductions, size, &ops::Reduction::size) > 0;
+// Whether its indices count tokens or the like, whose results are often meant to mix.
+bool IsBatchLike(const ops::Operation& operation, const std::string& size) {
+  return operation.FindSize(size)->axis != "dim";
 }
 
 // Whether the last index along `size` has any part in the result.
@@ -108,8 +109,9 @@ bool LastTermMatters(Experimenter& experimenter, const Trial& trial, const std::
   for (int role = 0; role < trial.problem.input_count(); ++role) {
     const std::vector<std::string>& dims = trial.problem.roles[role].dims;
     for (int dim = 0; dim < std::ssize(dims); ++dim) {
-      const ops::SizeSpec& spec = *experimenter.operation().FindSize(dims[dim]);
-      if ((experimenter.signature().Follows(spec) ? spec.same_as : spec.name) != size) continue;
+      if (experimenter.signature().Leader(dims[dim]) != size ||
+          trial.problem.roles[role].is_index())
+        continue;
       ops::Inputs changed = plain->inputs;
       changed[role] = Clone(changed[role], LogicalGpu::Host());
       Fill(changed[role].Select(dim, changed[role].size(dim) - 1), kProbeValue);
@@ -122,7 +124,7 @@ bool LastTermMatters(Experimenter& experimenter, const Trial& trial, const std::
       if (IgnoresChange(before, after)) return false;
       // In a norm, an element that the sum has dropped still reaches its own place in the output.
       const int output_dim = trial.problem.output().DimOf(size);
-      if (IsSummedOver(experimenter.operation(), size) && output_dim >= 0 &&
+      if (output_dim >= 0 && !IsBatchLike(experimenter.operation(), size) &&
           IgnoresChange(WithoutLast(before, output_dim), WithoutLast(after, output_dim)))
         return false;
     }

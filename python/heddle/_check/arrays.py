@@ -13,10 +13,10 @@ from typing import Any
 from unittest import mock
 
 from heddle._backend import core
-from heddle._check.binding import Unfit
+from heddle._check.errors import ShapeError, Unfit
 
 TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
+TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)} | {"u8": "uint8", "bool": "bool"}
 # A sliced input has this many elements on each side of a row, which keeps rows aligned.
 SLICE_MARGIN = 32
 # What those hold in a tensor of integers: far from any input, and within a byte.
@@ -48,11 +48,42 @@ class Arrays:
         self._memory = None
 
     def dtype(self, name: str) -> Any:
+        if name == "bool" and not self.is_torch:
+            return self.library.bool_
         if not hasattr(self.library, TYPES[name]):
             raise Unfit(f"NumPy has no {name}")
         return getattr(self.library, TYPES[name])
 
-    def view(self, dtype: str, offset: int, shape: list[int]) -> Any:
+    def view(self, tensor: dict[str, Any]) -> Any:
+        """Of a tensor of the protocol."""
+        *outer, width = tensor["shape"]
+        rows = self._dense(tensor["dtype"], tensor["offset"], [*outer, tensor["row_stride"]])
+        return rows if tensor["row_stride"] == width else rows[..., :width]
+
+    def assign(self, target: Any, values: Any, name: str) -> None:
+        """From an array of either library, or a list."""
+        if self.is_torch:
+            values = self.library.as_tensor(values).detach()
+        else:
+            values = self.library.asarray(
+                values.detach().cpu() if hasattr(values, "detach") else values
+            )
+        if [n for n in values.shape if n != 1] != [n for n in target.shape if n != 1]:
+            raise ShapeError(f"{name} {list(values.shape)}, not {list(target.shape)}")
+        target[...] = values.reshape(target.shape)
+
+    def copy(self, array: Any) -> Any:
+        return array.clone() if self.is_torch else array.copy()
+
+    def is_float(self, array: Any) -> bool:
+        return "float" in str(array.dtype)
+
+    def overlap(self, one: Any, other: Any) -> bool:
+        if not self.is_torch:
+            return bool(self.library.may_share_memory(one, other))
+        return isinstance(one, self.library.Tensor) and one.data_ptr() == other.data_ptr()
+
+    def _dense(self, dtype: str, offset: int, shape: list[int]) -> Any:
         kind, count = self.dtype(dtype), math.prod(shape)
         if self.device == "cpu":
             return self.library.frombuffer(
@@ -73,12 +104,12 @@ class Arrays:
 
     def restrided(self, array: Any, view: str) -> Any:
         """The same values, with other strides."""
-        filler = math.nan if "float" in str(array.dtype) else INTEGER_FILLER
+        filler = math.nan if self.is_float(array) else INTEGER_FILLER
         if view == "transposed" and array.ndim > 1:
             # Of four dims, callers swap the middle ones: tokens and heads.
             a, b = (1, 2) if array.ndim == 4 else (-2, -1)
             moved = self.full(array.swapaxes(a, b).shape, filler, array.dtype).swapaxes(a, b)
-        elif view == "sliced":
+        elif view == "sliced" and array.ndim > 0:
             wider = self.full(
                 [*array.shape[:-1], array.shape[-1] + 2 * SLICE_MARGIN], filler, array.dtype
             )
@@ -96,7 +127,7 @@ class Arrays:
     def marking(self, out: Any) -> Iterator[None]:
         """Makes a result that the kernel allocates start as `out` does, so that holes show."""
         lent = False
-        start = out.clone() if self.is_torch else out.copy()
+        start = self.copy(out)
 
         def marked(make: Any) -> Any:
             @functools.wraps(make)

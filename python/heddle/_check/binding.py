@@ -13,14 +13,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+from heddle._check.errors import Unfit
+from heddle._check.modules import ModuleClass, is_module_class
+
 OUTPUT_NAMES = ("out", "o", "output", "y", "result", "dst")
 TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 ADVICE = "it must take the tensors {}, in that order or by those names. Wrap it, or see --call."
 Parameter = inspect.Parameter
-
-
-class Unfit(Exception):
-    """The function cannot be called as asked. That is no fault of its kernel."""
 
 
 @dataclasses.dataclass
@@ -94,7 +93,10 @@ class Binding:
         if hasattr(function, "arg_names") and hasattr(function, "run"):
             raise Unfit("it is a bare Triton kernel; name a function that launches it")
         self._function, self._vocabulary = function, vocabulary
+        self.module = ModuleClass(function) if is_module_class(function) else None
         parameters = _parameters_of(function, vocabulary)
+        if self.module:
+            parameters, function = parameters[1:], function.forward  # type: ignore[attr-defined]
         self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self._takes_any_number = not parameters or any(
             p.kind == p.VAR_POSITIONAL for p in parameters
@@ -142,8 +144,23 @@ class Binding:
                 stack.enter_context(mock.patch.object(kind, "run", forced))
             yield
 
-    def bind(self, inputs: dict[str, Any], out: Any, scalars: dict[str, Any]) -> Callable[[], Any]:
-        """Inputs go by position, to the parameters that stand for nothing else."""
+    def bind(
+        self,
+        inputs: dict[str, Any],
+        outputs: dict[str, Any],
+        scalars: dict[str, Any],
+        weights: dict[str, Any] | None = None,
+    ) -> tuple[Callable[[], Any], set[str]]:
+        """Inputs go by position, to the parameters that stand for nothing else.
+
+        A module gets the `weights`; so does a function, after its inputs.
+
+        Returns the call, and the names of the outputs that it is given to fill.
+        """
+        if weights and not self.module:
+            inputs = inputs | weights
+        filled: set[str] = set()
+        first = next(iter(outputs), None)
         known = {**scalars, **self._keywords}
         by_name = all(any(p.name == name for p in self._named) for name in inputs)
         known |= inputs if by_name else {}
@@ -156,16 +173,25 @@ class Binding:
                 else self._vocabulary.meaning(parameter.name)
             )
             is_required = parameter.default is parameter.empty
-            if waiting and name not in self._keywords and parameter.name not in ("out", "output"):
+            if (
+                waiting
+                and name not in self._keywords
+                and parameter.name not in ("out", "output", *outputs)
+            ):
                 value = inputs[_fitting(waiting.pop(0), parameter, inputs, self._vocabulary)]
             elif name in known:
                 value = known[name]
+            elif is_required and parameter.name in outputs:
+                value = outputs[parameter.name]
+                filled.add(parameter.name)
             elif (
                 is_required
-                and out is not None
+                and first is not None
+                and first not in filled
                 and (name == "out" or "Tensor" in str(parameter.annotation))
             ):
-                value, out = out, None
+                value = outputs[first]
+                filled.add(first)
             elif is_required:
                 raise Unfit(
                     f"heddle has no value for its parameter {parameter.name}; give it a default"
@@ -184,6 +210,8 @@ class Binding:
 
         def call() -> Any:
             with self._settings():
+                if self.module:
+                    return self.module.call(scalars, weights, positional, keywords)
                 return self._function(*positional, **keywords)
 
-        return call
+        return call, filled

@@ -1,0 +1,105 @@
+#include "heddle/check/built_in_backward.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "heddle/check/reference_function.h"
+#include "heddle/check/reference_spec.h"
+#include "heddle/core/files.h"
+#include "heddle/core/text.h"
+
+namespace heddle::check {
+namespace {
+
+// Against the forward pass: a backward pass costs about three, and is run five times for a
+// tolerance.
+constexpr double kCostOfBackward = 15;
+
+std::string TorchSource(const ops::Operation& operation, const ops::Problem& forward) {
+  std::vector<std::string> parameters;
+  for (int role = 0; role < forward.input_count(); ++role)
+    parameters.push_back(forward.roles[role].name);
+  for (const ops::SizeSpec& size : operation.spec().sizes) {
+    if (size.is_flag) parameters.push_back(size.name);
+  }
+  for (const ops::Setting& setting : operation.spec().settings) parameters.push_back(setting.name);
+  return fmt::format(
+      "import torch\nimport torch.nn.functional as F\n\ndef reference({}):\n    {}\n",
+      Join(parameters, ", "), ReplaceAll(operation.TorchBody(forward), "\n", "\n    "));
+}
+
+class BuiltInBackward final : public ops::Operation {
+ public:
+  BuiltInBackward(ops::OperationSpec spec, const ops::Operation& operation, ops::Problem forward,
+                  harness::WorkerOptions worker, Device& device, Progress& progress)
+      : ops::Operation(std::move(spec)),
+        operation_(operation),
+        forward_(std::move(forward)),
+        worker_(std::move(worker)),
+        device_(device),
+        progress_(progress) {}
+
+  std::string WhyInvalid(const ops::Sizes& sizes) const override {
+    return operation_.WhyInvalid(sizes);
+  }
+  double Work(const ops::Sizes& sizes) const override {
+    return kCostOfBackward * operation_.Work(sizes);
+  }
+  double DefaultSetting(std::string_view name, const ops::Sizes& sizes) const override {
+    return operation_.DefaultSetting(name, sizes);
+  }
+
+  void ShapeInputs(const ops::Problem& problem, std::string_view kind,
+                   ops::Inputs& draws) const override {
+    ops::Problem forward = forward_;
+    forward.sizes = problem.sizes;
+    ops::Inputs own(draws.begin(), draws.begin() + forward.input_count());
+    operation_.ShapeInputs(forward, kind, own);
+    std::ranges::copy(own, draws.begin());
+  }
+
+  Tensor Evaluate(const ops::Problem& problem, const ops::Inputs& inputs) const override {
+    return Function().Evaluate(problem, inputs);
+  }
+
+  compare::Estimate Expect(const ops::Problem& problem, const ops::Inputs& inputs,
+                           const compare::Rounding& rounding) const override {
+    return Function().Expect(problem, inputs, rounding);
+  }
+
+ private:
+  ReferenceFunction& Function() const {
+    if (!function_) {
+      const harness::KernelFile file{harness::KernelFile::Kind::kPython, folder_ / "reference.py",
+                                     "reference"};
+      WriteFile(file.path, TorchSource(operation_, forward_));
+      function_.emplace(*this, std::make_shared<harness::PythonKernel>(file, worker_, progress_),
+                        device_);
+    }
+    return *function_;
+  }
+
+  const ops::Operation& operation_;
+  ops::Problem forward_;
+  harness::WorkerOptions worker_;
+  Device& device_;
+  Progress& progress_;
+  ScratchFolder folder_;
+  mutable std::optional<ReferenceFunction> function_;
+};
+
+}  // namespace
+
+std::unique_ptr<ops::Operation> BackwardOfBuiltIn(const ops::Operation& operation,
+                                                  const ops::Problem& forward,
+                                                  const harness::WorkerOptions& worker,
+                                                  Device& device, Progress& progress) {
+  std::optional<ops::OperationSpec> spec = SpecOfBackward(operation.spec(), forward);
+  if (!spec || operation.TorchBody(forward).empty()) return nullptr;
+  spec->input_kinds = {"normal"};
+  return std::make_unique<BuiltInBackward>(std::move(*spec), operation, forward, worker, device,
+                                           progress);
+}
+
+}  // namespace heddle::check

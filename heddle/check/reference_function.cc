@@ -1,0 +1,223 @@
+#include "heddle/check/reference_function.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "heddle/check/reference_inputs.h"
+#include "heddle/core/random.h"
+#include "heddle/core/text.h"
+#include "heddle/kernels/copy.h"
+#include "heddle/kernels/reduce.h"
+
+namespace heddle::check {
+namespace {
+
+using compare::FinitePart;
+using compare::Square;
+
+// The inputs are rounded at random this often. Few draws give a noisy variance for one element, so
+// each also gets a share of its row's mean variance and of the whole tensor's.
+constexpr int kDraws = 3;
+constexpr double kShareOfRow = 0.5;
+constexpr double kShareOfWhole = 0.05;
+// Another order of the same arithmetic may be twice as far off as the reference is at its worst in
+// that row. The tolerance is four deviations, so this share of the square gives that.
+constexpr double kShareOfWorstInRow = 0.25;
+// Where everything cancels, as in the norm of one element, the result shows nothing of its terms.
+// They are then taken to be up to 100.
+constexpr double kSquareOfHiddenTerms = 1e4;
+// What f64 leaves of such terms.
+constexpr double kSquareOfNothing = 1e-26;
+// Moves an input of 0 off a kink, and changes nothing else.
+constexpr double kStepOffKink = 1e-12;
+
+// `input` with a relative error of about `deviation` in each element. No kernel has cause to round
+// a round value, and a threshold there is meant exactly. For gradients it is the other way round:
+// every value moves, up in one draw and down in the next, so that both sides of a kink or a tie
+// count as right.
+Tensor Shaken(const Tensor& input, double deviation, int role, int draw, bool is_backward) {
+  std::vector<double> values = ToValues(input);
+  const uint64_t seed = RandomWord(role, is_backward ? draw / 2 : draw);
+  const double sign = is_backward && draw % 2 == 1 ? -1 : 1;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::isfinite(values[i]) || (!is_backward && IsRound(values[i]))) continue;
+    values[i] += sign * RandomNormal(seed, i) *
+                 (std::abs(values[i]) * deviation + (is_backward ? kStepOffKink : 0));
+  }
+  return FromValues(input.gpu(), input.shape(), DType::kF64, values);
+}
+
+// `lost` with infinity where `value` is finite and `other` is not.
+Tensor WithLostValues(const Tensor& lost, const Tensor& value, const Tensor& other) {
+  std::vector<double> marks = ToValues(lost);
+  const std::vector<double> wanted = ToValues(value);
+  const std::vector<double> got = ToValues(other);
+  for (size_t i = 0; i < marks.size(); ++i) {
+    if (std::isfinite(wanted[i]) && !std::isfinite(got[i])) marks[i] = INFINITY;
+  }
+  return FromValues(lost.gpu(), lost.shape(), DType::kF64, marks);
+}
+
+std::string KeyOf(const ops::Problem& problem, const ops::Inputs& inputs, double relative) {
+  std::string key = fmt::format("{}", relative);
+  for (const auto& [name, size] : problem.sizes) key += fmt::format(" {}", size);
+  for (const auto& [name, value] : problem.settings) key += fmt::format(" {}={}", name, value);
+  for (const Tensor& input : inputs) {
+    const Tensor on_host = Contiguous(To(input, LogicalGpu::Host()));
+    key += Fingerprint(
+        {reinterpret_cast<const char*>(on_host.data()), static_cast<size_t>(on_host.bytes())});
+  }
+  return key;
+}
+
+}  // namespace
+
+ReferenceFunction::ReferenceFunction(const ops::Operation& operation,
+                                     std::shared_ptr<harness::PythonKernel> worker, Device& device)
+    : function_(std::move(worker)),
+      exact_(ops::MakeSignature(
+          {.operation = &operation, .precision = compare::Precision{DType::kF64}})) {
+  for (ops::Role& role : exact_.base.roles) {
+    if (IsFloat(role.dtype) || role.is_output()) role.dtype = DType::kF64;
+  }
+  // A reference in NumPy serves a kernel on a GPU too.
+  function_->Bind(exact_,
+                  function_->abilities().can_use_gpu ? device : GetDevice(DeviceKind::kCpu));
+}
+
+void ReferenceFunction::MakeOwnInputs(const ops::Problem& problem, uint64_t seed,
+                                      ops::Inputs& inputs) {
+  // To the worker this is a function that changes its inputs in place.
+  ops::Signature maker = exact_;
+  const int count = exact_.base.input_count();
+  std::vector<ops::Role>& roles = maker.base.roles;
+  roles.resize(count);
+  maker.layouts.resize(count);
+  maker.base.output_count = count;
+  std::erase_if(maker.arguments, [&](const ops::Argument& argument) {
+    return exact_.base.IndexOf(argument.name) >= count;
+  });
+  for (int role = 0; role < count; ++role) {
+    roles.push_back({.name = "made " + roles[role].name,
+                     .dims = roles[role].dims,
+                     .dtype = roles[role].dtype,
+                     .access = ops::Access::kLeft,
+                     .shares = roles[role].name});
+    maker.layouts.push_back(exact_.layouts[role]);
+  }
+  function_->Rebind(maker);
+  const harness::Outcome outcome = function_->MakeInputs(maker.At(problem.sizes), inputs, seed);
+  if (outcome.end != harness::Outcome::End::kReturned) {
+    throw ops::UndefinedError(
+        fmt::format("the inputs cannot be made at {}: {}\nIf only some sizes will do, say which, "
+                    "as in --shape dim%2.",
+                    ops::FormatSizes(*exact_.operation, problem.sizes), outcome.message));
+  }
+  inputs = outcome.outputs;
+}
+
+size_t ReferenceFunction::PositionOf(const ops::Problem& problem) const {
+  return exact_.base.IndexOf(problem.output().name) - exact_.base.input_count();
+}
+
+ReferenceFunction::Outputs ReferenceFunction::Run(const ops::Problem& problem,
+                                                  const ops::Inputs& inputs,
+                                                  bool in_kernels_types) {
+  ops::Problem own = exact_.At(problem.sizes);
+  own.settings = problem.settings;
+  for (int role = 0; role < own.input_count() && in_kernels_types; ++role) {
+    if (IsFloat(own.roles[role].dtype)) own.roles[role].dtype = problem.roles[role].dtype;
+  }
+  // A result is stored in its own type too, where it may overflow.
+  for (int role = problem.input_count(); role < std::ssize(problem.roles) && in_kernels_types;
+       ++role) {
+    if (IsFloat(problem.roles[role].dtype))
+      own.roles[own.IndexOf(problem.roles[role].name)].dtype = problem.roles[role].dtype;
+  }
+  function_->Rebind(exact_);
+  harness::Outcome outcome = function_->Run(own, inputs, {.prefill = 0});
+  for (Tensor& output : outcome.outputs) {
+    if (output.numel() > 0) output = Cast(output, DType::kF64);
+  }
+  if (outcome.end == harness::Outcome::End::kReturned) return std::move(outcome.outputs);
+  throw ops::UndefinedError(fmt::format(
+      "the reference fails at {}: {}\nIf it takes only some sizes, say which, as in --shape dim%2.",
+      ops::FormatSizes(*exact_.operation, problem.sizes), outcome.message));
+}
+
+Tensor ReferenceFunction::Evaluate(const ops::Problem& problem, const ops::Inputs& inputs) {
+  return Run(problem, inputs, false)[PositionOf(problem)];
+}
+
+const ReferenceFunction::Runs& ReferenceFunction::RunsFor(const ops::Problem& problem,
+                                                          const ops::Inputs& inputs,
+                                                          double relative) {
+  Runs runs{.key = KeyOf(problem, inputs, relative), .gpu = inputs[0].gpu()};
+  if (runs.key == last_.key && runs.gpu == last_.gpu) return last_;
+  runs.exact = Run(problem, inputs, false);
+  for (int draw = 0; draw < (is_backward() ? kDraws + kDraws % 2 : kDraws); ++draw) {
+    ops::Inputs shaken = inputs;
+    for (int role = 0; role < problem.input_count(); ++role) {
+      if (problem.roles[role].is_real())
+        shaken[role] = Shaken(inputs[role], std::sqrt(relative), role, draw, is_backward());
+    }
+    runs.shaken.push_back(Run(problem, shaken, false));
+  }
+  try {
+    if (can_run_narrow_ && problem.precision.dtype != DType::kF64)
+      runs.narrow = Run(problem, inputs, true);
+  } catch (const UsageError&) {
+    can_run_narrow_ = false;  // NumPy has no bf16, and PyTorch mixes no types in a matmul.
+  }
+  last_ = std::move(runs);
+  return last_;
+}
+
+// What rounding does inside the function is unknown. Its answer to rounding of the inputs shows how
+// well it is conditioned, and its own error in the kernel's types shows what it loses inside.
+compare::Estimate ReferenceFunction::Expect(const ops::Problem& problem, const ops::Inputs& inputs,
+                                            const compare::Rounding& rounding) {
+  int64_t longest = 1;
+  for (const auto& [name, size] : problem.sizes) longest = std::max(longest, size);
+  const double relative = rounding.stage + rounding.sum * static_cast<double>(longest);
+  const Runs& runs = RunsFor(problem, inputs, relative);
+  const size_t position = PositionOf(problem);
+  const Tensor& value = runs.exact[position];
+  if (value.numel() == 0) return {};
+
+  const Tensor finite = FinitePart(value);
+  // Infinite wherever some rounding loses a value that is finite. No kernel is held to more.
+  Tensor lost = finite * 0;
+  const auto squared_error_of = [&](const Tensor& other) {
+    if (!compare::IsFinite(other)) lost = WithLostValues(lost, value, other);
+    return FinitePart(Square(other - value));
+  };
+  Tensor spread = finite * 0;
+  for (const Outputs& outputs : runs.shaken)
+    spread = spread +
+             squared_error_of(outputs[position]) * (1.0 / static_cast<double>(runs.shaken.size()));
+  const Tensor own_error =
+      runs.narrow.empty() ? finite * 0 : squared_error_of(runs.narrow[position]);
+  if (!IsFloat(problem.output().dtype)) return {value, spread + own_error};
+
+  const bool vanishes = ToValues(Reduce(ReduceOp::kMax, Square(finite)))[0] < kSquareOfNothing;
+  Tensor variance =
+      spread + Square(finite) * relative +
+      (vanishes ? kSquareOfHiddenTerms * (is_backward() ? relative : rounding.sum) : 0);
+  if (is_backward()) {
+    // A gradient often cancels in some rows alone, as that of a query which sees one key does. The
+    // terms of a row that cancels altogether are taken to be as large as any value of the tensor.
+    const Tensor squares = Square(finite);
+    const Tensor row_size = Reduce(ReduceOp::kMax, squares, -1) + kSquareOfNothing;
+    const Tensor hidden = Reduce(ReduceOp::kMax, squares) * kSquareOfNothing / row_size;
+    variance = variance + (hidden + Reduce(ReduceOp::kAvg, squares)) * relative;
+  }
+  variance = variance + Reduce(ReduceOp::kAvg, variance, -1) * kShareOfRow +
+             Reduce(ReduceOp::kAvg, spread) * kShareOfWhole +
+             Reduce(ReduceOp::kMax, own_error, -1) * kShareOfWorstInRow;
+  return compare::Stored({value, variance + lost}, rounding);
+}
+
+}  // namespace heddle::check

@@ -1,0 +1,68 @@
+#include "heddle/check/reference_inputs.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "heddle/kernels/copy.h"
+#include "heddle/ops/logits.h"
+
+namespace heddle::check {
+namespace {
+
+using Change = InputKind::Change;
+
+// Thresholds, clamps and ties lie at halves and small integers, such as 0, 0.5 and 6.
+constexpr double kRoundStep = 0.5;
+constexpr double kLargestRound = 8;
+constexpr double kSpreadOfRound = 3;
+
+Tensor Rounded(const Tensor& draws) {
+  std::vector<double> values = ToValues(draws);
+  for (double& value : values)
+    value = std::clamp(std::round(value * kSpreadOfRound / kRoundStep) * kRoundStep, -kLargestRound,
+                       kLargestRound);
+  return FromValues(draws.gpu(), draws.shape(), DType::kF64, values);
+}
+
+}  // namespace
+
+std::vector<InputKind> InputKindsOf(const std::vector<ops::Role>& roles) {
+  std::vector<int> reals;
+  for (int index = 0; index < std::ssize(roles); ++index) {
+    const ops::Role& role = roles[index];
+    if (role.access < ops::Access::kCotangent && !role.is_index()) reals.push_back(index);
+  }
+  std::vector<InputKind> kinds{{"normal"}};
+  if (reals.empty()) return kinds;
+  kinds.push_back({"large", Change::kLarge, reals[0]});
+  kinds.push_back({"round", Change::kRound, -1, true});
+  // A backward pass is not told whether its forward pass stayed finite.
+  if (roles.back().access == ops::Access::kGradient) return kinds;
+  for (const int index : reals) {
+    const ops::Role& role = roles[index];
+    if (index != reals[0]) kinds.push_back({"large " + role.name, Change::kLarge, index, true});
+    kinds.push_back({"shifted " + role.name, Change::kShifted, index, true});
+    if (role.dims.size() > 1 && !role.is_masked)
+      kinds.push_back({"masked " + role.name, Change::kMasked, index, true});
+  }
+  return kinds;
+}
+
+void ApplyInputKind(const InputKind& kind, const ops::Problem& problem, ops::Inputs& draws) {
+  for (int index = 0; index < problem.input_count(); ++index) {
+    const ops::Role& role = problem.roles[index];
+    if (!role.is_real() || role.access >= ops::Access::kCotangent) continue;
+    const Change change = kind.role < 0 || kind.role == index ? kind.change : Change::kNone;
+    Tensor& values = draws[index];
+    if (change == Change::kLarge) values = values * ops::kLargeInputs;
+    if (change == Change::kShifted) values = values + ops::ShiftFor(problem);
+    if (change == Change::kRound) values = Rounded(values);
+    if (change == Change::kMasked || role.is_masked) values = ops::WithMasks(values);
+  }
+}
+
+bool IsRound(double value) {
+  return std::abs(value) <= kLargestRound && std::fmod(value, kRoundStep) == 0;
+}
+
+}  // namespace heddle::check

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+
+#include "heddle/check/reference.h"
+#include "heddle/check/reference_function.h"
+#include "heddle/check/reference_inputs.h"
+
+namespace heddle::check {
+
+// An operation that is known only by a Python function, which is run in float64.
+class ReferenceOperation final : public ops::Operation {
+ public:
+  struct Origin {
+    std::shared_ptr<harness::PythonKernel> worker;
+    Device* device = nullptr;
+    std::map<std::string, double, std::less<>> settings;
+    bool has_maker = false;
+  };
+
+  ReferenceOperation(ops::OperationSpec spec, Origin origin);
+
+  // The operation whose outputs are this one's gradients, with the types of `forward`, or null.
+  std::unique_ptr<ops::Operation> Backward(const ops::Problem& forward) const;
+
+  void MakeOwnInputs(const ops::Problem& problem, uint64_t seed,
+                     ops::Inputs& inputs) const override;
+  std::string WhyInvalid(const ops::Sizes& sizes) const override;
+  void RoundToValid(ops::Sizes& sizes) const override;
+  bool IsGuessed(std::string_view kind) const override;
+  double DefaultSetting(std::string_view name, const ops::Sizes& sizes) const override;
+  double Work(const ops::Sizes& sizes) const override;
+  void ShapeInputs(const ops::Problem& problem, std::string_view kind,
+                   ops::Inputs& draws) const override;
+  Tensor Evaluate(const ops::Problem& problem, const ops::Inputs& inputs) const override;
+  compare::Estimate Expect(const ops::Problem& problem, const ops::Inputs& inputs,
+                           const compare::Rounding& rounding) const override;
+
+ private:
+  Origin origin_;
+  std::vector<InputKind> kinds_;
+  mutable ReferenceFunction function_;
+};
+
+// `shape` is --shape, and `device` the kernel's. Throws UsageError.
+std::unique_ptr<ReferenceOperation> LoadReference(const Reference& reference,
+                                                  const std::vector<ops::Term>& shape,
+                                                  harness::WorkerOptions worker, Device& device,
+                                                  Progress& progress);
+
+}  // namespace heddle::check

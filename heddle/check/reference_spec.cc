@@ -1,0 +1,368 @@
+#include "heddle/check/reference_spec.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "heddle/check/result_dims.h"
+#include "heddle/compare/axes.h"
+#include "heddle/core/sizes.h"
+#include "heddle/core/text.h"
+
+namespace heddle::check {
+namespace {
+
+using ops::Access;
+using ops::Expression;
+using ops::OperationSpec;
+using ops::Role;
+using ops::SizeSpec;
+
+// A result's dims are told apart by giving each size values of its own. They are even, since many
+// functions split a dim in two, and the last size, which is most often a row's width, is largest.
+constexpr size_t kMostSizes = 8;
+constexpr int64_t kProbes[][kMostSizes] = {
+    {16, 6, 10, 14, 22, 2, 4, 8}, {32, 10, 14, 6, 2, 4, 8, 22}, {48, 14, 4, 10, 6, 8, 2, 2}};
+// Bounds the product of a row's sizes, since the function's real cost is unknown, and the elements
+// of all its tensors.
+constexpr double kMostWork = 4e6;
+constexpr double kMostElements = 2e6;
+
+SizeSpec* FindSize(OperationSpec& spec, const std::string& name) {
+  const auto found = std::ranges::find(spec.sizes, name, &SizeSpec::name);
+  return found == spec.sizes.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> SweptSizes(const OperationSpec& spec) {
+  std::vector<std::string> names;
+  for (const SizeSpec& size : spec.sizes) {
+    if (!size.formula) names.push_back(size.name);
+  }
+  return names;
+}
+
+void AddNames(OperationSpec& spec, const Expression& expression) {
+  for (const std::string& name : expression.Names()) {
+    if (FindSize(spec, name) == nullptr)
+      spec.sizes.push_back({.name = name, .axis = "dim", .label = name});
+  }
+}
+
+// Returns the name of the size that the dim has.
+std::string AddDim(OperationSpec& spec, const Expression& dim) {
+  AddNames(spec, dim);
+  if (FindSize(spec, dim.text()) != nullptr) return dim.text();
+  // A constant has no name of the user's, so reports call it by its place.
+  spec.sizes.push_back({.name = dim.text(),
+                        .axis = "dim",
+                        .formula = dim,
+                        .label = dim.Names().empty() ? "" : dim.text()});
+  for (const auto& [dividend, divisor] : dim.Divisions()) {
+    if (!divisor.Names().empty() || dividend.Names().empty()) continue;
+    // A quotient such as (h+31)/32 is meant to round.
+    const std::string name = dividend.Names().back();
+    ops::Sizes at_zero;
+    for (const std::string& one : dividend.Names()) at_zero[one] = one == name ? 0 : 1;
+    if (dividend.Evaluate(at_zero) != 0 || divisor.Evaluate({}) < 1) continue;
+    int64_t& multiple = FindSize(spec, name)->multiple;
+    multiple = std::lcm(multiple, divisor.Evaluate({}));
+  }
+  return dim.text();
+}
+
+void AddArgument(OperationSpec& spec, const ops::Term& term) {
+  if (term.dims.empty()) {
+    spec.settings.push_back({.name = term.name, .is_positive = false});
+    return;
+  }
+  Role role{.name = term.name,
+            .access = term.access,
+            .own_dtype = term.dtype,
+            .range = term.range,
+            .is_masked = term.is_masked};
+  for (const Expression& dim : term.dims) role.dims.push_back(AddDim(spec, dim));
+  if (term.range) {
+    role.own_dtype = term.dtype.value_or(DType::kI64);
+    AddNames(spec, term.range->lowest);
+    AddNames(spec, term.range->highest);
+    for (const Expression& extra : term.range->extras) AddNames(spec, extra);
+  }
+  spec.roles.push_back(role);
+}
+
+void ComputeFormulas(const OperationSpec& spec, ops::Sizes& sizes) {
+  for (const SizeSpec& size : spec.sizes) {
+    if (size.formula) sizes[size.name] = size.formula->Evaluate(sizes);
+  }
+}
+
+ops::Sizes ProbeSizes(const OperationSpec& spec, const std::vector<ops::Term>& shape,
+                      const int64_t* values) {
+  ops::Sizes sizes;
+  for (auto size = spec.sizes.rbegin(); size != spec.sizes.rend(); ++size) {
+    if (size->formula) continue;
+    const auto rule = std::ranges::find(shape, size->name, &ops::Term::name);
+    const int64_t asked =
+        rule == shape.end() ? 1 : std::max<int64_t>(rule->multiple.value_or(1), 1);
+    sizes[size->name] = *values++ / 2 * std::lcm(std::lcm(asked, size->multiple), 2);
+  }
+  RoundDividends(spec, sizes);
+  for (const ops::Term& rule : shape) {
+    if (rule.value >= 1 && sizes.contains(rule.name))
+      sizes[rule.name] = static_cast<int64_t>(*rule.value);
+  }
+  ComputeFormulas(spec, sizes);
+  return sizes;
+}
+
+struct Probes {
+  std::vector<ops::Sizes> sizes;
+  std::vector<std::vector<harness::ResultForm>> results;
+  std::vector<std::vector<harness::ResultForm>> parameters;
+};
+
+Probes Measure(const OperationSpec& spec, const Reference& reference,
+               const std::vector<ops::Term>& shape, harness::PythonKernel& function,
+               DeviceKind device) {
+  ops::Problem problem{.roles = spec.roles, .output_count = 0};
+  for (Role& role : problem.roles)
+    role.dtype = IsFloat(role.own_dtype.value_or(DType::kF64)) ? DType::kF64 : *role.own_dtype;
+  for (const ops::Term& term : reference.arguments) {
+    if (term.value) problem.settings[term.name] = *term.value;
+  }
+  Probes probes;
+  for (const int64_t* values : kProbes) {
+    problem.sizes = ProbeSizes(spec, shape, values);
+    // Where the user has pinned every size, one probe tells all.
+    if (!probes.sizes.empty() && probes.sizes.back() == problem.sizes) break;
+    probes.sizes.push_back(problem.sizes);
+    harness::Measurement measured = function.Measure(problem, device);
+    probes.results.push_back(std::move(measured.results));
+    probes.parameters.push_back(std::move(measured.parameters));
+  }
+  return probes;
+}
+
+// Of entry `result` in each of `measured`, which has a list for each probe. `advice` is for a dim
+// that no formula fits.
+std::vector<Expression> FitDims(const OperationSpec& spec, const Probes& probes,
+                                const std::vector<std::vector<harness::ResultForm>>& measured,
+                                size_t result, const std::string& what, std::string_view advice) {
+  std::vector<Expression> known;
+  for (const SizeSpec& size : spec.sizes) known.push_back(Expression::Parse(size.name));
+  const size_t ndim = measured[0][result].shape.size();
+  std::vector<Expression> dims;
+  for (size_t dim = 0; dim < ndim; ++dim) {
+    std::vector<int64_t> lengths;
+    for (const auto& results : measured) {
+      if (result < results.size() && results[result].shape.size() == ndim &&
+          results[result].shape[dim] > 0)
+        lengths.push_back(results[result].shape[dim]);
+    }
+    const auto formula = lengths.size() == probes.sizes.size()
+                             ? FitFormula(probes.sizes, lengths, known, SweptSizes(spec))
+                             : std::nullopt;
+    if (!formula) {
+      throw UsageError(
+          fmt::format("cannot tell how dim {} of the reference's {} follows from the sizes. {}",
+                      dim, what, advice));
+    }
+    dims.push_back(*formula);
+  }
+  return dims;
+}
+
+void AddParameters(OperationSpec& spec, const Probes& probes) {
+  for (size_t i = 0; i < probes.parameters[0].size(); ++i) {
+    Role role{.name = probes.parameters[0][i].name, .access = Access::kParameter};
+    if (std::ranges::count(spec.roles, role.name, &Role::name) > 0) role.name = "self." + role.name;
+    for (const Expression& dim :
+         FitDims(spec, probes, probes.parameters, i, "parameter " + role.name,
+                 "Pin the sizes that it comes from with --shape."))
+      role.dims.push_back(AddDim(spec, dim));
+    spec.roles.push_back(role);
+  }
+}
+
+void AddOutputs(OperationSpec& spec, const Reference& reference, const Probes& probes) {
+  const std::vector<harness::ResultForm>& results = probes.results[0];
+  if (reference.outputs.size() > results.size()) {
+    throw UsageError(fmt::format("--out names {}, but the reference gives {}",
+                                 Count(std::ssize(reference.outputs), "result"), results.size()));
+  }
+  const std::vector<Role> inputs = spec.roles;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const bool is_named = i < reference.outputs.size();
+    ops::Term term =
+        is_named ? reference.outputs[i] : ops::Term{i == 0 ? "out" : fmt::format("out{}", i + 1)};
+    // Later results are often statistics, which a narrow type could not hold.
+    Role role{
+        .name = term.name, .access = Access::kResult, .own_dtype = term.dtype, .is_wide = i > 0};
+    if (!term.dtype && !results[i].is_float) role.own_dtype = DType::kI64;
+    if (term.dims.empty())
+      term.dims = FitDims(spec, probes, probes.results, i, fmt::format("result {}", i + 1),
+                          "Say it with --out, as in --out 'out[t,(h+1)/2]', or give the sizes that "
+                          "it comes from as numbers.");
+    for (const Expression& dim : term.dims) {
+      for (const std::string& name : dim.Names()) {
+        if (FindSize(spec, name) == nullptr)
+          throw UsageError(fmt::format("--out: no --arg has the size {}", name));
+      }
+      role.dims.push_back(AddDim(spec, dim));
+    }
+    spec.roles.push_back(role);
+  }
+  for (const Role& input : inputs) {
+    if (input.access != Access::kInOut) continue;
+    spec.roles.push_back({.name = input.name + "_after",
+                          .dims = input.dims,
+                          .access = Access::kLeft,
+                          .of = input.name,
+                          .own_dtype = input.own_dtype});
+  }
+  if (spec.roles.size() == inputs.size())
+    throw UsageError(
+        "the reference returns nothing. Return its result, or mark the argument that holds it with "
+        ":inout.");
+}
+
+// Awkward sizes, in a rotation that keeps a row's sizes apart.
+std::vector<ops::SweepShape> SweepFor(const OperationSpec& spec) {
+  using Use = ops::SweepShape::Use;
+  const Shape awkward{100, 300, 21, 47,   1,  7,   33, 64,   129, 31,
+                      256, 65,  2,  1031, 17, 128, 3,  4099, 32,  257};
+  // Ten rows go once round that list, and five more pair its sizes in another way.
+  constexpr size_t kRowsInTurn = 10;
+  constexpr size_t kRows = 15;
+  // As in the operations' own tables.
+  constexpr size_t kRowForEveryInput = 1;
+  constexpr size_t kRowOfOnes = 2;
+  const std::vector<std::string> names = SweptSizes(spec);
+  const auto is_too_large = [&](ops::Sizes sizes) {
+    double work = 1;
+    for (const std::string& name : names) work *= static_cast<double>(sizes[name]);
+    if (work == 1 || work > kMostWork) return work > 1;
+    ComputeFormulas(spec, sizes);
+    double elements = 0;
+    for (const Role& role : spec.roles) {
+      double own = 1;
+      for (const std::string& dim : role.dims) own *= static_cast<double>(sizes[dim]);
+      elements += own;
+    }
+    return elements > kMostElements;
+  };
+  std::vector<ops::SweepShape> rows;
+  for (size_t row = 0; row < kRows; ++row) {
+    const size_t start = 2 * row + row / kRowsInTurn;
+    const size_t step = row < kRowsInTurn ? 1 : 3;
+    ops::Sizes sizes;
+    for (size_t i = 0; i < names.size(); ++i)
+      sizes[names[i]] = row == kRowOfOnes ? 1 : awkward[(start + i * step) % awkward.size()];
+    for (size_t i = 0; is_too_large(sizes); i = (i + 1) % names.size())
+      sizes[names[i]] = CeilDiv(sizes[names[i]], 2);
+    rows.push_back({{}, row == kRowForEveryInput ? Use::kEveryInput : Use::kOnce});
+    for (const SizeSpec& size : spec.sizes)
+      rows.back().sizes.push_back(size.formula ? 1 : sizes[size.name]);
+  }
+  return rows;
+}
+
+// The call passes every tensor, setting and size.
+void SetUsualCall(OperationSpec& spec) {
+  spec.usual_call = {.symbol = "kernel"};
+  for (const Role& role : spec.roles) spec.usual_call.terms.push_back({role.name});
+  for (const ops::Setting& setting : spec.settings) spec.usual_call.terms.push_back({setting.name});
+  for (const std::string& name : SweptSizes(spec)) spec.usual_call.terms.push_back({name});
+}
+
+}  // namespace
+
+ops::OperationSpec SpecOfReference(const Reference& reference, const std::vector<ops::Term>& shape,
+                                   harness::PythonKernel& function, DeviceKind device) {
+  OperationSpec spec{.name = "reference"};
+  for (const ops::Term& term : reference.arguments) AddArgument(spec, term);
+  if (SweptSizes(spec).size() > kMostSizes)
+    throw UsageError(fmt::format("--arg may name {} sizes", kMostSizes));
+  for (const ops::Term& term : reference.arguments) {
+    if (FindSize(spec, term.name) != nullptr)
+      throw UsageError(fmt::format(
+          "{0} is both an argument and a size. To fix a size, write --shape {0}=N.", term.name));
+  }
+  const Probes probes = Measure(spec, reference, shape, function, device);
+  AddParameters(spec, probes);
+  const size_t inputs = spec.roles.size();
+  AddOutputs(spec, reference, probes);
+
+  const Role& out = spec.roles[inputs];
+  const std::vector<std::string> axes = compare::AxesFor(out.dims.size());
+  for (SizeSpec& size : spec.sizes) {
+    if (const int dim = out.DimOf(size.name); dim >= 0) size.axis = axes[dim];
+    const auto holder = std::ranges::find_if(spec.roles, [&](const Role& role) {
+      return !role.is_output() && !role.is_index() && role.DimOf(size.name) >= 0;
+    });
+    if (out.DimOf(size.name) < 0 && holder != spec.roles.end())
+      spec.reductions.push_back({size.name, holder->name});
+  }
+  for (const std::string& name : SweptSizes(spec)) {
+    const std::string word = Lower(name);
+    if (word == "v" || Contains(word, "vocab") || Contains(word, "classes"))
+      spec.vocabularies.push_back(name);
+  }
+  spec.sweep = SweepFor(spec);
+  SetUsualCall(spec);
+  return spec;
+}
+
+std::optional<ops::OperationSpec> SpecOfBackward(ops::OperationSpec spec,
+                                                 const ops::Problem& forward) {
+  spec.roles.assign(forward.roles.begin(), forward.roles.begin() + forward.input_count());
+  spec.layout_follows_call = false;
+  spec.vocabularies.clear();
+  // The reference's backward pass would take too long on the largest rows.
+  std::erase_if(spec.sweep, [](const ops::SweepShape& row) {
+    return row.use > ops::SweepShape::Use::kEveryInput;
+  });
+  std::vector<Role> gradients;
+  for (Role& input : spec.roles) {
+    input.own_dtype = input.dtype;
+    if (!input.is_real()) continue;
+    gradients.push_back({.name = "grad_" + input.name,
+                         .dims = input.dims,
+                         .access = Access::kGradient,
+                         .of = input.name,
+                         .own_dtype = input.dtype});
+  }
+  // A result of another shape than any input's is most often a statistic that is saved for the
+  // backward pass, which takes no gradient for it.
+  int position = 0;
+  for (const Role& result : forward.roles) {
+    if (result.access != Access::kResult) continue;
+    const bool is_main =
+        position == 0 || std::ranges::count(gradients, result.dims, &Role::dims) > 0;
+    if (is_main && IsFloat(result.dtype)) {
+      spec.roles.push_back({.name = "cotangent_" + result.name,
+                            .dims = result.dims,
+                            .access = Access::kCotangent,
+                            .of = std::to_string(position),
+                            .own_dtype = result.dtype});
+    }
+    ++position;
+  }
+  if (gradients.empty() || std::ssize(spec.roles) == forward.input_count()) return std::nullopt;
+  spec.roles.insert(spec.roles.end(), gradients.begin(), gradients.end());
+  SetUsualCall(spec);
+  return spec;
+}
+
+void RoundDividends(const ops::OperationSpec& spec, ops::Sizes& sizes) {
+  for (const SizeSpec& size : spec.sizes) {
+    if (!size.formula) continue;
+    for (const auto& [dividend, divisor] : size.formula->Divisions()) {
+      if (!dividend.is_name() || divisor.Evaluate(sizes) < 1) continue;
+      sizes[dividend.text()] = RoundUp(sizes[dividend.text()], divisor.Evaluate(sizes));
+    }
+  }
+}
+
+}  // namespace heddle::check

@@ -1,0 +1,78 @@
+"""Finds a user's function, as its own project would import it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+from heddle._check.errors import Unfit
+from heddle._check.modules import is_module_class
+
+
+def _import_file(path: str) -> ModuleType:
+    """A file inside a package is imported as a part of it, so that its relative imports work."""
+    folder, file = os.path.split(os.path.abspath(path))
+    parts = [file.removesuffix(".py")]
+    root = folder
+    while (
+        os.path.isfile(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier()
+    ):
+        root, package = os.path.split(root)
+        parts.insert(0, package)
+    sys.path[0] = root
+    if len(parts) > 1 and parts[0] not in sys.modules and parts[-1].isidentifier():
+        # Scripts inside packages often import their neighbours by bare names too.
+        sys.path.append(folder)
+        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    sys.path[0] = folder
+    spec = importlib.util.spec_from_file_location(
+        parts[-1] if parts[-1] not in sys.modules else "_kernel", path
+    )
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def load(path: str, name: str, op: str) -> Any:
+    """`path` is a file, or the dotted name of a module."""
+    if not path.endswith(".py"):
+        sys.path[0] = os.getcwd()
+    module = (
+        _import_file(os.path.abspath(path))
+        if path.endswith(".py")
+        else importlib.import_module(path)
+    )
+    own = [
+        key
+        for key, value in vars(module).items()
+        if (inspect.isfunction(value) or is_module_class(value))
+        and value.__module__ == module.__name__
+    ]
+    name = name or (op if op in own else own[0] if len(own) == 1 else "")
+    try:
+        function = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        function = None
+    if not callable(function):
+        raise Unfit(f"name one of its functions after a colon; it has {', '.join(own) or 'none'}")
+    return function
+
+
+def library_for(scope: dict[str, Any]) -> Any:
+    used = {
+        value.__name__.partition(".")[0]
+        for value in list(scope.values())
+        if inspect.ismodule(value)
+    }
+    if "torch" in sys.modules and ("numpy" not in used or used & {"torch", "triton", "tilelang"}):
+        return sys.modules["torch"]
+    return importlib.import_module(
+        "numpy" if "numpy" in used or not importlib.util.find_spec("torch") else "torch"
+    )

@@ -1,0 +1,185 @@
+"""One run of a user's function on the arena's tensors: forward, or forward and backward."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from heddle._check.arrays import Arrays
+from heddle._check.binding import Binding
+from heddle._check.errors import Refused, Unfit, describe, is_beyond_the_function
+from heddle._check.maker import make_inputs
+from heddle._check.refusals import is_refusal
+
+Message = dict[str, Any]
+INPUTS = ("in", "inout", "scratch")
+
+
+def results_of(
+    call: Callable[[], Any], arrays: Arrays, *, with_gradients: bool = False
+) -> list[Any]:
+    library = arrays.library
+    with (
+        library.set_grad_enabled(with_gradients)
+        if arrays.is_torch
+        else library.errstate(all="ignore")
+    ):
+        returned = call()
+    arrays.finish()
+    if not isinstance(returned, tuple | list):
+        returned = [returned]
+    return [one for one in returned if one is not None]
+
+
+def as_array(result: Any, arrays: Arrays) -> Any:
+    if isinstance(result, int | float):
+        return arrays.full([1], result, arrays.dtype("f64"))
+    if not hasattr(result, "shape"):
+        raise Unfit(f"it returns a {type(result).__name__}, and not an array")
+    return result
+
+
+class Trial:
+    def __init__(
+        self, request: Message, arrays: Arrays, binding: Binding, scalars: dict[str, Any]
+    ) -> None:
+        self._arrays, self._binding, self._scalars = arrays, binding, scalars
+        self._view = request["view"]
+        self._specs = [one for one in request["arguments"] if one["kind"] == "tensor"]
+        self._tensors = {spec["name"]: arrays.view(spec) for spec in self._specs}
+
+    def run(self) -> Message:
+        return self._backward() if self._with("gradient") else self._forward()
+
+    def _with(self, *accesses: str) -> list[Message]:
+        return [spec for spec in self._specs if spec["access"] in accesses]
+
+    def _named(self, *accesses: str) -> dict[str, Any]:
+        return {spec["name"]: self._tensors[spec["name"]] for spec in self._with(*accesses)}
+
+    @contextlib.contextmanager
+    def _telling_refusals(self, inputs: dict[str, Any], again: Callable[[], Any]) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            is_strided = self._view != "contiguous"
+            if not is_beyond_the_function(error) and is_refusal(
+                error, list(inputs.values()), is_strided, again
+            ):
+                raise Refused(describe(error)) from error
+            raise
+
+    def _store(self, result: Any, output: Any) -> None:
+        self._arrays.assign(output, as_array(result, self._arrays), "it returned")
+
+    def make(self, seed: int, maker: Callable[..., Any] | None) -> Message:
+        make_inputs(maker, seed, self._scalars, self._named(*INPUTS), self._arrays)
+        if self._binding.module:
+            drawn = self._binding.module.draw_parameters(self._scalars, seed)
+            for tensor, values in zip(self._named("parameter").values(), drawn, strict=True):
+                self._store(values, tensor)
+        self._arrays.finish()
+        return {"results": 0}
+
+    def _forward(self) -> Message:
+        arrays = self._arrays
+        inputs = {
+            name: arrays.restrided(one, self._view) for name, one in self._named(*INPUTS).items()
+        }
+        outputs = self._named("result")
+        call, filled = self._binding.bind(inputs, outputs, self._scalars, self._named("parameter"))
+        run = functools.partial(results_of, call, arrays)
+        marking = (
+            arrays.marking(next(iter(outputs.values()))) if outputs else contextlib.nullcontext()
+        )
+        with marking, self._telling_refusals(inputs, run):
+            returned = run()
+
+        # An inout tensor that is returned, or stands in for a result, is judged as that result.
+        holders = [
+            name
+            for name in self._named("inout")
+            if not outputs or not any(arrays.overlap(one, inputs[name]) for one in returned)
+        ]
+        waiting = list(returned)
+        results = {}
+        for position, name in enumerate(outputs):
+            if name in filled and len(waiting) < len(outputs) - position:
+                continue
+            if waiting:
+                results[name] = waiting.pop(0)
+            elif holders:
+                results[name] = inputs[holders.pop(0)]
+            elif position > 0:
+                raise Unfit(f"it has no result {position + 1}, which the reference gives")
+        if len(results) > 1:  # A later one may lie in the first one's buffer, which was lent out.
+            results = {name: arrays.copy(as_array(one, arrays)) for name, one in results.items()}
+        for name, result in results.items():
+            self._store(result, outputs[name])
+        for name, tensor in self._named("inout").items():
+            if inputs[name] is not tensor:
+                tensor[...] = inputs[name]
+        for spec in self._with("left"):
+            self._store(inputs[spec["of"]], self._tensors[spec["name"]])
+        arrays.finish()
+        return {
+            "results": len([one for one in returned if hasattr(one, "shape")]),
+            "absent": [spec["name"] for spec in self._with("left") if spec["of"] not in holders],
+        }
+
+    def _backward(self) -> Message:
+        arrays, torch = self._arrays, self._arrays.library
+        wanted = self._with("gradient")
+        nothing = {"results": 0, "absent": [spec["name"] for spec in wanted]}
+        leaves = {
+            spec["of"]: self._tensors[spec["of"]].detach().requires_grad_() for spec in wanted
+        }
+        # Copies, since a backward pass may reuse the memory of its inputs and its cotangents.
+        with torch.enable_grad():
+            inputs = {
+                name: arrays.restrided(leaves.get(name, one).clone(), self._view)
+                for name, one in self._named(*INPUTS).items()
+            }
+        weights = {name: leaves.get(name, one) for name, one in self._named("parameter").items()}
+        try:
+            call, _ = self._binding.bind(inputs, {}, self._scalars, weights)
+        except Unfit:  # It fills a buffer of the caller's, which autograd does not follow.
+            return nothing
+        run = functools.partial(results_of, call, arrays, with_gradients=True)
+        try:
+            with self._telling_refusals(inputs, run):
+                returned = run()
+        except RuntimeError as error:
+            # The same inputs have passed without gradients, so it is not written for autograd.
+            if "grad" in str(error):
+                return nothing
+            raise
+        cotangents = self._with("cotangent")
+        results = [
+            returned[int(spec["of"])] for spec in cotangents if int(spec["of"]) < len(returned)
+        ]
+        if len(results) < len(cotangents) or not all(
+            getattr(one, "requires_grad", False) for one in results
+        ):
+            return nothing
+        given = [
+            arrays.restrided(
+                self._tensors[spec["name"]].to(result.dtype, copy=True).reshape(result.shape),
+                self._view,
+            )
+            for spec, result in zip(cotangents, results, strict=True)
+        ]
+        with self._telling_refusals(inputs, run):
+            gradients = torch.autograd.grad(
+                results, list(leaves.values()), given, allow_unused=True
+            )
+        absent = []
+        for spec, gradient in zip(wanted, gradients, strict=True):
+            if gradient is None:
+                absent.append(spec["name"])
+            else:
+                self._store(gradient.to_dense(), self._tensors[spec["name"]])
+        arrays.finish()
+        return {"results": 0, "absent": absent}

@@ -1,0 +1,267 @@
+"""`check` of kernels with several results, indices, in-place updates, weights and gradients."""
+
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import heddle
+
+ROWS = ["x[t,h]"]
+
+
+def check(kernel, reference, arg=ROWS, **options):
+    return heddle.check(kernel, reference=reference, arg=arg, device="cpu", **options)
+
+
+def first(report):
+    assert not report, report
+    return report["findings"][0]
+
+
+def test_sizes_may_be_expressions_and_axes_keep_their_names():
+    def plain(packed, scales):
+        gate, up = (packed * scales.repeat_interleave(4, 1)).chunk(2, 1)
+        return F.silu(gate) * up
+
+    def loses_a_row(packed, scales):
+        return plain(packed, scales) * (torch.arange(len(packed)) != 3)[:, None]
+
+    arg = ["packed[rows,4*g]", "scales[rows,g]"]
+    assert check(plain, plain, arg, no_grad=True)
+    finding = first(check(loses_a_row, plain, arg))
+    assert (finding["bad"]["rows"], finding["cause"]) == ([[3, 3]], "unknown")
+    assert "2*g" in finding["bad"]
+
+
+def test_indices_stay_in_their_range_and_meet_both_ends_and_the_extra_value():
+    def plain(x, labels):
+        return F.cross_entropy(x, labels)
+
+    def ignores_nothing(x, labels):
+        return plain(x, labels.clamp(min=0))
+
+    def misses_the_last(x, labels):
+        return plain(x, labels.clamp(max=max(x.shape[1] - 2, 0)))
+
+    arg = ["x[t,v]", "labels[t]:i64=0..v-1|-100"]
+    report = check(plain, plain, arg)
+    assert report and "backward, outputs: grad of x" in report["tried"], report
+    assert not check(ignores_nothing, plain, arg) and not check(misses_the_last, plain, arg)
+
+
+def test_integer_results_are_compared_exactly():
+    def plain(x):
+        return x.amax(-1), x.argmax(-1) + 1000000
+
+    finding = first(
+        check(lambda x: (x.amax(-1), x.argmax(-1) + 1000001), plain, out=["top", "where"])
+    )
+    assert finding["output"] == "where"
+
+
+def add_and_norm(x, residual):
+    residual += x
+    return F.normalize(residual)
+
+
+def test_an_inout_argument_is_compared_with_what_the_reference_leaves():
+    arg = ["x[t,h]", "residual[t,h]:inout"]
+    assert "outputs: out, residual" in check(add_and_norm, add_and_norm, arg)["tried"]
+    assert first(check(lambda x, r: F.normalize(x + r), add_and_norm, arg))["output"] == "residual"
+    unmarked = first(check(add_and_norm, add_and_norm, ["x[t,h]", "residual[t,h]"]))
+    assert unmarked["cause"] == "out_of_bounds_write"
+
+
+def test_an_inout_argument_may_hold_the_result():
+    def in_place(x):
+        x.tanh_()
+
+    assert check(in_place, torch.tanh, ["x[t,h]:inout"])
+    assert check(lambda x: x.tanh_(), lambda x: x.tanh(), ["x[t,h]:inout"])
+    assert not check(in_place, lambda x: x.sigmoid(), ["x[t,h]:inout"])
+
+
+def scaled_by_weight(slip):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(x, w)
+            return x * w
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, w = ctx.saved_tensors
+            return grad * w, (grad * x)[: len(x) - slip].sum(0)
+
+    return lambda x, w: Scale.apply(x, w)
+
+
+def test_gradients_are_checked_unless_that_is_switched_off():
+    options = {"reference": lambda x, w: x * w, "arg": ["x[t,h]", "w[h]"]}
+    assert check(scaled_by_weight(0), **options)
+    assert first(check(scaled_by_weight(1), **options))["output"] == "grad of w"
+    assert (
+        "gradients, by request" in check(scaled_by_weight(1), no_grad=True, **options)["not_tried"]
+    )
+
+
+def test_either_side_of_a_kink_is_a_right_gradient():
+    assert check(lambda x: x.clamp(min=0), lambda x: x.relu())
+    assert check(lambda x: x.max(-1).values, lambda x: x.amax(-1), dtype="bf16")
+
+
+def test_a_built_in_operation_has_its_gradients_checked_in_the_kernels_layout():
+    def attend(q, k, v, causal):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    options = {"op": "mha", "layout": "batch,heads,seq,dim", "shape": "seq<=70", "device": "cpu"}
+    report = heddle.check(attend, **options)
+    assert "backward, outputs: grad of q, grad of k, grad of v" in report["tried"], report
+
+    def drops_the_mean(x):
+        return x.exp() / x.exp().sum(-1, keepdim=True).detach()
+
+    stable = heddle.check(
+        lambda x: drops_the_mean(x - x.amax(-1, True).detach()), op="softmax", device="cpu"
+    )
+    assert first(stable)["output"] == "grad of x"
+
+
+class Plain(torch.nn.Module):
+    def __init__(self, h):
+        super().__init__()
+        self.norm, self.up = torch.nn.LayerNorm(h), torch.nn.Linear(h, 6, bias=False)
+
+    def forward(self, x):
+        return self.up(self.norm(x))
+
+
+class Fused(torch.nn.Module):
+    uses_bias = True
+
+    def __init__(self, h):
+        super().__init__()
+        self.gain, self.shift, self.w = (torch.nn.Parameter(torch.empty(s)) for s in (h, h, (6, h)))
+
+    def forward(self, x):
+        return F.layer_norm(x, x.shape[1:], self.gain, self.shift * self.uses_bias) @ self.w.T
+
+
+class Unbiased(Fused):
+    uses_bias = False
+
+
+def test_modules_get_the_same_weights_which_are_not_their_initial_zeros():
+    report = check(Fused, Plain)
+    assert report and "grad of up.weight" in str(report["tried"]), report
+    assert not check(Unbiased, Plain)
+    with pytest.raises(heddle.UsageError, match="do not match the reference's"):
+        check(torch.nn.Identity, Plain)
+
+
+def test_a_maker_gives_what_no_range_can_say():
+    def make(seed, t, n):
+        cuts = np.sort(np.random.default_rng(seed).integers(0, t + 1, n - 1))
+        return {"offsets": np.concatenate([[0], cuts, [t]])}
+
+    def plain(x, offsets):
+        return torch.stack([x[a:b].sum(0) for a, b in zip(offsets, offsets[1:], strict=False)])
+
+    options = {"arg": ["x[t,h]", "offsets[n+1]:i32"], "make_inputs": make}
+    assert check(plain, plain, **options)
+    assert not check(lambda x, offsets: plain(x, offsets.clamp(max=len(x) - 1)), plain, **options)
+
+
+def test_inputs_that_real_models_produce_are_tried():
+    def softmax_from_first(x):
+        weights = (x - x[:, :1].clamp(min=-1e38).maximum(x.amax(-1, True))).exp()
+        return weights / weights.sum(-1, True) + 0 * x
+
+    finding = first(check(softmax_from_first, lambda x: x.softmax(-1)))
+    assert (finding["inputs"], finding["cause"]) == ("masked x", "minus_infinity")
+    assert first(check(lambda x: x * (x >= 1), lambda x: x * (x > 1)))["inputs"] == "round"
+
+    def wraps(x):
+        return x[:, torch.arange(x.shape[1]) % 65536].sin()
+
+    assert (
+        first(check(wraps, lambda x: x.sin(), ["x[2,vocab]"], thorough=True))["shape"]["vocab"]
+        > 65536
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "f16"])
+def test_a_function_whose_inside_rounds_passes_against_itself(dtype):
+    def rotate(x):
+        angles = torch.arange(len(x)).to(x)[:, None] * 0.9 ** torch.arange(x.shape[1] // 2).to(x)
+        a, b = x.chunk(2, 1)
+        return torch.cat(
+            [a * angles.cos() - b * angles.sin(), a * angles.sin() + b * angles.cos()], 1
+        )
+
+    report = check(rotate, rotate, ["x[t,2*d]"], dtype=dtype)
+    assert report, report
+
+
+def test_a_small_error_of_logic_is_not_called_rounding():
+    def norm(eps):
+        return lambda x: x * (x.square().mean(-1, True) + eps).rsqrt()
+
+    assert first(check(norm(3e-4), norm(1e-6), ["x[t,64]"]))["cause"] != "low_precision"
+    coarse = check(
+        lambda a, b: a.half().float() @ b.half().float(), lambda a, b: a @ b, ["a[m,k]", "b[k,n]"]
+    )
+    assert first(coarse)["cause"] == "low_precision"
+
+
+LAYER_NORM = """
+namespace lib {
+template <int kFirst>
+void norm(float* y, float* mean, const float* x, const float* unused, float* work,
+          int ld, int count, int h) {
+  for (int r = 0; r < count / h; ++r) {
+    double sum = 0;
+    for (int j = kFirst; j < h; ++j) sum += work[j] = x[r * ld + j];
+    mean[r] = sum / h;
+    for (int j = 0; j < h; ++j) y[r * h + j] = x[r * ld + j] - mean[r];
+  }
+}
+}
+"""
+
+
+def test_a_compiled_kernel_has_a_reference_and_a_call_of_its_own(work):
+    work.write(
+        "def plain(x): return x - x.mean(1, keepdims=True), x.mean(1)", "ref.py", "import numpy\n"
+    )
+
+    def run(first_term, *flags, source=LAYER_NORM):
+        call = f"lib::norm<{first_term}>(out, mean, x, NULL, work[h], stride(x), t*h, h)"
+        flags += ("--arg", "x[t,h]", "--out", "out", "--out", "mean[t]", "--call", call)
+        return work.heddle("check", work.write(source, "k.h", ""), "--reference", "ref.py", *flags)
+
+    right = run(0)
+    assert right.status == 0 and "outputs: out, mean" in right.report["tried"], (
+        right.out + right.err
+    )
+    dense = run(0, source=LAYER_NORM.replace("r * ld", "r * h"))
+    assert dense.report["findings"][0]["cause"] == "wrong_stride"
+    assert run(1, "--save", "saved").status == 1
+    build = "c++ -std=c++20 reproduce.cc && ./a.out"
+    alone = subprocess.run(
+        build, shell=True, cwd=work.folder / "saved", capture_output=True, text=True
+    )
+    assert alone.returncode == 1 and "elements are wrong; 0 bytes" in alone.stdout, alone.stderr
+    assert run(0, "--inputs", "saved/inputs.safetensors").status == 0
+
+
+def test_a_function_in_a_package_loads_by_its_file_or_its_module(work):
+    (work.folder / "pkg").mkdir()
+    work.write("DIM = -1", "pkg/__init__.py", "")
+    work.write("from . import DIM\ndef f(x): return x.softmax(DIM)", "pkg/k.py", "import torch\n")
+    for name in ("pkg/k.py:f", "pkg.k:f"):
+        run = work.heddle("check", name, "--op", "softmax", "--no-grad", "--device", "cpu")
+        assert run.status == 0, run.out + run.err
