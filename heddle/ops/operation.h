@@ -40,7 +40,7 @@ struct SizeSpec {
   int64_t otherwise = -1;
   bool is_flag = false;  // 0 or 1.
   // For a size that is computed from others, and is named by this text. The sweep's table has a
-  // column for it, which is ignored.
+  // column for it, which is ignored. If it is only the size's own name, MeasureSizes sets it.
   std::optional<Expression> formula;
   int64_t multiple = 1;  // What the formulas need of it.
   std::string label;     // What reports call it, in place of `axis`.
@@ -128,6 +128,10 @@ class Operation {
   virtual std::vector<Role> RolesFor(const std::set<std::string>& /*named*/) const {
     return spec_.roles;
   }
+
+  // Sets the sizes that follow from the others by no known formula, such as the width of what a
+  // user's convolution gives.
+  virtual void MeasureSizes(Sizes& /*sizes*/) const {}
 
   // Why such sizes make no instance, or "".
   virtual std::string WhyInvalid(const Sizes& /*sizes*/) const { return {}; }

@@ -401,6 +401,7 @@ Shape Argument::ShapeAt(const Sizes& sizes) const {
 }
 
 Problem Signature::At(Sizes sizes) const {
+  operation->MeasureSizes(sizes);
   for (const SizeSpec& size : operation->spec().sizes) {
     if (Follows(size))
       sizes[size.name] = size.formula ? size.formula->Evaluate(sizes) : sizes.at(size.same_as);
