@@ -43,6 +43,10 @@ class BuiltInBackward final : public ops::Operation {
   std::string WhyInvalid(const ops::Sizes& sizes) const override {
     return operation_.WhyInvalid(sizes);
   }
+  std::vector<std::string> SplitWith(const std::string& size,
+                                     const ops::Sizes& sizes) const override {
+    return operation_.SplitWith(size, sizes);
+  }
   double Work(const ops::Sizes& sizes) const override {
     return kCostOfBackward * operation_.Work(sizes);
   }
@@ -66,6 +70,12 @@ class BuiltInBackward final : public ops::Operation {
   compare::Estimate Expect(const ops::Problem& problem, const ops::Inputs& inputs,
                            const compare::Rounding& rounding) const override {
     return Function().Expect(problem, inputs, rounding);
+  }
+
+  std::optional<compare::Estimate> ExpectClosely(const ops::Problem& problem,
+                                                 const ops::Inputs& inputs,
+                                                 const compare::Rounding& rounding) const override {
+    return Function().Expect(problem, inputs, rounding, /*closely=*/true);
   }
 
  private:

@@ -8,6 +8,7 @@
 #include "heddle/check/given_inputs.h"
 #include "heddle/check/huge.h"
 #include "heddle/check/investigation.h"
+#include "heddle/check/problem_operation.h"
 #include "heddle/check/sweep.h"
 #include "heddle/core/error.h"
 #include "heddle/harness/open_kernel.h"
@@ -27,18 +28,22 @@ ops::Signature BackwardSignature(const ops::Operation& operation, const ops::Sig
   for (size_t index = 0; index < backward.layouts.size(); ++index) {
     const ops::Role& role = backward.base.roles[index];
     const int owner = role.access == ops::Access::kCotangent
-                          ? forward.base.input_count() + std::stoi(role.of)
+                          ? forward.base.input_count() + role.position
                           : forward.base.IndexOf(role.of.empty() ? role.name : role.of);
     backward.layouts[index] = forward.layouts[owner];
   }
   return backward;
 }
 
-// False if a run returns without any. One that fails is left for the sweep to judge.
+Trial FirstTrial(const ops::Signature& signature, const Request& request, const Device& device) {
+  return PlanSweep(signature, harness::Abilities(), request, MeshShape({1}), device).trials[0];
+}
+
+// False if a run returns without any; one that fails is left for the sweep to judge. Asking first
+// spares a kernel without gradients the start of PyTorch for a built-in operation's.
 bool HasGradients(const ops::Signature& backward, harness::Kernel& kernel, const Request& request,
                   Device& device) {
-  const Trial trial =
-      PlanSweep(backward, kernel.abilities(), request, MeshShape({1}), device).trials[0];
+  const Trial trial = FirstTrial(backward, request, device);
   const harness::Outcome outcome =
       kernel.Run(trial.problem, MakeInputs(*backward.operation, trial, LogicalGpu::Host()), {});
   return outcome.end != harness::Outcome::End::kReturned ||
@@ -65,18 +70,41 @@ std::optional<Tensor> Checker::ResolveSignature() {
   return recorded;
 }
 
+void Checker::LoadUsersReference(const harness::Abilities& kernel) {
+  if (request_.has_problem()) reference_ = LoadProblem(request_, kernel, *device_, progress_);
+  if (request_.reference) {
+    reference_ = LoadReference(*request_.reference, request_.signature.shape, request_.worker,
+                               *device_, progress_);
+  }
+  if (reference_ && request_.mesh) {
+    const ops::Signature whole =
+        ops::MakeSignature({.operation = reference_.get(), .shape = request_.signature.shape});
+    const Trial trial = FirstTrial(whole, request_, *device_);
+    reference_ =
+        reference_->ForMesh(trial.problem, MakeInputs(*reference_, trial, LogicalGpu::Host()));
+  }
+  if (reference_) request_.signature.operation = reference_.get();
+}
+
 void Checker::SetUpUsersKernel() {
   kernel_name_ = request_.kernel->ToString();
   std::unique_ptr<harness::WorkerKernel> kernel =
       harness::OpenKernel(*request_.kernel, request_.worker, progress_);
-  device_ = &GetDevice(kernel->ChooseDevice());
-  if (request_.reference) {
-    reference_ = LoadReference(*request_.reference, request_.signature.shape, request_.worker,
-                               *device_, progress_);
-    request_.signature.operation = reference_.get();
-  }
+  const DeviceKind kind = kernel->ChooseDevice();
+  // All that needs no GPU is done first, so that a laptop finds the mistakes in a call.
+  const bool lacks_gpu = kind == DeviceKind::kCuda && CudaDeviceCount() == 0;
+  device_ = &GetDevice(lacks_gpu ? DeviceKind::kCpu : kind);
+  LoadUsersReference(kernel->abilities());
   doubt_about_call_ = kernel->CompleteSignature(request_.signature);
   ResolveSignature();
+  if (lacks_gpu) {
+    const std::string target = kernel->CompileOnly(signature_);
+    throw DeviceError(
+        (target.empty() ? ""
+                        : fmt::format("{} compiles for {} and its call fits, but it was not run. ",
+                                      kernel_name_, target)) +
+        "CUDA is not available: " + WhyNoCuda());
+  }
   kernel->Bind(signature_, *device_);
   // A function that has no parameter for a flag is built for the default.
   const auto& parameters = kernel->abilities().parameters;
@@ -112,10 +140,8 @@ void Checker::SetUpWithoutKernel() {
 
 void Checker::JudgeGradients(Verdict& verdict) {
   CheckReport& report = verdict.report;
-  if (!request_.gradients || request_.mesh) {
-    report.not_tried.emplace_back(request_.gradients
-                                      ? "gradients, which are checked only without --mesh"
-                                      : "gradients, by request");
+  if (!request_.gradients) {
+    report.not_tried.emplace_back("gradients, by request");
     return;
   }
   backward_ = reference_ ? reference_->Backward(signature_.base)
@@ -170,7 +196,16 @@ Verdict Checker::Judge() {
     verdict.report.not_tried.push_back(fmt::format(
         "the last {} of the kernel's {} results, which have no reference", seen - results, seen));
   }
-  if (verdict.report.passed() && kernel_->abilities().has_autograd) JudgeGradients(verdict);
+  if (reference_ && request_.mesh) {
+    const ops::OperationSpec& spec = reference_->spec();
+    const bool has_model_axis = !spec.model_size.empty();
+    verdict.report.tried.push_back(fmt::format(
+        "the mesh splits {}{}",
+        has_model_axis && request_.mesh->ndim() > 1 ? spec.data_size + ", and its last axis " : "",
+        has_model_axis ? spec.model_size : spec.data_size));
+  }
+  if (verdict.report.passed() && kernel_->abilities().has_autograd && !request_.has_problem())
+    JudgeGradients(verdict);
   verdict.report.subject = {{"kernel", kernel_name_},
                             {"op", signature_.operation->spec().name},
                             {"dtype", signature_.base.precision.ToString()},

@@ -22,6 +22,8 @@ class Checker {
   harness::Kernel& kernel() const { return *kernel_; }
 
  private:
+  // That of --reference or --problem, if any.
+  void LoadUsersReference(const harness::Abilities& kernel);
   void SetUpUsersKernel();
   void SetUpWithoutKernel();
   // Adds to a verdict that has passed. From then on the signature is that of the backward pass.

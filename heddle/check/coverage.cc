@@ -49,6 +49,7 @@ void Coverage::Note(const std::string& name, const Trial& trial, const TrialResu
   }
   if (!trial.has_view()) ++accepted_;
   numbers_compared_ += result.numbers_compared;
+  unjudged_ += result.unjudged;
   if (seen_.emplace(name, trial.repeats).second) tried_.push_back(trial);
 }
 
@@ -56,6 +57,11 @@ void Coverage::RequireEnough(bool has_passed) const {
   if (tried_.empty() && !refusals_.empty())
     throw UsageError("the kernel refuses every trial, the first because " + refusals_[0].reason);
   if (!has_passed) return;
+  if (unjudged_ > numbers_compared_) {
+    throw UsageError(
+        "the reference overflows in the kernel's type for most elements, so too little was "
+        "compared. Give a wider --dtype, or smaller inputs with --make-inputs.");
+  }
   if (numbers_compared_ == 0) {
     throw UsageError(
         "the reference and the kernel give NaN or Inf for every element, so nothing was "
@@ -99,6 +105,11 @@ void Coverage::AddTo(CheckReport& report) const {
     if (!unjudged.empty())
       report.not_tried.push_back(Join(unjudged, ", ") +
                                  ", which the kernel or the reference does not give");
+  }
+  if (unjudged_ > 0) {
+    report.not_tried.push_back(
+        fmt::format("{} of {}, where the reference is not finite in the kernel's type", unjudged_,
+                    Count(unjudged_ + numbers_compared_, "element")));
   }
   if (refused_ > 0) {
     report.not_tried.push_back(fmt::format("{} of {}, which the kernel refuses", refused_,

@@ -45,6 +45,7 @@ class Coverage {
   int64_t accepted_ = 0;
   int64_t refused_ = 0;
   int64_t numbers_compared_ = 0;
+  int64_t unjudged_ = 0;
 };
 
 }  // namespace heddle::check

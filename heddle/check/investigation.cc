@@ -135,6 +135,7 @@ class Investigation {
     if (!first_local_problem_) first_local_problem_ = result.failing_problem;
     if (result.passed())
       verdict_.report.closest_call = std::max(verdict_.report.closest_call, result.closest_call);
+    if (result.passed() && mesh_.ranks() == 1) passed_.push_back(*trial);
     if (result.aborted) --crashes_left_;
     if (result.aborted && result.aborted->outcome.end == harness::Outcome::End::kHung)
       crashes_left_ = 0;
@@ -159,7 +160,8 @@ class Investigation {
     // A copy, since the rules that keep clear of this fault must not bind its own experiments.
     const ops::Signature rules = known_.signature();
     Experimenter experimenter(rules, kernel_, device_, local);
-    const ops::Explanation explanation = Diagnose(experimenter, result, symptom, is_sharded);
+    const ops::Explanation explanation =
+        Diagnose(experimenter, result, symptom, is_sharded, passed_);
     if (!known_.Add(symptom, explanation, experimenter.base().buffers)) return;
 
     experimenter.base() = local;
@@ -231,6 +233,7 @@ class Investigation {
   KnownFaults known_;
   Verdict verdict_;
   std::optional<ops::Problem> first_local_problem_;
+  std::vector<Trial> passed_;  // Only without a mesh, since experiments run on one rank.
   std::optional<int> faulty_output_;
   int diagnoses_left_ = kMostDiagnoses;
   int crashes_left_ = kMostCrashes;

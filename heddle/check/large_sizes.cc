@@ -43,6 +43,7 @@ LargeSizes::LargeSizes(const ops::Signature& signature, const Request& request, 
     for (const int64_t value : ValuesFor(spec, size)) {
       if (value <= rule.cap) steps_.push_back({size.name, rule.Nearest(value)});
     }
+    if (size.in_use > 0) steps_.push_back({size.name, rule.Nearest(size.in_use)});
   }
 }
 

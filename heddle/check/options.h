@@ -50,6 +50,7 @@ struct CheckOptions {
   std::vector<std::string> outputs;    // The reference's results, such as "mean[tokens]".
   bool gradients = true;
   std::string make_inputs;  // As file.py:function.
+  Path problem;             // One of KernelBench, in place of `op`.
 };
 
 }  // namespace heddle

@@ -20,6 +20,10 @@ using compare::Square;
 // The inputs are rounded at random this often. Few draws give a noisy variance for one element, so
 // each also gets a share of its row's mean variance and of the whole tensor's.
 constexpr int kDraws = 3;
+constexpr int kDrawsForCloseLook = 24;
+// A kernel in 16 bits may store this many intermediate results where the reference stores one, as
+// x.log_softmax(-1).exp() does. In f32 a rounding has that much to spare already.
+constexpr double kNarrowStages = 3;
 constexpr double kShareOfRow = 0.5;
 constexpr double kShareOfWhole = 0.05;
 // Another order of the same arithmetic may be twice as far off as the reference is at its worst in
@@ -38,26 +42,11 @@ constexpr double kStepOffKink = 1e-12;
 // every value moves, up in one draw and down in the next, so that both sides of a kink or a tie
 // count as right.
 Tensor Shaken(const Tensor& input, double deviation, int role, int draw, bool is_backward) {
-  std::vector<double> values = ToValues(input);
   const uint64_t seed = RandomWord(role, is_backward ? draw / 2 : draw);
-  const double sign = is_backward && draw % 2 == 1 ? -1 : 1;
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!std::isfinite(values[i]) || (!is_backward && IsRound(values[i]))) continue;
-    values[i] += sign * RandomNormal(seed, i) *
-                 (std::abs(values[i]) * deviation + (is_backward ? kStepOffKink : 0));
-  }
-  return FromValues(input.gpu(), input.shape(), DType::kF64, values);
-}
-
-// `lost` with infinity where `value` is finite and `other` is not.
-Tensor WithLostValues(const Tensor& lost, const Tensor& value, const Tensor& other) {
-  std::vector<double> marks = ToValues(lost);
-  const std::vector<double> wanted = ToValues(value);
-  const std::vector<double> got = ToValues(other);
-  for (size_t i = 0; i < marks.size(); ++i) {
-    if (std::isfinite(wanted[i]) && !std::isfinite(got[i])) marks[i] = INFINITY;
-  }
-  return FromValues(lost.gpu(), lost.shape(), DType::kF64, marks);
+  const Tensor noise = RandomNormal(input.gpu(), input.shape(), DType::kF64, seed);
+  if (!is_backward) return input * (noise * ZeroWhereRound(input) * deviation + 1);
+  const double sign = draw % 2 == 1 ? -1 : 1;
+  return input * (noise * (sign * deviation) + 1) + noise * (sign * kStepOffKink);
 }
 
 std::string KeyOf(const ops::Problem& problem, const ops::Inputs& inputs, double relative) {
@@ -87,8 +76,8 @@ ReferenceFunction::ReferenceFunction(const ops::Operation& operation,
                   function_->abilities().can_use_gpu ? device : GetDevice(DeviceKind::kCpu));
 }
 
-void ReferenceFunction::MakeOwnInputs(const ops::Problem& problem, uint64_t seed,
-                                      ops::Inputs& inputs) {
+void ReferenceFunction::MakeOwnInputs(const ops::Problem& problem,
+                                      const harness::InputRecipe& recipe, ops::Inputs& inputs) {
   // To the worker this is a function that changes its inputs in place.
   ops::Signature maker = exact_;
   const int count = exact_.base.input_count();
@@ -108,7 +97,7 @@ void ReferenceFunction::MakeOwnInputs(const ops::Problem& problem, uint64_t seed
     maker.layouts.push_back(exact_.layouts[role]);
   }
   function_->Rebind(maker);
-  const harness::Outcome outcome = function_->MakeInputs(maker.At(problem.sizes), inputs, seed);
+  const harness::Outcome outcome = function_->MakeInputs(maker.At(problem.sizes), inputs, recipe);
   if (outcome.end != harness::Outcome::End::kReturned) {
     throw ops::UndefinedError(
         fmt::format("the inputs cannot be made at {}: {}\nIf only some sizes will do, say which, "
@@ -151,20 +140,24 @@ Tensor ReferenceFunction::Evaluate(const ops::Problem& problem, const ops::Input
   return Run(problem, inputs, false)[PositionOf(problem)];
 }
 
+ReferenceFunction::Outputs ReferenceFunction::RunShaken(const ops::Problem& problem,
+                                                        ops::Inputs inputs, double relative,
+                                                        int draw) {
+  for (int role = 0; role < problem.input_count(); ++role) {
+    if (problem.roles[role].is_real())
+      inputs[role] = Shaken(inputs[role], std::sqrt(relative), role, draw, is_backward());
+  }
+  return Run(problem, inputs, false);
+}
+
 const ReferenceFunction::Runs& ReferenceFunction::RunsFor(const ops::Problem& problem,
                                                           const ops::Inputs& inputs,
                                                           double relative) {
   Runs runs{.key = KeyOf(problem, inputs, relative), .gpu = inputs[0].gpu()};
   if (runs.key == last_.key && runs.gpu == last_.gpu) return last_;
   runs.exact = Run(problem, inputs, false);
-  for (int draw = 0; draw < (is_backward() ? kDraws + kDraws % 2 : kDraws); ++draw) {
-    ops::Inputs shaken = inputs;
-    for (int role = 0; role < problem.input_count(); ++role) {
-      if (problem.roles[role].is_real())
-        shaken[role] = Shaken(inputs[role], std::sqrt(relative), role, draw, is_backward());
-    }
-    runs.shaken.push_back(Run(problem, shaken, false));
-  }
+  for (int draw = 0; draw < (is_backward() ? kDraws + kDraws % 2 : kDraws); ++draw)
+    runs.shaken.push_back(RunShaken(problem, inputs, relative, draw));
   try {
     if (can_run_narrow_ && problem.precision.dtype != DType::kF64)
       runs.narrow = Run(problem, inputs, true);
@@ -178,10 +171,11 @@ const ReferenceFunction::Runs& ReferenceFunction::RunsFor(const ops::Problem& pr
 // What rounding does inside the function is unknown. Its answer to rounding of the inputs shows how
 // well it is conditioned, and its own error in the kernel's types shows what it loses inside.
 compare::Estimate ReferenceFunction::Expect(const ops::Problem& problem, const ops::Inputs& inputs,
-                                            const compare::Rounding& rounding) {
+                                            const compare::Rounding& rounding, bool closely) {
   int64_t longest = 1;
   for (const auto& [name, size] : problem.sizes) longest = std::max(longest, size);
-  const double relative = rounding.stage + rounding.sum * static_cast<double>(longest);
+  const double stages = rounding.has_few_bits() ? kNarrowStages : 1;
+  const double relative = stages * rounding.stage + rounding.sum * static_cast<double>(longest);
   const Runs& runs = RunsFor(problem, inputs, relative);
   const size_t position = PositionOf(problem);
   const Tensor& value = runs.exact[position];
@@ -191,13 +185,19 @@ compare::Estimate ReferenceFunction::Expect(const ops::Problem& problem, const o
   // Infinite wherever some rounding loses a value that is finite. No kernel is held to more.
   Tensor lost = finite * 0;
   const auto squared_error_of = [&](const Tensor& other) {
-    if (!compare::IsFinite(other)) lost = WithLostValues(lost, value, other);
+    if (!compare::IsFinite(other)) lost = compare::UnjudgedWhereNotFinite(lost, other, &value);
     return FinitePart(Square(other - value));
   };
   Tensor spread = finite * 0;
   for (const Outputs& outputs : runs.shaken)
     spread = spread +
              squared_error_of(outputs[position]) * (1.0 / static_cast<double>(runs.shaken.size()));
+  if (closely) {
+    Tensor sum = finite * 0;
+    for (int draw = 0; draw < kDrawsForCloseLook; ++draw)
+      sum = sum + squared_error_of(RunShaken(problem, inputs, relative, draw)[position]);
+    spread = Map(BinaryOp::kMax, spread, sum * (1.0 / kDrawsForCloseLook));
+  }
   const Tensor own_error =
       runs.narrow.empty() ? finite * 0 : squared_error_of(runs.narrow[position]);
   if (!IsFloat(problem.output().dtype)) return {value, spread + own_error};

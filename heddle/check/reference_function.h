@@ -15,10 +15,11 @@ class ReferenceFunction {
                     Device& device);
 
   // These are those of ops::Operation. They throw ops::UndefinedError if the function fails.
-  void MakeOwnInputs(const ops::Problem& problem, uint64_t seed, ops::Inputs& inputs);
+  void MakeOwnInputs(const ops::Problem& problem, const harness::InputRecipe& recipe,
+                     ops::Inputs& inputs);
   Tensor Evaluate(const ops::Problem& problem, const ops::Inputs& inputs);
   compare::Estimate Expect(const ops::Problem& problem, const ops::Inputs& inputs,
-                           const compare::Rounding& rounding);
+                           const compare::Rounding& rounding, bool closely = false);
 
  private:
   using Outputs = std::vector<Tensor>;
@@ -33,6 +34,7 @@ class ReferenceFunction {
   };
 
   Outputs Run(const ops::Problem& problem, const ops::Inputs& inputs, bool in_kernels_types);
+  Outputs RunShaken(const ops::Problem& problem, ops::Inputs inputs, double relative, int draw);
   const Runs& RunsFor(const ops::Problem& problem, const ops::Inputs& inputs, double relative);
   size_t PositionOf(const ops::Problem& problem) const;
   bool is_backward() const { return exact_.base.output().access == ops::Access::kGradient; }

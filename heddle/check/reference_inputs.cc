@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "heddle/kernels/copy.h"
 #include "heddle/ops/logits.h"
@@ -26,7 +27,8 @@ Tensor Rounded(const Tensor& draws) {
 
 }  // namespace
 
-std::vector<InputKind> InputKindsOf(const std::vector<ops::Role>& roles) {
+std::vector<InputKind> InputKindsOf(const std::vector<ops::Role>& roles, bool has_maker,
+                                    bool has_autograd) {
   std::vector<int> reals;
   for (int index = 0; index < std::ssize(roles); ++index) {
     const ops::Role& role = roles[index];
@@ -34,10 +36,16 @@ std::vector<InputKind> InputKindsOf(const std::vector<ops::Role>& roles) {
   }
   std::vector<InputKind> kinds{{"normal"}};
   if (reals.empty()) return kinds;
+  const bool is_backward = roles.back().access == ops::Access::kGradient;
+  // Only indices and lengths leave slots unread.
+  const auto points = [](const ops::Role& role) { return !role.is_output() && role.is_index(); };
+  if (has_autograd && !is_backward && std::ranges::any_of(roles, points))
+    kinds.push_back({.name = std::string(kUnreadKind), .is_guessed = true});
+  if (has_maker) return kinds;
   kinds.push_back({"large", Change::kLarge, reals[0]});
   kinds.push_back({"round", Change::kRound, -1, true});
   // A backward pass is not told whether its forward pass stayed finite.
-  if (roles.back().access == ops::Access::kGradient) return kinds;
+  if (is_backward) return kinds;
   for (const int index : reals) {
     const ops::Role& role = roles[index];
     if (index != reals[0]) kinds.push_back({"large " + role.name, Change::kLarge, index, true});
@@ -61,8 +69,13 @@ void ApplyInputKind(const InputKind& kind, const ops::Problem& problem, ops::Inp
   }
 }
 
-bool IsRound(double value) {
-  return std::abs(value) <= kLargestRound && std::fmod(value, kRoundStep) == 0;
+Tensor ZeroWhereRound(const Tensor& values) {
+  constexpr double kBeyond = kLargestRound + kRoundStep / 2;
+  const Tensor steps =
+      Map(BinaryOp::kMin, Map(BinaryOp::kMax, compare::FinitePart(values), -kBeyond), kBeyond) *
+      (1 / kRoundStep);
+  const Tensor fraction = Map(UnaryOp::kAbs, steps - Cast(Cast(steps, DType::kI32), DType::kF64));
+  return Map(BinaryOp::kMin, fraction * std::numeric_limits<double>::max(), 1);
 }
 
 }  // namespace heddle::check

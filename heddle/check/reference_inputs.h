@@ -16,12 +16,17 @@ struct InputKind {
   bool is_guessed = false;
 };
 
-std::vector<InputKind> InputKindsOf(const std::vector<ops::Role>& roles);
+// Inputs with NaN in the slots that the reference does not read. Its worker finds those.
+inline constexpr std::string_view kUnreadKind = "unread";
+
+// `has_maker`: --make-inputs gives the values, and they are meant as they are.
+std::vector<InputKind> InputKindsOf(const std::vector<ops::Role>& roles, bool has_maker,
+                                    bool has_autograd);
 
 // Turns N(0, 1) draws into inputs of that kind.
 void ApplyInputKind(const InputKind& kind, const ops::Problem& problem, ops::Inputs& draws);
 
-// Whether a value is one of the round ones, which every type holds exactly.
-bool IsRound(double value);
+// 0 where an f64 value is one of the round ones, which every type holds exactly, and otherwise 1.
+Tensor ZeroWhereRound(const Tensor& values);
 
 }  // namespace heddle::check

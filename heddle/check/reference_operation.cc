@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "heddle/check/reference_spec.h"
+#include "heddle/check/splittable.h"
 #include "heddle/kernels/copy.h"
 
 namespace heddle::check {
@@ -14,36 +15,52 @@ namespace {
 // matmul, but no more than a long sum's for each element.
 constexpr double kWorkPerIndex = 20;
 constexpr double kMostWorkPerElement = 2000;
-std::vector<InputKind> KindsFor(const ops::OperationSpec& spec, bool has_maker) {
-  // What a maker gives is meant as it is.
-  return has_maker ? std::vector<InputKind>{{"normal"}} : InputKindsOf(spec.roles);
-}
 
-ops::OperationSpec WithInputKinds(ops::OperationSpec spec, bool has_maker) {
+ops::OperationSpec WithInputKinds(ops::OperationSpec spec, const std::vector<InputKind>& kinds) {
   spec.input_kinds.clear();
-  for (const InputKind& kind : KindsFor(spec, has_maker)) spec.input_kinds.push_back(kind.name);
+  for (const InputKind& kind : kinds) spec.input_kinds.push_back(kind.name);
   return spec;
 }
 
 }  // namespace
 
-ReferenceOperation::ReferenceOperation(ops::OperationSpec spec, Origin origin)
-    : ops::Operation(WithInputKinds(std::move(spec), origin.has_maker)),
+ReferenceOperation::ReferenceOperation(const ops::OperationSpec& spec, const Origin& origin)
+    : ReferenceOperation(
+          spec, origin,
+          InputKindsOf(spec.roles, origin.has_maker, origin.worker->abilities().has_autograd)) {}
+
+ReferenceOperation::ReferenceOperation(ops::OperationSpec spec, Origin origin,
+                                       std::vector<InputKind> kinds)
+    : ops::Operation(WithInputKinds(std::move(spec), kinds)),
       origin_(std::move(origin)),
-      kinds_(KindsFor(this->spec(), origin_.has_maker)),
+      kinds_(std::move(kinds)),
       function_(*this, origin_.worker, *origin_.device) {}
+
+std::unique_ptr<ReferenceOperation> ReferenceOperation::ForMesh(const ops::Problem& problem,
+                                                                const ops::Inputs& inputs) const {
+  const std::vector<std::string> sizes = SplittableSizes(*this, problem, inputs);
+  if (sizes.empty()) {
+    throw UsageError(
+        "--mesh has no size to split: along none of them is the reference's result that of the "
+        "pieces, joined or added up. A mean over all rows is not, but their sum is.");
+  }
+  ops::OperationSpec split = spec();
+  split.data_size = sizes.front();
+  if (sizes.size() > 1) split.model_size = sizes.back();
+  return std::make_unique<ReferenceOperation>(split, origin_);
+}
 
 std::unique_ptr<ops::Operation> ReferenceOperation::Backward(const ops::Problem& forward) const {
   std::optional<ops::OperationSpec> backward = SpecOfBackward(spec(), forward);
   if (!backward || !origin_.worker->abilities().has_autograd) return nullptr;
-  return std::make_unique<ReferenceOperation>(std::move(*backward), origin_);
+  return std::make_unique<ReferenceOperation>(*backward, origin_);
 }
 
-void ReferenceOperation::MakeOwnInputs(const ops::Problem& problem, uint64_t seed,
-                                       ops::Inputs& inputs) const {
-  if (origin_.has_maker ||
+void ReferenceOperation::MakeOwnInputs(const ops::Problem& problem, std::string_view kind,
+                                       uint64_t seed, ops::Inputs& inputs) const {
+  if (origin_.has_maker || kind == kUnreadKind ||
       std::ranges::count(problem.roles, ops::Access::kParameter, &ops::Role::access) > 0)
-    function_.MakeOwnInputs(problem, seed, inputs);
+    function_.MakeOwnInputs(problem, {seed, std::string(kind), origin_.new_weights}, inputs);
 }
 
 Tensor ReferenceOperation::Evaluate(const ops::Problem& problem, const ops::Inputs& inputs) const {
@@ -53,6 +70,12 @@ Tensor ReferenceOperation::Evaluate(const ops::Problem& problem, const ops::Inpu
 compare::Estimate ReferenceOperation::Expect(const ops::Problem& problem, const ops::Inputs& inputs,
                                              const compare::Rounding& rounding) const {
   return function_.Expect(problem, inputs, rounding);
+}
+
+std::optional<compare::Estimate> ReferenceOperation::ExpectClosely(
+    const ops::Problem& problem, const ops::Inputs& inputs,
+    const compare::Rounding& rounding) const {
+  return function_.Expect(problem, inputs, rounding, /*closely=*/true);
 }
 
 std::string ReferenceOperation::WhyInvalid(const ops::Sizes& sizes) const {
@@ -95,12 +118,7 @@ double ReferenceOperation::Work(const ops::Sizes& sizes) const {
     if (!size.formula || size.formula->Names().empty())
       product *= static_cast<double>(sizes.at(size.name));
   }
-  double elements = 0;
-  for (const ops::Role& role : spec().roles) {
-    double own = 1;
-    for (const std::string& dim : role.dims) own *= static_cast<double>(sizes.at(dim));
-    elements += own;
-  }
+  const double elements = ops::CountElements(spec().roles, sizes);
   return std::clamp(product, elements, std::max(elements, kMostWorkPerElement * elements));
 }
 
@@ -124,7 +142,7 @@ std::unique_ptr<ReferenceOperation> LoadReference(const Reference& reference,
   }
   const DeviceKind kind = function->abilities().can_use_gpu ? device.kind() : DeviceKind::kCpu;
   return std::make_unique<ReferenceOperation>(SpecOfReference(reference, shape, *function, kind),
-                                              std::move(origin));
+                                              origin);
 }
 
 }  // namespace heddle::check

@@ -9,21 +9,26 @@
 namespace heddle::check {
 
 // An operation that is known only by a Python function, which is run in float64.
-class ReferenceOperation final : public ops::Operation {
+class ReferenceOperation : public ops::Operation {
  public:
   struct Origin {
     std::shared_ptr<harness::PythonKernel> worker;
     Device* device = nullptr;
     std::map<std::string, double, std::less<>> settings;
     bool has_maker = false;
+    bool new_weights = true;  // As in harness::InputRecipe.
   };
 
-  ReferenceOperation(ops::OperationSpec spec, Origin origin);
+  ReferenceOperation(const ops::OperationSpec& spec, const Origin& origin);
+
+  // The same, with the sizes that a mesh can split. Throws UsageError if there is none.
+  std::unique_ptr<ReferenceOperation> ForMesh(const ops::Problem& problem,
+                                              const ops::Inputs& inputs) const;
 
   // The operation whose outputs are this one's gradients, with the types of `forward`, or null.
   std::unique_ptr<ops::Operation> Backward(const ops::Problem& forward) const;
 
-  void MakeOwnInputs(const ops::Problem& problem, uint64_t seed,
+  void MakeOwnInputs(const ops::Problem& problem, std::string_view kind, uint64_t seed,
                      ops::Inputs& inputs) const override;
   std::string WhyInvalid(const ops::Sizes& sizes) const override;
   void RoundToValid(ops::Sizes& sizes) const override;
@@ -35,6 +40,12 @@ class ReferenceOperation final : public ops::Operation {
   Tensor Evaluate(const ops::Problem& problem, const ops::Inputs& inputs) const override;
   compare::Estimate Expect(const ops::Problem& problem, const ops::Inputs& inputs,
                            const compare::Rounding& rounding) const override;
+  std::optional<compare::Estimate> ExpectClosely(const ops::Problem& problem,
+                                                 const ops::Inputs& inputs,
+                                                 const compare::Rounding& rounding) const override;
+
+ protected:
+  ReferenceOperation(ops::OperationSpec spec, Origin origin, std::vector<InputKind> kinds);
 
  private:
   Origin origin_;

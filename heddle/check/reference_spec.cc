@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "heddle/check/result_dims.h"
-#include "heddle/compare/axes.h"
+#include "heddle/check/users_spec.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
 
@@ -24,27 +24,12 @@ using ops::SizeSpec;
 constexpr size_t kMostSizes = 8;
 constexpr int64_t kProbes[][kMostSizes] = {
     {16, 6, 10, 14, 22, 2, 4, 8}, {32, 10, 14, 6, 2, 4, 8, 22}, {48, 14, 4, 10, 6, 8, 2, 2}};
-// Bounds the product of a row's sizes, since the function's real cost is unknown, and the elements
-// of all its tensors.
-constexpr double kMostWork = 4e6;
+// Bounds the elements of all tensors in a row of the sweep.
 constexpr double kMostElements = 2e6;
-
-SizeSpec* FindSize(OperationSpec& spec, const std::string& name) {
-  const auto found = std::ranges::find(spec.sizes, name, &SizeSpec::name);
-  return found == spec.sizes.end() ? nullptr : &*found;
-}
-
-std::vector<std::string> SweptSizes(const OperationSpec& spec) {
-  std::vector<std::string> names;
-  for (const SizeSpec& size : spec.sizes) {
-    if (!size.formula) names.push_back(size.name);
-  }
-  return names;
-}
 
 void AddNames(OperationSpec& spec, const Expression& expression) {
   for (const std::string& name : expression.Names()) {
-    if (FindSize(spec, name) == nullptr)
+    if (spec.FindSize(name) == nullptr)
       spec.sizes.push_back({.name = name, .axis = "dim", .label = name});
   }
 }
@@ -52,7 +37,7 @@ void AddNames(OperationSpec& spec, const Expression& expression) {
 // Returns the name of the size that the dim has.
 std::string AddDim(OperationSpec& spec, const Expression& dim) {
   AddNames(spec, dim);
-  if (FindSize(spec, dim.text()) != nullptr) return dim.text();
+  if (spec.FindSize(dim.text()) != nullptr) return dim.text();
   // A constant has no name of the user's, so reports call it by its place.
   spec.sizes.push_back({.name = dim.text(),
                         .axis = "dim",
@@ -65,7 +50,7 @@ std::string AddDim(OperationSpec& spec, const Expression& dim) {
     ops::Sizes at_zero;
     for (const std::string& one : dividend.Names()) at_zero[one] = one == name ? 0 : 1;
     if (dividend.Evaluate(at_zero) != 0 || divisor.Evaluate({}) < 1) continue;
-    int64_t& multiple = FindSize(spec, name)->multiple;
+    int64_t& multiple = std::ranges::find(spec.sizes, name, &SizeSpec::name)->multiple;
     multiple = std::lcm(multiple, divisor.Evaluate({}));
   }
   return dim.text();
@@ -118,8 +103,8 @@ ops::Sizes ProbeSizes(const OperationSpec& spec, const std::vector<ops::Term>& s
 
 struct Probes {
   std::vector<ops::Sizes> sizes;
-  std::vector<std::vector<harness::ResultForm>> results;
-  std::vector<std::vector<harness::ResultForm>> parameters;
+  std::vector<std::vector<harness::TensorForm>> results;
+  std::vector<std::vector<harness::TensorForm>> parameters;
 };
 
 Probes Measure(const OperationSpec& spec, const Reference& reference,
@@ -147,7 +132,7 @@ Probes Measure(const OperationSpec& spec, const Reference& reference,
 // Of entry `result` in each of `measured`, which has a list for each probe. `advice` is for a dim
 // that no formula fits.
 std::vector<Expression> FitDims(const OperationSpec& spec, const Probes& probes,
-                                const std::vector<std::vector<harness::ResultForm>>& measured,
+                                const std::vector<std::vector<harness::TensorForm>>& measured,
                                 size_t result, const std::string& what, std::string_view advice) {
   std::vector<Expression> known;
   for (const SizeSpec& size : spec.sizes) known.push_back(Expression::Parse(size.name));
@@ -186,7 +171,7 @@ void AddParameters(OperationSpec& spec, const Probes& probes) {
 }
 
 void AddOutputs(OperationSpec& spec, const Reference& reference, const Probes& probes) {
-  const std::vector<harness::ResultForm>& results = probes.results[0];
+  const std::vector<harness::TensorForm>& results = probes.results[0];
   if (reference.outputs.size() > results.size()) {
     throw UsageError(fmt::format("--out names {}, but the reference gives {}",
                                  Count(std::ssize(reference.outputs), "result"), results.size()));
@@ -199,14 +184,14 @@ void AddOutputs(OperationSpec& spec, const Reference& reference, const Probes& p
     // Later results are often statistics, which a narrow type could not hold.
     Role role{
         .name = term.name, .access = Access::kResult, .own_dtype = term.dtype, .is_wide = i > 0};
-    if (!term.dtype && !results[i].is_float) role.own_dtype = DType::kI64;
+    if (!term.dtype && !IsFloat(results[i].dtype)) role.own_dtype = DType::kI64;
     if (term.dims.empty())
       term.dims = FitDims(spec, probes, probes.results, i, fmt::format("result {}", i + 1),
                           "Say it with --out, as in --out 'out[t,(h+1)/2]', or give the sizes that "
                           "it comes from as numbers.");
     for (const Expression& dim : term.dims) {
       for (const std::string& name : dim.Names()) {
-        if (FindSize(spec, name) == nullptr)
+        if (spec.FindSize(name) == nullptr)
           throw UsageError(fmt::format("--out: no --arg has the size {}", name));
       }
       role.dims.push_back(AddDim(spec, dim));
@@ -227,55 +212,6 @@ void AddOutputs(OperationSpec& spec, const Reference& reference, const Probes& p
         ":inout.");
 }
 
-// Awkward sizes, in a rotation that keeps a row's sizes apart.
-std::vector<ops::SweepShape> SweepFor(const OperationSpec& spec) {
-  using Use = ops::SweepShape::Use;
-  const Shape awkward{100, 300, 21, 47,   1,  7,   33, 64,   129, 31,
-                      256, 65,  2,  1031, 17, 128, 3,  4099, 32,  257};
-  // Ten rows go once round that list, and five more pair its sizes in another way.
-  constexpr size_t kRowsInTurn = 10;
-  constexpr size_t kRows = 15;
-  // As in the operations' own tables.
-  constexpr size_t kRowForEveryInput = 1;
-  constexpr size_t kRowOfOnes = 2;
-  const std::vector<std::string> names = SweptSizes(spec);
-  const auto is_too_large = [&](ops::Sizes sizes) {
-    double work = 1;
-    for (const std::string& name : names) work *= static_cast<double>(sizes[name]);
-    if (work == 1 || work > kMostWork) return work > 1;
-    ComputeFormulas(spec, sizes);
-    double elements = 0;
-    for (const Role& role : spec.roles) {
-      double own = 1;
-      for (const std::string& dim : role.dims) own *= static_cast<double>(sizes[dim]);
-      elements += own;
-    }
-    return elements > kMostElements;
-  };
-  std::vector<ops::SweepShape> rows;
-  for (size_t row = 0; row < kRows; ++row) {
-    const size_t start = 2 * row + row / kRowsInTurn;
-    const size_t step = row < kRowsInTurn ? 1 : 3;
-    ops::Sizes sizes;
-    for (size_t i = 0; i < names.size(); ++i)
-      sizes[names[i]] = row == kRowOfOnes ? 1 : awkward[(start + i * step) % awkward.size()];
-    for (size_t i = 0; is_too_large(sizes); i = (i + 1) % names.size())
-      sizes[names[i]] = CeilDiv(sizes[names[i]], 2);
-    rows.push_back({{}, row == kRowForEveryInput ? Use::kEveryInput : Use::kOnce});
-    for (const SizeSpec& size : spec.sizes)
-      rows.back().sizes.push_back(size.formula ? 1 : sizes[size.name]);
-  }
-  return rows;
-}
-
-// The call passes every tensor, setting and size.
-void SetUsualCall(OperationSpec& spec) {
-  spec.usual_call = {.symbol = "kernel"};
-  for (const Role& role : spec.roles) spec.usual_call.terms.push_back({role.name});
-  for (const ops::Setting& setting : spec.settings) spec.usual_call.terms.push_back({setting.name});
-  for (const std::string& name : SweptSizes(spec)) spec.usual_call.terms.push_back({name});
-}
-
 }  // namespace
 
 ops::OperationSpec SpecOfReference(const Reference& reference, const std::vector<ops::Term>& shape,
@@ -285,32 +221,23 @@ ops::OperationSpec SpecOfReference(const Reference& reference, const std::vector
   if (SweptSizes(spec).size() > kMostSizes)
     throw UsageError(fmt::format("--arg may name {} sizes", kMostSizes));
   for (const ops::Term& term : reference.arguments) {
-    if (FindSize(spec, term.name) != nullptr)
+    if (spec.FindSize(term.name) != nullptr)
       throw UsageError(fmt::format(
           "{0} is both an argument and a size. To fix a size, write --shape {0}=N.", term.name));
   }
   const Probes probes = Measure(spec, reference, shape, function, device);
   AddParameters(spec, probes);
-  const size_t inputs = spec.roles.size();
   AddOutputs(spec, reference, probes);
 
-  const Role& out = spec.roles[inputs];
-  const std::vector<std::string> axes = compare::AxesFor(out.dims.size());
-  for (SizeSpec& size : spec.sizes) {
-    if (const int dim = out.DimOf(size.name); dim >= 0) size.axis = axes[dim];
-    const auto holder = std::ranges::find_if(spec.roles, [&](const Role& role) {
-      return !role.is_output() && !role.is_index() && role.DimOf(size.name) >= 0;
-    });
-    if (out.DimOf(size.name) < 0 && holder != spec.roles.end())
-      spec.reductions.push_back({size.name, holder->name});
-  }
   for (const std::string& name : SweptSizes(spec)) {
     const std::string word = Lower(name);
     if (word == "v" || Contains(word, "vocab") || Contains(word, "classes"))
       spec.vocabularies.push_back(name);
   }
-  spec.sweep = SweepFor(spec);
-  SetUsualCall(spec);
+  CompleteSpec(spec, [&](ops::Sizes sizes) {
+    ComputeFormulas(spec, sizes);
+    return ops::CountElements(spec.roles, sizes) > kMostElements;
+  });
   return spec;
 }
 
@@ -344,7 +271,7 @@ std::optional<ops::OperationSpec> SpecOfBackward(ops::OperationSpec spec,
       spec.roles.push_back({.name = "cotangent_" + result.name,
                             .dims = result.dims,
                             .access = Access::kCotangent,
-                            .of = std::to_string(position),
+                            .position = position,
                             .own_dtype = result.dtype});
     }
     ++position;

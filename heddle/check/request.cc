@@ -46,14 +46,22 @@ void RequireFlagsFitKernel(const CheckOptions& options, std::optional<Kind> kind
       (!options.arguments.empty() || !options.outputs.empty() || !options.make_inputs.empty()))
     throw UsageError("--arg, --out and --make-inputs go with --reference");
   if (!options.reference.empty() &&
-      (!options.op.empty() || !options.mesh.empty() || options.huge || !options.layout.empty()))
-    throw UsageError("--reference goes without --op, --mesh, --layout and --huge");
+      (!options.op.empty() || options.huge || !options.layout.empty()))
+    throw UsageError("--reference goes without --op, --layout and --huge");
+  if (!options.problem.empty() && kind != Kind::kPython)
+    throw UsageError("--problem needs the answer too, a Python file with the class ModelNew");
+  if (!options.problem.empty() &&
+      (!options.op.empty() || !options.reference.empty() || !options.call.empty() ||
+       !options.mesh.empty() || !options.layout.empty() || !options.inputs.empty() || options.huge))
+    throw UsageError(
+        "--problem goes without --op, --reference, --call, --mesh, --layout, --inputs and --huge");
   if (kind == Kind::kPython) {
     if (!options.grid.empty() || !options.compiler_flags.empty() ||
         !options.extra_sources.empty() || options.pointers)
       throw UsageError("--grid, --flag, --source and --pointers are for C, C++ and CUDA kernels");
-    if (options.op.empty() && options.call.empty() && options.reference.empty())
-      throw UsageError("say what the kernel computes, with --op or --reference");
+    if (options.op.empty() && options.call.empty() && options.reference.empty() &&
+        options.problem.empty())
+      throw UsageError("say what the kernel computes, with --op, --reference or --problem");
     return;
   }
   if (!kind && (!options.reference.empty() || !options.vary.empty()))
@@ -69,6 +77,8 @@ void RequireFlagsFitKernel(const CheckOptions& options, std::optional<Kind> kind
 std::optional<harness::KernelFile> ParseKernel(const CheckOptions& options) {
   if (options.kernel.empty()) return std::nullopt;
   harness::KernelFile kernel = harness::KernelFile::Parse(options.kernel);
+  kernel.problem = options.problem;
+  if (!kernel.problem.empty() && kernel.function.empty()) kernel.function = "ModelNew";
   kernel.compiler_flags = options.compiler_flags;
   kernel.extra_sources = options.extra_sources;
   if (!options.grid.empty()) kernel.launch = {options.grid, options.block, options.shared};
@@ -124,6 +134,7 @@ RunFiles Request::Files() const {
   RunFiles files;
   if (kernel) {
     files.Reads(kernel->path);
+    files.Reads(kernel->problem);
     for (const Path& source : kernel->extra_sources) files.Reads(source);
     files.ReadsNamedIn(kernel->compiler_flags);
   }

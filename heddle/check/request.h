@@ -19,6 +19,7 @@ struct Request {
   explicit Request(const CheckOptions& options);
 
   MeshShape MeshOrOneRank() const { return mesh.value_or(MeshShape({1})); }
+  bool has_problem() const { return kernel && !kernel->problem.empty(); }
   // Throws UsageError if an output would replace a file that it must not.
   RunFiles Files() const;
 

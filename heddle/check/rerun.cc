@@ -22,6 +22,7 @@ std::string RerunCommand(const Request& request, const NamedSizes& pins) {
     if (!value.empty()) words.insert(words.end(), {flag, std::string(value)});
   };
   add("--op", options.op);
+  add("--problem", options.problem.string());
   add("--reference", options.reference);
   for (const std::string& argument : options.arguments) add("--arg", argument);
   for (const std::string& output : options.outputs) add("--out", output);

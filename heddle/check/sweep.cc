@@ -24,6 +24,8 @@ struct Budget {
 };
 constexpr Budget kCpuBudget{1e8, 5e9, 3e12};
 constexpr Budget kGpuBudget{2e10, 2.5e12, 1e15};
+// A kind of input is tried beyond the sweep's budget, if it takes no more than this share of it.
+constexpr double kShareOfSpecialTrial = 0.2;
 // Bounds the time of a sweep on a mesh of many ranks, whose pieces are tiny.
 constexpr int64_t kMostKernelCalls = 4096;
 // Rows that the seed picks, so that no kernel can be tuned to the table. Each is a row of the table
@@ -86,6 +88,10 @@ class Planner {
           view == harness::BufferSetup::View::kSliced && signature_.has_strides();
       if (abilities_.takes_views || has_stride)
         add_rows([](Use use) { return use == Use::kEveryInput; }, {.buffers = {.view = view}});
+    }
+    if (abilities_.can_delay_side_work) {
+      add_rows([](Use use) { return use == Use::kEveryInput; },
+               {.repeats = kGuardedRepeats, .buffers = {.delays_side_work = true}});
     }
     add_rows([](Use use) { return use == Use::kFillsGpu; }, {.repeats = kRaceRepeats});
     if (sweep_.trials.empty()) throw UsageError(why_invalid_);
@@ -183,8 +189,11 @@ class Planner {
     const double work = operation_.Work(trial.problem.sizes);
     if (essential) RequireFeasible(trial.problem, work);
     const int64_t calls = int64_t{mesh_.ranks()} * trial.repeats;
-    // Views come late in the sweep, and are too few to be worth dropping.
-    if (!essential && !trial.has_view() && !request_.thorough &&
+    // These come late in the sweep, and show more than one more shape would.
+    const bool is_special = trial.has_view() || trial.buffers.delays_side_work ||
+                            (trial.inputs != "normal" && work * static_cast<double>(calls) <=
+                                                             kShareOfSpecialTrial * budget_.sweep);
+    if (!essential && !is_special && !request_.thorough &&
         (work_ + work > budget_.sweep || calls_ + calls > kMostKernelCalls)) {
       ++skipped_;
       return;
@@ -196,10 +205,7 @@ class Planner {
 
   void RequireFeasible(const ops::Problem& problem, double work) const {
     const std::string shape = ops::FormatSizes(operation_, problem.sizes);
-    double elements = 0;
-    for (const ops::Role& role : problem.roles)
-      elements += static_cast<double>(NumElements(role.ShapeAt(problem.sizes)));
-    const double bytes = elements * kBytesPerElement;
+    const double bytes = ops::CountElements(problem.roles, problem.sizes) * kBytesPerElement;
     if (bytes > static_cast<double>(device_.info().memory_bytes)) {
       throw OutOfMemoryError(fmt::format(
           "{} exceeds memory: with its float64 reference it needs about {}, and {} has {}", shape,
@@ -222,7 +228,7 @@ class Planner {
     for (const ops::SizeSpec& size : operation_.spec().sizes) {
       const ops::SizeRule& rule = signature_.rule(size.name);
       if (size.formula) continue;
-      if (rule.is_free() && rule.cap != ops::SizeRule().cap)
+      if (rule.is_free() && rule.cap != ops::SizeRule().cap && rule.cap != size.in_use)
         capped.push_back(fmt::format("{} over {}", size.name, rule.cap));
       if (signature_.Follows(size)) {
         following.push_back(fmt::format("{} other than {}", size.name, size.same_as));
@@ -236,6 +242,7 @@ class Planner {
       }
     }
     std::vector<std::string>& gaps = sweep_.not_tried;
+    gaps = operation_.spec().not_tried;
     if (!pinned.empty())
       gaps.push_back(
           fmt::format("other values of {}: these sizes are pinned, so their tails were not tested",
@@ -265,6 +272,16 @@ class Planner {
 };
 
 }  // namespace
+
+bool CanLeadSweep(double work, double elements, const Request& request, const Device& device) {
+  // A user's reference keeps several results for its tolerance, and has temporaries of its own.
+  constexpr double kCopiesInReference = 5;
+  constexpr double kShareOfSweep = 0.25;
+  const Budget& budget = device.kind() == DeviceKind::kCuda ? kGpuBudget : kCpuBudget;
+  return kCopiesInReference * elements * kBytesPerElement <=
+             static_cast<double>(device.info().memory_bytes) &&
+         (request.thorough || work <= kShareOfSweep * budget.sweep);
+}
 
 Sweep PlanSweep(const ops::Signature& signature, const harness::Abilities& abilities,
                 const Request& request, const MeshShape& mesh, const Device& device) {

@@ -19,4 +19,8 @@ struct Sweep {
 Sweep PlanSweep(const ops::Signature& signature, const harness::Abilities& abilities,
                 const Request& request, const MeshShape& mesh, const Device& device);
 
+// Whether a trial of that much Operation::Work, on that many elements, fits in memory and leaves
+// time for the rest of a sweep.
+bool CanLeadSweep(double work, double elements, const Request& request, const Device& device);
+
 }  // namespace heddle::check

@@ -40,8 +40,8 @@ Tensor DrawIndices(const ops::IndexRange& range, const ops::Sizes& sizes, const 
 }  // namespace
 
 std::string Trial::Describe() const {
-  if (!has_view()) return inputs;
-  return buffers.view == harness::BufferSetup::View::kSliced ? "sliced" : "transposed";
+  if (buffers.delays_side_work) return "delayed";
+  return has_view() ? std::string(Name(buffers.view)) : inputs;
 }
 
 ops::Inputs MakeInputs(const ops::Operation& operation, const Trial& trial, const LogicalGpu& gpu) {
@@ -64,7 +64,7 @@ ops::Inputs MakeInputs(const ops::Operation& operation, const Trial& trial, cons
           DrawIndices(*range, problem.sizes, inputs[index], RandomWord(trial.seed, index));
     }
   }
-  if (!trial.given) operation.MakeOwnInputs(problem, trial.seed, inputs);
+  if (!trial.given) operation.MakeOwnInputs(problem, trial.inputs, trial.seed, inputs);
   for (int role = 0; role < problem.input_count(); ++role)
     inputs[role] = ops::RoundFor(problem, problem.roles[role], inputs[role]);
   return inputs;

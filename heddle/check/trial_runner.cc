@@ -17,6 +17,9 @@ namespace {
 // known, and a fitted factor is not exact.
 constexpr double kSlackOfAssumedFaults = 8;
 
+// A result that is at most this many tolerances off gets a closer estimate of its tolerance.
+constexpr double kNarrowFailure = 8;
+
 void ApplyBefore(std::span<const ops::Variant> variants, ops::Problem& problem,
                  ops::Inputs& inputs) {
   for (const ops::Variant& variant : variants) {
@@ -32,11 +35,16 @@ Tensor ApplyAfter(std::span<const ops::Variant> variants, const ops::Problem& pr
   return result;
 }
 
+ops::Inputs InF64(const ops::Inputs& inputs, const LogicalGpu& gpu) {
+  ops::Inputs exact;
+  for (const Tensor& input : inputs) exact.push_back(Cast(To(input, gpu), DType::kF64));
+  return exact;
+}
+
 // What the kernel should give for `inputs`, which may be of any type and anywhere.
 compare::Estimate Expect(const ops::Operation& operation, const Trial& trial, ops::Problem problem,
                          const ops::Inputs& inputs, const LogicalGpu& gpu) {
-  ops::Inputs exact;
-  for (const Tensor& input : inputs) exact.push_back(Cast(To(input, gpu), DType::kF64));
+  ops::Inputs exact = InF64(inputs, gpu);
   ApplyBefore(trial.assumed, problem, exact);
   compare::Estimate estimate =
       operation.Expect(problem, exact, trial.rounding.value_or(problem.rounding()));
@@ -128,6 +136,7 @@ TrialResult TrialRunner::RunForEachOutput(Trial& trial, std::set<std::string>& j
     judged.insert(trial.problem.output().Label());
     result.closest_call = std::max(result.closest_call, total.closest_call);
     result.numbers_compared += total.numbers_compared;
+    result.unjudged += total.unjudged;
     total = std::move(result);
   }
   return total;
@@ -145,6 +154,16 @@ harness::Outcome TrialRunner::RunKernel(const Trial& trial, const ops::Problem& 
   }
 }
 
+void TrialRunner::LookCloser(const Trial& trial, const ops::Problem& local,
+                             const ops::Inputs& pieces, compare::Comparison& comparison) const {
+  if (signature_.tolerance || !trial.assumed.empty()) return;
+  const double ratio = comparison.LargestRatio();
+  if (!(ratio > 1 && ratio <= kNarrowFailure)) return;
+  if (const auto estimate = signature_.operation->ExpectClosely(
+          local, InF64(pieces, judge_), trial.rounding.value_or(local.rounding())))
+    comparison.tolerance = ToleranceFor(signature_, local, *estimate);
+}
+
 TrialResult TrialRunner::Run(const Trial& trial, bool reuses_run) {
   const ops::Operation& operation = *signature_.operation;
   const ops::Problem& problem = trial.problem;
@@ -152,7 +171,13 @@ TrialResult TrialRunner::Run(const Trial& trial, bool reuses_run) {
   const Shape shape = problem.output_shape();
   const std::vector<std::string> axes = OutputAxes(operation, problem);
 
-  const ops::Inputs inputs = MakeInputs(operation, trial, judge_);
+  ops::Inputs inputs;
+  try {
+    inputs = MakeInputs(operation, trial, judge_);
+  } catch (const ops::UndefinedError&) {
+    if (!operation.IsGuessed(trial.inputs)) throw;
+    return {.is_skipped = true};
+  }
   std::vector<DTensor> spread;
   for (int role = 0; role < problem.input_count(); ++role) {
     spread.push_back(DTensor::Distribute(inputs[role], mesh_, split.layout(role).placements()));
@@ -190,6 +215,7 @@ TrialResult TrialRunner::Run(const Trial& trial, bool reuses_run) {
     }
     const bool has_returned = outcome.end == harness::Outcome::End::kReturned;
     if (has_returned && comparison.actual.numel() == 0) return {.is_skipped = true};
+    if (has_returned) LookCloser(trial, *local, pieces, comparison);
     const bool failed = !has_returned || !outcome.out_of_bounds.empty() ||
                         (mesh_.ranks() > 1 && !comparison.IsRight());
     if (result.inputs.empty() || (failed && !failed_before)) {
@@ -220,7 +246,8 @@ TrialResult TrialRunner::Run(const Trial& trial, bool reuses_run) {
   }
   result.wrong = locator.wrong();
   result.unwritten = locator.unwritten();
-  result.numbers_compared = locator.compared() - locator.not_finite();
+  result.numbers_compared = locator.compared() - locator.not_finite() - locator.unjudged();
+  result.unjudged = locator.unjudged();
   result.closest_call = locator.closest_call();
   if (!result.passed() || mesh_.ranks() == 1 || !trial.assumed.empty()) return result;
 

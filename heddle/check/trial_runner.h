@@ -25,6 +25,7 @@ struct TrialResult {
   std::string remark;  // From CUDA, about a launch that it refused.
   double closest_call = 0;
   int64_t numbers_compared = 0;  // NaN and Inf do not count.
+  int64_t unjudged = 0;          // Elements on which no kernel is held to the reference.
   // Nothing was judged: one side has no such output, or the inputs were a guess that the operation
   // is not defined on.
   bool is_skipped = false;
@@ -63,6 +64,9 @@ class TrialRunner {
   // Of repeated runs, the first that goes wrong. It sets `comparison.actual`.
   harness::Outcome RunKernel(const Trial& trial, const ops::Problem& local,
                              const ops::Inputs& pieces, compare::Comparison& comparison);
+  // Replaces the tolerance of a comparison that has narrowly failed, if a better one can be had.
+  void LookCloser(const Trial& trial, const ops::Problem& local, const ops::Inputs& pieces,
+                  compare::Comparison& comparison) const;
 
   const ops::Signature& signature_;
   harness::Kernel& kernel_;

@@ -47,6 +47,8 @@ std::string_view Name(Cause cause) {
     case Cause::kInputsDiffer:           return "inputs_differ";
     case Cause::kMinusInfinity:          return "minus_infinity";
     case Cause::kLaunchRefused:          return "launch_refused";
+    case Cause::kUnusedSlotRead:         return "unused_slot_read";
+    case Cause::kUnfinishedWork:         return "unfinished_work";
   }
   // clang-format on
   return {};

@@ -49,6 +49,8 @@ enum class Cause : uint8_t {
   kInputsDiffer,
   kMinusInfinity,
   kLaunchRefused,
+  kUnusedSlotRead,
+  kUnfinishedWork,
 };
 
 // The word that reports use, such as "floor_division". Scripts rely on it, so it never changes.

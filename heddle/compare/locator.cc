@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "heddle/compare/rounding.h"
 #include "heddle/core/interrupt.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/elementwise.h"
@@ -75,7 +76,7 @@ Locator::Locator(const std::vector<std::string>& axes, const Shape& shape, int r
 
 void Locator::Add(int rank, const Shape& offset, const Comparison& piece) {
   // Most pieces are right, and that can be seen without leaving the device.
-  if (const double ratio = piece.LargestRatio(); ratio <= 1) {
+  if (const double ratio = piece.LargestRatio(); ratio <= 1 && IsFinite(piece.tolerance)) {
     compared_ += piece.actual.numel();
     closest_call_ = std::max(closest_call_, ratio);
   } else {
@@ -113,7 +114,7 @@ void Locator::Scan(int rank, const Shape& offset, const Comparison& piece) {
         actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]));
     const double error = std::abs(actual[i] - expected[i]);
     if (!unwritten && std::isinf(tolerance[i])) {
-      ++not_finite_;
+      ++unjudged_;
     } else if (!unwritten && (same || (std::isfinite(error) && error <= tolerance[i]))) {
       if (!std::isfinite(actual[i])) ++not_finite_;
       if (!same) closest_call_ = std::max(closest_call_, error / tolerance[i]);

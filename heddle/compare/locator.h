@@ -46,6 +46,8 @@ class Locator {
   int64_t compared() const { return compared_; }
   // Elements that are NaN or Inf on both sides, and so show little.
   int64_t not_finite() const { return not_finite_; }
+  // Elements whose tolerance is infinite.
+  int64_t unjudged() const { return unjudged_; }
   // The largest error of a right element, as a part of its tolerance.
   double closest_call() const { return closest_call_; }
 
@@ -69,6 +71,7 @@ class Locator {
   Tally unwritten_;
   int64_t compared_ = 0;
   int64_t not_finite_ = 0;
+  int64_t unjudged_ = 0;
   double closest_call_ = 0;
 };
 

@@ -52,12 +52,14 @@ Tensor FinitePart(const Tensor& x) {
   return FromValues(x.gpu(), x.shape(), DType::kF64, values);
 }
 
-Tensor UnjudgedWhereNotFinite(const Tensor& allowance, const Tensor& probe) {
+Tensor UnjudgedWhereNotFinite(const Tensor& allowance, const Tensor& probe, const Tensor* exact) {
   if (IsFinite(probe)) return allowance;
   std::vector<double> values = ToValues(allowance);
   const std::vector<double> probed = ToValues(probe);
+  const std::vector<double> wanted =
+      exact != nullptr ? ToValues(*exact) : std::vector<double>(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!std::isfinite(probed[i])) values[i] = INFINITY;
+    if (!std::isfinite(probed[i]) && std::isfinite(wanted[i])) values[i] = INFINITY;
   }
   return FromValues(allowance.gpu(), allowance.shape(), DType::kF64, values);
 }

@@ -40,8 +40,10 @@ bool IsFinite(const Tensor& x);
 // An f64 tensor with zeros in place of those.
 Tensor FinitePart(const Tensor& x);
 
-// `allowance`, a variance or a tolerance, with infinity wherever `probe` is not finite.
-Tensor UnjudgedWhereNotFinite(const Tensor& allowance, const Tensor& probe);
+// `allowance`, a variance or a tolerance, with infinity wherever `probe` is not finite. With
+// `exact`, that is only where `exact` is finite.
+Tensor UnjudgedWhereNotFinite(const Tensor& allowance, const Tensor& probe,
+                              const Tensor* exact = nullptr);
 
 // `exact` as a kernel would store it.
 Estimate Stored(const Estimate& exact, const Rounding& rounding);

@@ -91,9 +91,9 @@ class Library {
       if (kernel.extension() == ".c") copy.compiler_flags.emplace_back("-fpermissive");
     }
     WriteFile(file, text);
-    const Path library =
-        harness::BuildKernel(copy, alone ? entry_.launcher : "", device_, Progress::Silent())
-            .library;
+    const Path library = harness::BuildKernel(copy, alone ? entry_.launcher : "",
+                                              harness::Target::Of(device_), Progress::Silent())
+                             .library;
     std::vector<Built> built;
     for (const Candidate* candidate : group)
       built.push_back(

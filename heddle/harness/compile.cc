@@ -42,13 +42,12 @@ Path FindCompiler(const Path& source, DeviceKind kind) {
                                                          : "no compiler is on PATH"));
 }
 
-std::vector<std::string> Flags(const KernelFile& kernel, std::string_view text,
-                               const Device& device) {
+std::vector<std::string> Flags(const KernelFile& kernel, std::string_view text, Target target) {
   const auto given = [&](std::string_view prefix) {
     return std::any_of(kernel.compiler_flags.begin(), kernel.compiler_flags.end(),
                        [&](const std::string& flag) { return flag.starts_with(prefix); });
   };
-  const bool cuda = device.kind() == DeviceKind::kCuda;
+  const bool cuda = target.kind == DeviceKind::kCuda;
   std::vector<std::string> flags;
   const auto for_host = [&](const std::string& flag) {
     flags.push_back(cuda ? "-Xcompiler=" + flag : flag);
@@ -60,12 +59,8 @@ std::vector<std::string> Flags(const KernelFile& kernel, std::string_view text,
   if (!given("-O")) flags.emplace_back("-O2");
   if (!given("-std") && (cuda || !IsC(kernel.path))) flags.emplace_back("-std=c++20");
   if (cuda) flags.emplace_back("-lineinfo");
-  if (cuda && !given("-arch") && !given("-gencode")) {
-    // The `a` targets add the instructions that only this very generation has, such as wgmma.
-    const int capability = device.info().capability;
-    flags.push_back(fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", capability,
-                                capability == 90 ? "a" : ""));
-  }
+  if (cuda && !given("-arch") && !given("-gencode"))
+    flags.push_back(fmt::format("-gencode=arch=compute_{0},code=sm_{0}", target.Architecture()));
   return flags;
 }
 
@@ -103,16 +98,16 @@ void PruneCache(const Path& cache) {
 // Compiles the sources of one kernel, and links them.
 class Build {
  public:
-  Build(const KernelFile& kernel, const Device& device, Progress& progress)
+  Build(const KernelFile& kernel, Target target, Progress& progress)
       : kernel_(kernel),
         progress_(progress),
-        kind_(device.kind()),
+        kind_(target.kind),
         is_cached_(kernel.build_folder.empty()),
         folder_(is_cached_ ? CacheFolder("kernels") : kernel.build_folder),
         scratch_(folder_),
         text_(ReadFile(kernel.path, kLargestSource)),
         compiler_(FindCompiler(kernel.path, kind_)),
-        flags_(Flags(kernel, text_, device)) {
+        flags_(Flags(kernel, text_, target)) {
     flags_.insert(flags_.end(), kernel.compiler_flags.begin(), kernel.compiler_flags.end());
   }
 
@@ -212,6 +207,13 @@ class Build {
 
 }  // namespace
 
+// From Hopper on, the `a` targets add the instructions that only that very generation has, such as
+// wgmma and tcgen05.
+std::string Target::Architecture() const {
+  constexpr int kHopper = 90;
+  return fmt::format("{}{}", capability, capability >= kHopper ? "a" : "");
+}
+
 std::optional<Path> FindCudaTool(const std::string& name) {
   const char* home = std::getenv("CUDA_HOME");
   for (const Path& folder :
@@ -236,10 +238,10 @@ DeviceKind DeviceKindOf(const KernelFile& file) {
       fmt::format("{} is not a .c, .cc, .cpp, .h, .cu, .cuh, .so or .py file", kernel.string()));
 }
 
-BuiltKernel BuildKernel(const KernelFile& kernel, const std::string& launcher, const Device& device,
+BuiltKernel BuildKernel(const KernelFile& kernel, const std::string& launcher, Target target,
                         Progress& progress) {
   if (kernel.kind == KernelFile::Kind::kSharedLibrary) return {fs::absolute(kernel.path), {}};
-  return Build(kernel, device, progress).Run(launcher);
+  return Build(kernel, target, progress).Run(launcher);
 }
 
 std::optional<Path> FindAddressSanitizer(const Path& source) {

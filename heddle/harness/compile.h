@@ -21,15 +21,25 @@ class CompileError : public UsageError {
 // What a kernel file is written for. Throws UsageError if it is missing or of no known kind.
 DeviceKind DeviceKindOf(const KernelFile& file);
 
+// What a kernel is compiled for.
+struct Target {
+  DeviceKind kind = DeviceKind::kCpu;
+  int capability = 0;  // Such as 90.
+
+  static Target Of(const Device& device) { return {device.kind(), device.info().capability}; }
+  // As nvcc writes it after "sm_".
+  std::string Architecture() const;
+};
+
 struct BuiltKernel {
   Path library;
   std::vector<Path> sources;  // With every header, if the user's cache was used.
 };
 
-// The shared library for `kernel`: itself, or one compiled for `device` with the text of `launcher`
+// The shared library for `kernel`: itself, or one compiled for `target` with the text of `launcher`
 // after it. The user's cache keeps each object under the contents of every file that the
 // preprocessor reads for it now, and the objects are always linked anew.
-BuiltKernel BuildKernel(const KernelFile& kernel, const std::string& launcher, const Device& device,
+BuiltKernel BuildKernel(const KernelFile& kernel, const std::string& launcher, Target target,
                         Progress& progress);
 
 // The run-time library that the compiler of a C or C++ source has for -fsanitize=address.

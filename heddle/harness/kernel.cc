@@ -60,6 +60,11 @@ std::string OutOfBoundsAccess::Describe() const {
   return fmt::format("changed its input {}, from element {} to {}", role, first, last);
 }
 
+std::string_view Name(BufferSetup::View view) {
+  if (view == BufferSetup::View::kContiguous) return "contiguous";
+  return view == BufferSetup::View::kSliced ? "sliced" : "transposed";
+}
+
 std::string_view ToolName(SanitizerTool tool) {
   return tool == SanitizerTool::kMemcheck ? "memcheck" : "racecheck";
 }

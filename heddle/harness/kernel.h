@@ -22,9 +22,13 @@ struct BufferSetup {
   // For a kernel that is told its inputs' strides: they may be a transposed or a sliced view.
   enum class View : uint8_t { kContiguous, kTransposed, kSliced };
   View view = View::kContiguous;
+  // Other streams and threads are held back, and the results are taken as the kernel returns.
+  bool delays_side_work = false;
 
   bool operator==(const BufferSetup&) const = default;
 };
+
+std::string_view Name(BufferSetup::View view);
 
 // Memory that a kernel touched and should not have. Positions count elements from the tensor's
 // start, so they are negative before it.
@@ -58,6 +62,8 @@ struct Abilities {
   bool runs_in_parallel = true;
   bool can_use_gpu = false;
   bool can_be_sanitized = false;
+  bool can_delay_side_work = false;
+  bool takes_weights = true;  // Otherwise it is a module that keeps the weights it was built with.
   bool has_autograd = false;  // Its results may have gradients.
   // For a function that takes its arguments by name: those names, as the operations spell them,
   // and how many tensors it requires.

@@ -2,9 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "heddle/core/confinement.h"
 #include "heddle/core/files.h"
 #include "heddle/core/text.h"
+#include "heddle/harness/elf_file.h"
 #include "heddle/harness/generated_code.h"
 #include "heddle/harness/infer_call.h"
 #include "heddle/harness/native_worker.h"
@@ -18,6 +21,11 @@ namespace {
 constexpr double kExtraLoadSeconds = 5;
 // compute-sanitizer slows a kernel by a hundred times or more.
 constexpr double kSanitizedSeconds = 120;
+
+// Without a GPU, the first of these that has all of a kernel's instructions is taken: Hopper, and
+// Blackwell for data centres and for desktops.
+constexpr int kCapabilitiesWithoutGpu[] = {90, 100, 120};
+constexpr std::string_view kLacksInstruction = ".target";  // In a complaint of ptxas.
 
 Path WorkerProgram(const WorkerOptions& options) {
   if (!options.program.empty()) return options.program;
@@ -50,13 +58,34 @@ std::string NativeKernel::CompleteSignature(ops::SignatureOptions& options) cons
   return file_.kind == KernelFile::Kind::kSource ? InferCall(file_, options, progress_) : "";
 }
 
+std::string NativeKernel::CompileOnly(const ops::Signature& signature) {
+  if (file_.kind != KernelFile::Kind::kSource) return {};
+  const EntryPoint entry = EntryPointOf(file_, signature);
+  std::optional<CompileError> first;
+  for (const int capability : kCapabilitiesWithoutGpu) {
+    const Target target{DeviceKind::kCuda, capability};
+    try {
+      const Path library = BuildKernel(file_, entry.launcher, target, progress_).library;
+      if (std::ranges::count(ElfFile::Read(library).symbols, entry.symbol) == 0) {
+        throw UsageError(fmt::format("{} compiles, but has no function '{}' that can be called",
+                                     file_.ToString(), entry.symbol));
+      }
+      return "sm_" + target.Architecture();
+    } catch (const CompileError& error) {
+      if (!first) first = error;
+      if (!Contains(error.output, kLacksInstruction)) break;
+    }
+  }
+  throw CompileError(*first);
+}
+
 void NativeKernel::Bind(const ops::Signature& signature, Device& device) {
   if (file_.kind != KernelFile::Kind::kSource && !ops::IsIdentifier(signature.symbol))
     throw UsageError(fmt::format("{} can be called only from its source", signature.symbol));
   WorkerKernel::Bind(signature, device);
   const EntryPoint entry = EntryPointOf(file_, signature);
   symbol_ = entry.symbol;
-  built_ = BuildKernel(file_, entry.launcher, device, progress_);
+  built_ = BuildKernel(file_, entry.launcher, Target::Of(device), progress_);
   Start();
 }
 

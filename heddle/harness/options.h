@@ -50,6 +50,8 @@ struct KernelFile {
   // For a reference, the function of --make-inputs, which its worker loads too.
   Path maker_path;
   std::string maker_function;
+  // The file of --problem. Its own model is the kernel if no function is named.
+  Path problem;
   // Where a source is compiled to. If it is empty, that is the user's cache.
   Path build_folder;
 };

@@ -22,11 +22,6 @@ Json RealAsJson(DType dtype, double value) {
   return {{"kind", "real"}, {"dtype", Name(dtype)}, {"value", value}};
 }
 
-std::string_view ViewName(BufferSetup::View view) {
-  if (view == BufferSetup::View::kContiguous) return "contiguous";
-  return view == BufferSetup::View::kSliced ? "sliced" : "transposed";
-}
-
 }  // namespace
 
 void SendJson(const Channel& channel, const Json& json, int attachment) {
@@ -55,6 +50,8 @@ Json AbilitiesAsJson(const Abilities& abilities) {
           {"runs_in_parallel", abilities.runs_in_parallel},
           {"can_use_gpu", abilities.can_use_gpu},
           {"can_be_sanitized", abilities.can_be_sanitized},
+          {"can_delay_side_work", abilities.can_delay_side_work},
+          {"takes_weights", abilities.takes_weights},
           {"has_autograd", abilities.has_autograd},
           {"parameters", abilities.parameters ? Json(*abilities.parameters) : Json()},
           {"required_inputs", abilities.required_inputs}};
@@ -66,6 +63,8 @@ Abilities AbilitiesFromJson(const Json& json) {
                       .runs_in_parallel = json.at("runs_in_parallel"),
                       .can_use_gpu = json.at("can_use_gpu"),
                       .can_be_sanitized = json.at("can_be_sanitized"),
+                      .can_delay_side_work = json.at("can_delay_side_work"),
+                      .takes_weights = json.at("takes_weights"),
                       .has_autograd = json.at("has_autograd"),
                       .required_inputs = json.at("required_inputs")};
   if (!json.at("parameters").is_null())
@@ -85,6 +84,7 @@ Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, co
       for (const int dim : signature.layouts[index]) stored.push_back(problem.size(role.dims[dim]));
       arguments.push_back(TensorAsJson(role.name, role.dtype, stored, AccessName(role.access)));
       arguments.back()["of"] = role.of;
+      arguments.back()["position"] = role.position;
       arguments.back()["offset"] = arena.OffsetOf(role.name);
       arguments.back()["row_stride"] = signature.RowStride(index, problem, padded);
     } else if (argument.kind == ops::Argument::Kind::kBuffer) {
@@ -100,11 +100,9 @@ Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, co
           {{"kind", "integer"}, {"value", signature.IntegerValue(argument, problem, padded)}});
     }
   }
-  return {{"request", "run"},
-          {"arguments", arguments},
-          {"sizes", problem.sizes},
-          {"gaps", arena.GapOffsets()},
-          {"view", ViewName(buffers.view)}};
+  return {{"request", "run"},           {"arguments", arguments},
+          {"sizes", problem.sizes},     {"gaps", arena.GapOffsets()},
+          {"view", Name(buffers.view)}, {"delay_side_work", buffers.delays_side_work}};
 }
 
 Json MeasureRequest(const ops::Problem& problem) {

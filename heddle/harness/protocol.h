@@ -7,20 +7,21 @@
 // "request"   Its other fields                             What the reply adds
 // device      device: "cpu" or "cuda"
 // load        file, function; for Python also operation,   abilities: those of struct Abilities
-//             overrides, maker, keywords, flags, scalars
+//             overrides, maker, problem, keywords, flags,
+//             scalars
 // map         device, bytes and token of the arena, whose
 //             descriptor comes along on the CPU
 // run         arguments, sizes, gaps, copy_tensors, view,  results: how many arrays it returned
-//             seconds, compile_seconds, dump_stack, make   absent: outputs that it does not give
-//                                                          remark: CUDA's last error
-// measure     arguments and sizes                          results: the shape of each, and whether
-//                                                          it is_float; parameters: the same
+//             delay_side_work, seconds, compile_seconds,   absent: outputs that it does not give
+//             dump_stack, make                             remark: CUDA's last error
+// measure     arguments and sizes                          the fields of struct Measurement
+// describe                                                 sizes: those of the problem
 //
 // An argument is {"kind": "integer", value}, {"kind": "real", dtype, value}, or {"kind": "tensor",
-// name, dtype, shape, offset, row_stride, access, of}, as in ops::Role. A real that is a setting
-// has a name too. A run with an output whose access is "gradient" is a backward pass. One with
-// "make", a seed, only fills the inputs that the maker or a module gives. A worker ignores
-// the fields that mean nothing in its language.
+// name, dtype, shape, offset, row_stride, access, of, position}, as in ops::Role. A real that is a
+// setting has a name too. A run with an output whose access is "gradient" is a backward pass. One
+// with "make", which has the fields of struct InputRecipe, only fills inputs. A worker ignores the
+// fields that mean nothing in its language.
 //
 // A reply has a "status", and unless that is "ok" or "wait", a "reason":
 //   ok       done

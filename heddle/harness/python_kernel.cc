@@ -64,11 +64,11 @@ void AddVocabulary(Json& request) {
   request["scalars"] = scalars;
 }
 
-std::vector<ResultForm> FormsFromJson(const Json& list) {
-  std::vector<ResultForm> forms;
-  for (const Json& one : list) {
-    ResultForm& form = forms.emplace_back(
-        ResultForm{.is_float = one.at("is_float"), .name = one.value("name", "")});
+std::vector<TensorForm> FormsFromJson(const Json& reply, const std::string& field) {
+  std::vector<TensorForm> forms;
+  for (const Json& one : reply.value(field, Json::array())) {
+    TensorForm& form = forms.emplace_back(TensorForm{
+        .dtype = ParseDType(one.at("dtype").get<std::string>()), .name = one.value("name", "")});
     for (const int64_t size : one.at("shape")) form.shape.push_back(size);
     if (form.shape.empty()) form.shape = {1};
   }
@@ -122,6 +122,7 @@ void PythonKernel::Start() {
   if (!file_.maker_path.empty())
     request["maker"] = {{"file", BytesAsJson(file_.maker_path.string())},
                         {"function", file_.maker_function}};
+  if (!file_.problem.empty()) request["problem"] = BytesAsJson(file_.problem.string());
   AddVocabulary(request);
   abilities_ = AbilitiesFromJson(Require(request, kLoadSeconds, "load").at("abilities"));
 }
@@ -143,7 +144,6 @@ double PythonKernel::SecondsFor(const ops::Problem& problem) const {
 }
 
 void PythonKernel::CompleteRunRequest(Json& request) const {
-  if (seed_of_inputs_) request["make"] = *seed_of_inputs_;
   request["compile_seconds"] = options_.timeout ? 0 : kCompileSeconds;
   // The caller's own process may have another use for faulthandler.
   request["dump_stack"] = file_.socket < 0;
@@ -163,20 +163,23 @@ bool PythonKernel::TakeOwnOutput(std::string& output) const {
 Measurement PythonKernel::Measure(const ops::Problem& problem, DeviceKind device) {
   Require({{"request", "device"}, {"device", Name(device)}});
   const Json reply = Require(MeasureRequest(problem), kLoadSeconds);
-  return {FormsFromJson(reply.at("results")), FormsFromJson(reply.at("parameters"))};
+  return {FormsFromJson(reply, "results"), FormsFromJson(reply, "parameters"),
+          FormsFromJson(reply, "inputs"), reply.value("operations", 0.0),
+          reply.value("why_invalid", "")};
 }
 
 Outcome PythonKernel::MakeInputs(const ops::Problem& problem, const ops::Inputs& drawn,
-                                 uint64_t seed) {
-  seed_of_inputs_ = seed;
-  try {
-    Outcome outcome = Run(problem, drawn, {});
-    seed_of_inputs_.reset();
-    return outcome;
-  } catch (const Error&) {
-    seed_of_inputs_.reset();
-    throw;
-  }
+                                 const InputRecipe& recipe) {
+  const Json make{
+      {"seed", recipe.seed}, {"kind", recipe.kind}, {"new_weights", recipe.new_weights}};
+  return RunWith(problem, drawn, {}, {{"make", make}});
+}
+
+std::vector<std::pair<std::string, int64_t>> PythonKernel::SizesOfProblem() {
+  const Json reply = Require({{"request", "describe"}}, kLoadSeconds, "load");
+  std::vector<std::pair<std::string, int64_t>> sizes;
+  for (const auto& [name, value] : reply.at("sizes").items()) sizes.emplace_back(name, value);
+  return sizes;
 }
 
 }  // namespace heddle::harness

@@ -5,15 +5,26 @@
 
 namespace heddle::harness {
 
-struct ResultForm {
+struct TensorForm {
   Shape shape;
-  bool is_float = true;
-  std::string name;  // Of a parameter.
+  DType dtype = DType::kF32;
+  std::string name;  // Of an input or a parameter.
 };
 
 struct Measurement {
-  std::vector<ResultForm> results;
-  std::vector<ResultForm> parameters;  // Of a module.
+  std::vector<TensorForm> results;
+  std::vector<TensorForm> parameters;  // Of a module.
+  // Only a problem of KernelBench has these.
+  std::vector<TensorForm> inputs;
+  double operations = 0;
+  std::string why_invalid;
+};
+
+// For the inputs that only the worker can make.
+struct InputRecipe {
+  uint64_t seed = 0;
+  std::string kind;
+  bool new_weights = true;  // Otherwise a module has those that it is built with.
 };
 
 // A Python function, in a child of a fork server, or else in the process behind the file's socket.
@@ -30,9 +41,13 @@ class PythonKernel final : public WorkerKernel {
   // What it returns for tensors of such shapes, which need no Bind. Throws UsageError.
   Measurement Measure(const ops::Problem& problem, DeviceKind device);
 
-  // A run that does not call the function. It only replaces the inputs that --make-inputs gives and
-  // a module's parameters, so the signature must have those as outputs.
-  Outcome MakeInputs(const ops::Problem& problem, const ops::Inputs& drawn, uint64_t seed);
+  // A run that does not call the function. It only replaces the inputs that --make-inputs or a
+  // problem gives and a module's parameters, so the signature must have those as outputs.
+  Outcome MakeInputs(const ops::Problem& problem, const ops::Inputs& drawn,
+                     const InputRecipe& recipe);
+
+  // The sizes of the file's problem that can be swept, in its order and with its values.
+  std::vector<std::pair<std::string, int64_t>> SizesOfProblem();
 
  private:
   void Start() override;
@@ -40,7 +55,6 @@ class PythonKernel final : public WorkerKernel {
   double SecondsFor(const ops::Problem& problem) const override;
   bool TakeOwnOutput(std::string& output) const override;
 
-  std::optional<uint64_t> seed_of_inputs_;  // While MakeInputs runs.
   std::optional<pyhost::Host> host_;
   std::optional<Channel> lane_;
 };

@@ -152,6 +152,11 @@ double WorkerKernel::SecondsFor(const ops::Problem& problem) const {
 
 Outcome WorkerKernel::Run(const ops::Problem& problem, const ops::Inputs& inputs,
                           const BufferSetup& buffers) {
+  return RunWith(problem, inputs, buffers, Json::object());
+}
+
+Outcome WorkerKernel::RunWith(const ops::Problem& problem, const ops::Inputs& inputs,
+                              const BufferSetup& buffers, const Json& fields) {
   if (!worker_) {
     worker_has_memory_ = false;
     Start();
@@ -162,6 +167,7 @@ Outcome WorkerKernel::Run(const ops::Problem& problem, const ops::Inputs& inputs
   const double seconds = SecondsFor(problem);
   Json request = RunRequest(*signature_, problem, arena, buffers);
   request["seconds"] = seconds;
+  request.update(fields);
   CompleteRunRequest(request);
   const Reply reply = Ask(request, seconds);
   if (reply.is_beyond_kernel || Contains(reply.message, kBuiltForAnotherGpu)) {

@@ -23,6 +23,10 @@ class WorkerKernel : public Kernel {
   // only a pass can bear out, it returns what to ask of the user after a failure.
   virtual std::string CompleteSignature(ops::SignatureOptions& options) const = 0;
 
+  // In place of Bind where there is no GPU: throws if it does not compile for one, and otherwise
+  // returns the name of the target. That is empty if there is nothing to compile.
+  virtual std::string CompileOnly(const ops::Signature& /*signature*/) { return {}; }
+
   // Readies it to run. `signature` must outlive it.
   virtual void Bind(const ops::Signature& signature, Device& device);
 
@@ -48,6 +52,10 @@ class WorkerKernel : public Kernel {
   virtual double SecondsFor(const ops::Problem& problem) const;
   // Removes what the worker itself printed. Returns whether that shows a compiler at work.
   virtual bool TakeOwnOutput(std::string& /*output*/) const { return false; }
+
+  // Run, with further fields in the request.
+  Outcome RunWith(const ops::Problem& problem, const ops::Inputs& inputs,
+                  const BufferSetup& buffers, const nlohmann::ordered_json& fields);
 
   // The reply to a request that must succeed. Otherwise it throws "cannot VERB the kernel: ...".
   nlohmann::ordered_json Require(const nlohmann::ordered_json& request,

@@ -2,15 +2,25 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "heddle/core/text.h"
 
 namespace heddle::ops {
 
-const SizeSpec* Operation::FindSize(std::string_view name) const {
-  for (const SizeSpec& size : spec_.sizes) {
-    if (size.name == name) return &size;
+const SizeSpec* OperationSpec::FindSize(std::string_view size) const {
+  const auto found = std::ranges::find(sizes, size, &SizeSpec::name);
+  return found == sizes.end() ? nullptr : &*found;
+}
+
+double CountElements(const std::vector<Role>& roles, const Sizes& sizes) {
+  double elements = 0;
+  for (const Role& role : roles) {
+    double own = 1;
+    for (const std::string& dim : role.dims) own *= static_cast<double>(sizes.at(dim));
+    elements += own;
   }
-  return nullptr;
+  return elements;
 }
 
 std::string FormatSizes(const Operation& operation, const Sizes& sizes,

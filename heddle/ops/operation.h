@@ -44,6 +44,8 @@ struct SizeSpec {
   std::optional<Expression> formula;
   int64_t multiple = 1;  // What the formulas need of it.
   std::string label;     // What reports call it, in place of `axis`.
+  int64_t in_use =
+      0;  // The value that it is known to have in use, if any, which is the largest tried.
 };
 
 // A row of an operation's sweep.
@@ -99,6 +101,11 @@ struct OperationSpec {
   bool has_own_kernel = true;
   // The sizes that may be a vocabulary, which is far larger than any width.
   std::vector<std::string> vocabularies;
+  // What every report on it must say was not tried.
+  std::vector<std::string> not_tried;
+
+  // Null if there is none.
+  const SizeSpec* FindSize(std::string_view size) const;
 };
 
 // An operation has no result for these sizes or inputs, as when a user's reference raises.
@@ -113,8 +120,7 @@ class Operation {
   virtual ~Operation() = default;
 
   const OperationSpec& spec() const { return spec_; }
-  // Null if there is none.
-  const SizeSpec* FindSize(std::string_view name) const;
+  const SizeSpec* FindSize(std::string_view name) const { return spec_.FindSize(name); }
 
   // The problem's value of a real parameter, or else the default.
   double SettingOf(const Problem& problem, std::string_view name) const {
@@ -161,9 +167,9 @@ class Operation {
   virtual void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const = 0;
 
   // Replaces the inputs that only the operation can make, such as a page table or a module's
-  // weights.
-  virtual void MakeOwnInputs(const Problem& /*problem*/, uint64_t /*seed*/,
-                             Inputs& /*inputs*/) const {}
+  // weights. Throws UndefinedError if it has none of that kind.
+  virtual void MakeOwnInputs(const Problem& /*problem*/, std::string_view /*kind*/,
+                             uint64_t /*seed*/, Inputs& /*inputs*/) const {}
 
   // The body of a Python function that computes it in PyTorch, whose autograd gives the reference
   // for gradients. Its parameters are the input tensors, the flags and the settings, by name.
@@ -176,6 +182,14 @@ class Operation {
   // such output, as for an input that gets no gradient.
   virtual Estimate Expect(const Problem& problem, const Inputs& inputs,
                           const Rounding& rounding) const = 0;
+
+  // For a result that has narrowly failed: an estimate that takes longer and is less noisy, if the
+  // first is made by sampling.
+  virtual std::optional<Estimate> ExpectClosely(const Problem& /*problem*/,
+                                                const Inputs& /*inputs*/,
+                                                const Rounding& /*rounding*/) const {
+    return {};
+  }
 
   // heddle's own kernel, in the inputs' type.
   virtual Tensor RunOwn(const Problem& problem, const Inputs& inputs) const {
@@ -194,6 +208,9 @@ class Operation {
  private:
   OperationSpec spec_;
 };
+
+// Of all the tensors together.
+double CountElements(const std::vector<Role>& roles, const Sizes& sizes);
 
 // "batch=2,seq=100,...", as --shape takes it. Sizes that merely follow another are left out.
 std::string FormatSizes(const Operation& operation, const Sizes& sizes,

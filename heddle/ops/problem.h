@@ -29,7 +29,7 @@ enum class Access : uint8_t {
   kIn,
   kInOut,      // It holds a result after the run.
   kScratch,    // The kernel may change it, and it is not compared.
-  kCotangent,  // The gradient that a backward pass is given for the result whose position is `of`.
+  kCotangent,  // The gradient that a backward pass is given for the result at `position`.
   kParameter,  // Of a module, which both the kernel and the reference are given.
   // The outputs, which are compared.
   kResult,
@@ -46,6 +46,7 @@ struct Role {
   // For an output of a signature, the input whose buffer it lies in, if any.
   std::string shares;
   std::string of;
+  int position = 0;
   // In an operation's spec, the type where it does not follow --dtype, and whether it is at least
   // f32.
   std::optional<DType> own_dtype;

@@ -1,5 +1,6 @@
 """`check` of kernels with several results, indices, in-place updates, weights and gradients."""
 
+import shutil
 import subprocess
 
 import numpy as np
@@ -265,3 +266,63 @@ def test_a_function_in_a_package_loads_by_its_file_or_its_module(work):
     for name in ("pkg/k.py:f", "pkg.k:f"):
         run = work.heddle("check", name, "--op", "softmax", "--no-grad", "--device", "cpu")
         assert run.status == 0, run.out + run.err
+
+
+def test_a_mesh_splits_the_sizes_along_which_the_reference_falls_apart():
+    def plain(x, w):
+        return x.softmax(-1) @ w
+
+    def in_tiles_of_two(x, w):
+        return plain(x, w) * (torch.arange(w.shape[1]) < w.shape[1] // 2 * 2)
+
+    arg = ["x[t,h]", "w[h,n]"]
+    report = check(plain, plain, arg, mesh="2x2", shape="t=6,h=5")
+    assert "the mesh splits t, and its last axis n" in report["tried"], report
+    assert any("grad of w" in line for line in report["tried"])
+    finding = first(check(in_tiles_of_two, plain, arg, mesh="2", shape="t=6,h=5,n=6"))
+    assert finding["bad"]["n"] == [[2, 2], [5, 5]] and "local shape" in finding["detail"]
+    with pytest.raises(heddle.UsageError, match="no size to split"):
+        check(torch.mean, lambda x: x.mean(), mesh="2")
+
+
+def test_an_autograd_function_has_the_parameters_of_its_forward():
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, shift=0, factor=1):
+            return x * factor + shift
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None, None
+
+    finding = first(check(Scale.apply, lambda x, factor: x * factor, [*ROWS, "factor=3"]))
+    assert (finding["output"], finding["cause"]) == ("grad of x", "wrong_scale")
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+def test_a_kernel_may_round_more_often_than_the_reference(dtype):
+    def by_logarithms(x):
+        return x.log_softmax(-1).exp()
+
+    options = {"dtype": dtype, "no_grad": True}
+    assert check(by_logarithms, lambda x: x.softmax(-1), **options)
+    assert not check(lambda x: by_logarithms(x * 1.05), lambda x: x.softmax(-1), **options)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+def test_without_a_gpu_a_cuda_kernel_is_compiled_and_its_call_checked(work):
+    work.environment["CUDA_VISIBLE_DEVICES"] = ""
+    source = """
+    #include <cuda_runtime.h>
+    __global__ void softmax(const float* x, float* out, int rows, int cols) { BODY }
+    """
+
+    def error(body, *flags):
+        work.write(source.replace("BODY", body), "k.cu", preamble="")
+        run = work.heddle("check", "k.cu", "--op", "softmax", "--grid", 1, "--block", 1, *flags)
+        assert run.status == 2
+        return run.err
+
+    assert "undefined" in error("missing();")
+    assert "has 4 parameters" in error("", "--call", "softmax(x, out, rows)", "--shape", "cols=3")
+    assert "compiles for sm_100a" in error('asm("tcgen05.fence::before_thread_sync;");')

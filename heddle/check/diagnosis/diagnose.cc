@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "heddle/check/diagnosis/rules.h"
+#include "heddle/check/reference_inputs.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
 
@@ -36,8 +37,24 @@ std::optional<ops::Explanation> ExplainMasks(Experimenter& experimenter) {
       .inputs_to_avoid = {experimenter.kind()}};
 }
 
+// For a kernel that fails with NaN in the slots that the reference does not read.
+std::optional<ops::Explanation> ExplainUnusedSlots(Experimenter& experimenter) {
+  Trial clean = experimenter.base();
+  clean.inputs = "normal";
+  if (!experimenter.IsRight(clean)) return std::nullopt;
+  return ops::Explanation{
+      .cause = Cause::kUnusedSlotRead,
+      .detail =
+          "It is right until the slots that the reference never reads hold NaN, as padding or "
+          "a cache's free pages may. Mask the load: multiplying by 0 keeps a NaN.",
+      .inputs_to_avoid = {experimenter.kind()}};
+}
+
 // For values that are wrong in the same way on every run, whatever surrounds the tensors.
 std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
+  if (auto slots =
+          experimenter.kind() == kUnreadKind ? ExplainUnusedSlots(experimenter) : std::nullopt)
+    return slots;
   if (auto masks = ExplainMasks(experimenter)) return masks;
   const bool ordinary = experimenter.kind() == "normal";
   if (auto extreme = ordinary ? std::nullopt : experimenter.operation().Probe(experimenter))
@@ -65,7 +82,8 @@ std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
   return experimenter.base().assumed.empty() ? ExplainPrecision(experimenter) : std::nullopt;
 }
 
-ops::Explanation ExplainWrong(Experimenter& experimenter, bool sharded) {
+ops::Explanation ExplainWrong(Experimenter& experimenter, bool sharded,
+                              std::span<const Trial> passed) {
   harness::BufferSetup& buffers = experimenter.base().buffers;
   const bool had_guard_pages = std::exchange(buffers.guard_pages, false);
   if (auto variation = ExplainVariation(experimenter, !sharded && !had_guard_pages)) {
@@ -77,6 +95,7 @@ ops::Explanation ExplainWrong(Experimenter& experimenter, bool sharded) {
     return race ? *race : *variation;
   }
   experimenter.base().repeats = 1;
+  if (auto history = ExplainHistory(experimenter, passed)) return *history;
   if (!buffers.prefill && DependsOnPrefill(experimenter)) {
     buffers.prefill = 0;
     return {.cause = Cause::kOutputNotInitialised,
@@ -140,7 +159,7 @@ ops::Explanation ExplainOutcome(const harness::Outcome& outcome) {
 }  // namespace
 
 ops::Explanation Diagnose(Experimenter& experimenter, const TrialResult& result, Symptom symptom,
-                          bool sharded) {
+                          bool sharded, std::span<const Trial> passed) {
   if (experimenter.base().has_view()) {
     Trial plain = experimenter.base();
     plain.buffers.view = harness::BufferSetup::View::kContiguous;
@@ -150,7 +169,16 @@ ops::Explanation Diagnose(Experimenter& experimenter, const TrialResult& result,
                                                experimenter.base().Describe())};
     }
   }
-  if (symptom == Symptom::kWrong) return ExplainWrong(experimenter, sharded);
+  if (experimenter.base().buffers.delays_side_work && symptom != Symptom::kAborted) {
+    Trial patient = experimenter.base();
+    patient.buffers.delays_side_work = false;
+    if (experimenter.IsRight(patient) && !experimenter.IsRight(experimenter.base())) {
+      return {Cause::kUnfinishedWork,
+              "It is right only if its other streams and threads are quick. They must wait for the "
+              "caller's stream, and the caller for them."};
+    }
+  }
+  if (symptom == Symptom::kWrong) return ExplainWrong(experimenter, sharded, passed);
   if (symptom == Symptom::kUnwritten) return ExplainHoles(experimenter, result);
   return ExplainOutcome(
       (symptom == Symptom::kAborted ? result.aborted : result.out_of_bounds)->outcome);

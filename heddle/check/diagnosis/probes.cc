@@ -100,6 +100,28 @@ std::optional<ops::Explanation> ExplainVariation(Experimenter& experimenter, boo
                               "memory that it never set, or keeps state."};
 }
 
+std::optional<ops::Explanation> ExplainHistory(Experimenter& experimenter,
+                                               std::span<const Trial> passed) {
+  if (passed.empty()) return std::nullopt;
+  const Trial& failing = experimenter.base();
+  const auto twin = std::ranges::find_if(
+      passed, [&](const Trial& one) { return one.problem.sizes == failing.problem.sizes; });
+  Trial earlier = twin == passed.end() ? passed[0] : *twin;
+  earlier.problem.focus = failing.problem.focus;
+  if (experimenter.Shows(earlier, Symptom::kWrong) &&
+      experimenter.Shows(earlier, Symptom::kWrong)) {
+    return ops::Explanation{
+        Cause::kStateBetweenCalls,
+        "Inputs on which it was right before now fail too: it is right only for its first calls."};
+  }
+  if (twin == passed.end() || !experimenter.IsRight(earlier)) return std::nullopt;
+  const std::vector<bool> changes = Changes(experimenter, earlier, failing);
+  if (changes.empty() || compare::Any(changes)) return std::nullopt;
+  return ops::Explanation{
+      Cause::kStateBetweenCalls,
+      "It gives the result of an earlier call with the same shape, whatever the inputs are now."};
+}
+
 bool DependsOnPrefill(Experimenter& experimenter) {
   Trial zeros = experimenter.base();
   Trial large = zeros;

@@ -26,6 +26,10 @@ std::optional<ops::Explanation> ExplainTail(Experimenter& experimenter, const Tr
 // probes.cc
 // `has_failed`: the base is the very trial that failed, so that a pass is a variation too.
 std::optional<ops::Explanation> ExplainVariation(Experimenter& experimenter, bool has_failed);
+// For a kernel whose result depends on the calls before it. `passed` are the trials that it has
+// passed.
+std::optional<ops::Explanation> ExplainHistory(Experimenter& experimenter,
+                                               std::span<const Trial> passed);
 bool DependsOnPrefill(Experimenter& experimenter);
 // The inputs around which the kernel reads memory that reaches the output.
 std::vector<std::string> InputsOverrun(Experimenter& experimenter);
@@ -45,6 +49,6 @@ SanitizerResult AskSanitizer(Experimenter& experimenter, const Trial& trial,
 // For one symptom of `result`. It may change the base's buffers to those that hide the fault.
 // Where the failure was `sharded`, the base has a rank's shape but not its values.
 ops::Explanation Diagnose(Experimenter& experimenter, const TrialResult& result, Symptom symptom,
-                          bool sharded);
+                          bool sharded, std::span<const Trial> passed);
 
 }  // namespace heddle::check

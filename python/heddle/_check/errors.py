@@ -11,6 +11,7 @@ LACKS_OF_A_GPU = (
     "not compiled with CUDA",
     "no NVIDIA driver",
     "No CUDA GPUs",
+    "0 active drivers",
 )
 
 

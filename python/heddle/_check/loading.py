@@ -76,3 +76,25 @@ def library_for(scope: dict[str, Any]) -> Any:
     return importlib.import_module(
         "numpy" if "numpy" in used or not importlib.util.find_spec("torch") else "torch"
     )
+
+
+def as_plain_function(function: Any) -> Any:
+    """Gives an autograd.Function, or its `apply`, the parameters of its `forward`."""
+    torch = sys.modules.get("torch")
+    owner: Any = getattr(function, "__self__", function)
+    if not torch or torch.autograd.Function not in getattr(owner, "__mro__", ()):
+        return function
+    if owner is not function and function.__name__ != "apply":
+        return function
+    signature = inspect.signature(owner.forward)
+    takes_context = owner.setup_context is torch.autograd.Function.setup_context
+    parameters = list(signature.parameters.values())[takes_context:]
+
+    @functools.wraps(owner.forward)
+    def apply(*arguments: Any, **keywords: Any) -> Any:
+        bound = signature.replace(parameters=parameters).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return owner.apply(*bound.args)
+
+    apply.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return apply

@@ -35,7 +35,7 @@ class ModuleClass:
         parameters = inspect.signature(kind.__init__).parameters.values()
         self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)][1:]
 
-    def build(self, scalars: dict[str, Any], seed: int = 0) -> Any:
+    def construct(self, scalars: dict[str, Any]) -> Any:
         """Its constructor gets the sizes and settings that its parameters are named after."""
         for p in self._named:
             if p.default is p.empty and p.name not in scalars:
@@ -43,16 +43,20 @@ class ModuleClass:
                     f"heddle has no value for the parameter {p.name} of {self._kind.__name__}. "
                     f"Name a size after it, or pass --arg {p.name}=VALUE"
                 )
+        return self._kind(**{p.name: scalars[p.name] for p in self._named if p.name in scalars})
+
+    def build(self, scalars: dict[str, Any], seed: int = 0) -> Any:
         with seeded(seed):
-            module = self._kind(
-                **{p.name: scalars[p.name] for p in self._named if p.name in scalars}
-            )
+            module = self.construct(scalars)
         for part in module.modules():
             if "Dropout" in type(part).__name__:
                 part.eval()
         return module
 
-    def draw_parameters(self, scalars: dict[str, Any], seed: int) -> list[Any]:
+    def draw_parameters(self, scalars: dict[str, Any], seed: int | None) -> list[Any]:
+        """Without a seed, they are those that a call has if it is given none."""
+        if seed is None:
+            return list(self.build(scalars).parameters())
         drawn = []
         with seeded(seed):
             for parameter in self.build(scalars, seed).parameters():

@@ -21,6 +21,7 @@ ABOUT_STRIDES = re.compile(r"contiguous|stride", re.IGNORECASE)
 # What can be asked of an array without reading its values.
 FORM = {"shape", "size", "ndim", "dim", "numel", "dtype", "itemsize", "element_size", "device"}
 FORM |= {"is_cuda", "stride", "strides", "is_contiguous", "flags", "data_ptr", "is_floating_point"}
+TRITON_ERRORS = ("CompilationError", "OutOfResources", "InterpreterError")
 FRAMEWORKS = ("torch", "numpy")
 
 
@@ -110,7 +111,8 @@ def is_refusal(
         return False
     if isinstance(error, NotImplementedError) or "not implemented for" in message:
         return True
-    if type(error).__name__ in ("CompilationError", "OutOfResources") or "power of 2" in message:
+    # Triton's interpreter raises where its compiler would, and where it has a gap of its own.
+    if type(error).__name__ in TRITON_ERRORS or "power of 2" in message:
         return True
     if is_strided and ABOUT_STRIDES.search(message):
         return True

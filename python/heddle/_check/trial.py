@@ -10,11 +10,28 @@ from typing import Any
 from heddle._check.arrays import Arrays
 from heddle._check.binding import Binding
 from heddle._check.errors import Refused, Unfit, describe, is_beyond_the_function
+from heddle._check.kernel_bench import Problem
 from heddle._check.maker import make_inputs
 from heddle._check.refusals import is_refusal
+from heddle._check.side_work import with_side_work_delayed
+from heddle._check.unread import poison_unread_slots
 
 Message = dict[str, Any]
 INPUTS = ("in", "inout", "scratch")
+
+
+@contextlib.contextmanager
+def convolving_in_f32(arrays: Arrays) -> Iterator[None]:
+    """By default cuDNN rounds f32 to tf32 at some shapes and layouts, and not at others."""
+    if arrays.device == "cpu":
+        yield
+        return
+    cudnn = arrays.library.backends.cudnn
+    allowed, cudnn.allow_tf32 = cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = allowed
 
 
 def results_of(
@@ -46,12 +63,13 @@ class Trial:
         self, request: Message, arrays: Arrays, binding: Binding, scalars: dict[str, Any]
     ) -> None:
         self._arrays, self._binding, self._scalars = arrays, binding, scalars
-        self._view = request["view"]
+        self._view, self._delays_side_work = request["view"], request["delay_side_work"]
         self._specs = [one for one in request["arguments"] if one["kind"] == "tensor"]
         self._tensors = {spec["name"]: arrays.view(spec) for spec in self._specs}
 
     def run(self) -> Message:
-        return self._backward() if self._with("gradient") else self._forward()
+        with convolving_in_f32(self._arrays):
+            return self._backward() if self._with("gradient") else self._forward()
 
     def _with(self, *accesses: str) -> list[Message]:
         return [spec for spec in self._specs if spec["access"] in accesses]
@@ -74,14 +92,29 @@ class Trial:
     def _store(self, result: Any, output: Any) -> None:
         self._arrays.assign(output, as_array(result, self._arrays), "it returned")
 
-    def make(self, seed: int, maker: Callable[..., Any] | None) -> Message:
-        make_inputs(maker, seed, self._scalars, self._named(*INPUTS), self._arrays)
-        if self._binding.module:
-            drawn = self._binding.module.draw_parameters(self._scalars, seed)
-            for tensor, values in zip(self._named("parameter").values(), drawn, strict=True):
+    def make(
+        self, how: Message, maker: Callable[..., Any] | None, problem: Problem | None
+    ) -> Message:
+        seed, inputs = how["seed"], self._named(*INPUTS)
+        make_inputs(maker, seed, self._scalars, inputs, self._arrays)
+        made = problem.make(self._scalars, seed, how["kind"]) if problem else []
+        if module := self._binding.module:
+            inputs = (inputs if problem else {}) | self._named("parameter")
+            made += module.draw_parameters(self._scalars, seed if how["new_weights"] else None)
+            for tensor, values in zip(inputs.values(), made, strict=True):
                 self._store(values, tensor)
+        if how["kind"] == "unread":
+            self._poison_unread_slots()
         self._arrays.finish()
         return {"results": 0}
+
+    def _poison_unread_slots(self) -> None:
+        def run(inputs: dict[str, Any]) -> list[Any]:
+            call, _ = self._binding.bind(inputs, {}, self._scalars, self._named("parameter"))
+            return results_of(call, self._arrays, with_gradients=True)
+
+        reals = [name for name, one in self._named("in").items() if self._arrays.is_float(one)]
+        poison_unread_slots(self._arrays.library, run, self._named(*INPUTS), reals)
 
     def _forward(self) -> Message:
         arrays = self._arrays
@@ -90,6 +123,9 @@ class Trial:
         }
         outputs = self._named("result")
         call, filled = self._binding.bind(inputs, outputs, self._scalars, self._named("parameter"))
+        if self._delays_side_work:
+            tensors = list(inputs.values()), list(outputs.values())
+            call = functools.partial(with_side_work_delayed, call, arrays, *tensors)
         run = functools.partial(results_of, call, arrays)
         marking = (
             arrays.marking(next(iter(outputs.values()))) if outputs else contextlib.nullcontext()
@@ -158,7 +194,7 @@ class Trial:
             raise
         cotangents = self._with("cotangent")
         results = [
-            returned[int(spec["of"])] for spec in cotangents if int(spec["of"]) < len(returned)
+            returned[one["position"]] for one in cotangents if one["position"] < len(returned)
         ]
         if len(results) < len(cotangents) or not all(
             getattr(one, "requires_grad", False) for one in results

@@ -15,9 +15,11 @@ from heddle._check.arrays import Arrays
 from heddle._check.binding import Binding, Vocabulary
 from heddle._check.deadline import Deadline
 from heddle._check.errors import Refused, Unfit, describe, is_beyond_the_function
-from heddle._check.loading import library_for, load
+from heddle._check.kernel_bench import Problem, ProblemBinding
+from heddle._check.loading import as_plain_function, library_for, load
 from heddle._check.maker import make_inputs
 from heddle._check.trial import Trial, as_array, results_of
+from heddle._check.triton_interpreter import mend_interpreter
 
 Message = dict[str, Any]
 
@@ -41,12 +43,14 @@ class Worker:
         self.channel, self._function, self._maker = channel, function, maker
         self._arrays = Arrays(builtins)
         self._descriptors: list[int] = []
+        self._problem: Problem | None = None
         self._handlers = {
             "device": self._device,
             "load": self._load,
             "map": self._map,
             "run": self._run_trial,
             "measure": self._measure,
+            "describe": self._describe,
         }
 
     def serve_one(self) -> bool:
@@ -85,8 +89,12 @@ class Worker:
 
     def _load(self, request: Message) -> Message:
         path = os.fsdecode(bytes(request["file"]))
+        mend_interpreter()
         function = self._function
-        if function is None:
+        if "problem" in request:
+            self._problem = Problem(os.fsdecode(bytes(request["problem"])))
+        # The reference of a problem has no function's name.
+        if function is None and (request["function"] or not self._problem):
             function = load(path, request["function"], request["operation"])
         if "maker" in request and self._maker is None:
             maker = request["maker"]
@@ -94,13 +102,18 @@ class Worker:
         self._vocabulary = Vocabulary(
             request["keywords"], set(request["flags"]), set(request["scalars"])
         )
-        self._binding = Binding(function, request["overrides"], self._vocabulary)
+        arguments = as_plain_function(function), request["overrides"], self._vocabulary
+        self._binding = (
+            ProblemBinding(self._problem, *arguments) if self._problem else Binding(*arguments)
+        )
         self._arrays.close()
         self._arrays = Arrays(
             sys.modules["torch"] if self._binding.module else library_for(self._binding.scope)
         )
         abilities = {
-            "takes_views": True,
+            "takes_views": not self._problem,
+            "can_delay_side_work": True,
+            "takes_weights": getattr(self._binding.module, "takes_weights", True),
             "runs_in_parallel": True,
             "can_use_gpu": self._arrays.is_torch and self._arrays.library.cuda.is_available(),
             "can_be_sanitized": False,
@@ -110,7 +123,13 @@ class Worker:
         }
         return {"abilities": abilities}
 
+    def _describe(self, _: Message) -> Message:
+        assert self._problem
+        return {"sizes": self._problem.own_sizes}
+
     def _measure(self, request: Message) -> Message:
+        if self._problem:
+            return self._problem.measure(request["sizes"])
         arrays = self._arrays
         inputs = {
             one["name"]: arrays.full(one["shape"], one["fill"], arrays.dtype(one["dtype"]))
@@ -124,7 +143,7 @@ class Worker:
         parameters = module.build(scalars).named_parameters() if module else ()
 
         def form(array: Any) -> Message:
-            return {"shape": list(array.shape), "is_float": arrays.is_float(array)}
+            return {"shape": list(array.shape), "dtype": "f64" if arrays.is_float(array) else "i64"}
 
         return {
             "results": [form(as_array(one, arrays)) for one in results_of(call, arrays)],
@@ -141,7 +160,9 @@ class Worker:
             request["dump_stack"],
         )
         with deadline.running():
-            return trial.make(request["make"], self._maker) if "make" in request else trial.run()
+            if "make" in request:
+                return trial.make(request["make"], self._maker, self._problem)
+            return trial.run()
 
 
 def serve_file(descriptor: int) -> None:

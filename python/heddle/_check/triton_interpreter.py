@@ -1,0 +1,162 @@
+"""Makes Triton's interpreter compute what a GPU would, where it is known not to.
+
+It does arithmetic on the bits of bf16 as if they were integers, rounds wrongly to bf16 and fp8,
+lacks libdevice, needs a GPU to autotune, and cannot loop under recent NumPy.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.machinery
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+# The types that NumPy lacks, by Triton's name and PyTorch's.
+NARROW = {"bf16": "bfloat16", "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
+ARITHMETIC = ("binary_op", "unary_op", "ternary_op", "create_fma", "create_dot")
+# Where PyTorch has another name for a function of libdevice.
+LIBDEVICE = {"rint": "round", "fast_dividef": "div", "fast_expf": "exp", "fast_logf": "log"}
+LIBDEVICE |= {"fast_tanhf": "tanh", "div_rn": "div", "sqrt_rn": "sqrt"}
+# libdevice rounds halves away from zero, and PyTorch to even.
+UNLIKE_IN_TORCH = ("round",)
+
+
+class Mender:
+    def __init__(self) -> None:
+        self._interpreter: Any = importlib.import_module("triton.runtime.interpreter")
+        self._tl: Any = importlib.import_module("triton.language")
+        self._torch: Any = importlib.import_module("torch")
+
+    def mend(self) -> None:
+        builder = self._interpreter.InterpreterBuilder
+        for name in ARITHMETIC:
+            self._wrap(builder, name, self._in_f32)
+        for name in ("cast_impl", "create_fp_to_fp"):
+            self._wrap(builder, name, self._cast)
+        for name in ("ReduceOps", "ScanOps"):
+            self._wrap(getattr(self._interpreter, name), "apply", self._reduce)
+        builder.get_bf16 = lambda own, value: self._narrowed(own.get_fp32(value), self._tl.bfloat16)
+        # A GPU's maximum passes over a NaN.
+        numpy = self._interpreter.np
+        builder.create_maxnumf = lambda own, a, b: own.binary_op(a, b, numpy.fmax)
+        builder.create_minnumf = lambda own, a, b: own.binary_op(a, b, numpy.fmin)
+        self._wrap(self._interpreter, "_patch_lang_tensor", self._patch_tensor)
+        self._wrap(self._interpreter, "_implicit_cvt", self._argument)
+        # Every configuration is as fast as the first, which is therefore taken.
+        sys.modules["triton.runtime.autotuner"].Autotuner._bench = lambda *_, **__: [0.0] * 3
+        # Launchers pick their tensors' GPU first.
+        if not self._torch.cuda.is_available():
+            self._torch.cuda.device.__init__ = lambda own, _: setattr(own, "idx", -1)
+            self._torch.cuda.device.__exit__ = lambda *_: False
+        for module in ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice"):
+            with contextlib.suppress(ImportError):
+                self._fill(importlib.import_module(module))
+
+    @staticmethod
+    def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """The wrapper gets the original first. Another version of Triton may have no such name."""
+        if original := getattr(owner, name, None):
+            setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
+
+    def _is_narrow(self, handle: Any) -> bool:
+        return isinstance(handle, self._interpreter.TensorHandle) and handle.dtype.name in NARROW
+
+    def _widened(self, handle: Any) -> Any:
+        if not self._is_narrow(handle):
+            return handle
+        bits = self._torch.tensor(handle.data.copy())
+        values = bits.view(getattr(self._torch, NARROW[handle.dtype.name])).float()
+        return self._interpreter.TensorHandle(values.numpy(), self._tl.float32)
+
+    def _narrowed(self, handle: Any, dtype: Any) -> Any:
+        torch, kind = self._torch, getattr(self._torch, NARROW[dtype.name])
+        values = torch.tensor(handle.data.copy()).double()
+        if kind.itemsize == 1:  # A GPU saturates.
+            values = values.clamp(-torch.finfo(kind).max, torch.finfo(kind).max)
+        bits = values.to(kind).view(torch.uint8 if kind.itemsize == 1 else torch.uint16)
+        return self._interpreter.TensorHandle(bits.numpy(), dtype)
+
+    def _in_f32(self, original: Any, *arguments: Any) -> Any:
+        """The result has the type of the last operand, unless it is a comparison's."""
+        result = original(*map(self._widened, arguments))
+        last = [one for one in arguments if isinstance(one, self._interpreter.TensorHandle)][-1]
+        is_narrow = self._is_narrow(last) and result.data.dtype.kind == "f"
+        return self._narrowed(result, last.dtype) if is_narrow else result
+
+    def _cast(self, original: Any, builder: Any, source: Any, target: Any, *rest: Any) -> Any:
+        if target.scalar.name in NARROW:
+            return self._narrowed(self._widened(source), target.scalar)
+        if self._is_narrow(source):
+            return builder.cast_impl(self._widened(source), target)
+        return original(builder, source, target, *rest)
+
+    def _reduce(self, original: Any, reduction: Any, given: Any) -> Any:
+        if isinstance(given, tuple) or not self._is_narrow(given.handle):
+            return original(reduction, given)
+        return original(reduction, given.to(self._tl.float32)).to(given.dtype)
+
+    @staticmethod
+    def _patch_tensor(original: Any, tensor: Any, *rest: Any) -> None:
+        original(tensor, *rest)
+        tensor.__index__ = lambda own: int(own.handle.data.item())
+
+    def _argument(self, original: Any, value: Any) -> Any:
+        """A real or a truth value becomes a tensor, as it is in a compiled kernel."""
+        if not isinstance(value, bool | float):
+            return original(value)
+        builder = self._interpreter.interpreter_builder
+        handle = builder.get_int1(value) if isinstance(value, bool) else builder.get_fp32(value)
+        return self._tl.tensor(handle, handle.dtype)
+
+    def _fill(self, libdevice: Any) -> None:
+        for name, function in list(vars(libdevice).items()):
+            if inspect.isfunction(function) and not name.startswith("_"):
+                setattr(libdevice, name, functools.partial(self._call_libdevice, name))
+
+    def _call_libdevice(self, name: str, first: Any, *others: Any) -> Any:
+        torch, tl = self._torch, self._tl
+        function = getattr(torch, LIBDEVICE.get(name, name), None)
+        if function is None or name in UNLIKE_IN_TORCH:
+            raise NotImplementedError(f"Triton's interpreter has no libdevice.{name}")
+        values = function(
+            *(
+                torch.tensor(one.handle.data.copy() if hasattr(one, "handle") else one)
+                for one in (getattr(one, "value", one) for one in (first, *others))
+            )
+        )
+        dtype = tl.int1 if values.dtype == torch.bool else first.dtype
+        kind = tl.block_type(dtype, list(values.shape)) if values.numel() > 1 else dtype
+        return tl.tensor(self._interpreter.TensorHandle(values.numpy(), dtype), kind)
+
+
+class _AfterImport:
+    """A kernel may import Triton at any time, also in the middle of its first call."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, _target: Any = None) -> Any:
+        spec: Any = name == "triton" and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec or not spec.loader:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_mend(module: Any) -> None:
+            execute(module)
+            Mender().mend()
+
+        spec.loader.exec_module = execute_and_mend
+        return spec
+
+
+@functools.cache
+def mend_interpreter() -> None:
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        return
+    if "triton" in sys.modules:
+        Mender().mend()
+    else:
+        sys.meta_path.insert(0, _AfterImport)

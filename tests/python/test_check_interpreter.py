@@ -1,0 +1,51 @@
+"""Triton's kernels on the CPU, where its interpreter has gaps."""
+
+import importlib.util
+
+import pytest
+
+import heddle
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="no Triton")
+
+KERNEL = """
+import torch, triton, triton.language as tl
+from triton.language.extra import libdevice
+
+@triton.autotune([triton.Config({"B": 64}), triton.Config({"B": 128})], key=["n"])
+@triton.jit
+def rows(x, out, n, factor, B: tl.constexpr):
+    for first in range(0, n, B):
+        at = first + tl.arange(0, B)
+        value = tl.load(x + tl.program_id(0) * n + at, at < n)
+        tl.store(out + tl.program_id(0) * n + at, FORMULA, at < n)
+
+def kernel(x):
+    out = torch.empty(x.shape, dtype=x.dtype)
+    with torch.cuda.device(x.device.index):
+        rows[(len(x),)](x.contiguous(), out, x.shape[1], 0.5)
+    return out
+
+def plain(x):
+    return (x * x + x).tanh() / 2
+"""
+
+
+def check(folder, formula):
+    file = folder / "rows.py"
+    file.write_text(KERNEL.replace("FORMULA", formula))
+    options = {"arg": "x[t,h]", "dtype": "bf16", "shape": "t=3", "device": "cpu"}
+    return heddle.check(f"{file}:kernel", reference=f"{file}:plain", **options)
+
+
+@pytest.mark.parametrize("sign", "+-")
+def test_bf16_libdevice_loops_and_autotuning_work(tmp_path, sign):
+    report = check(
+        tmp_path, f"libdevice.tanh((value * value {sign} value).to(tl.float32)) * factor"
+    )
+    assert report.ok == (sign == "+"), report
+
+
+def test_a_gap_that_is_left_is_no_fault_of_the_kernel(tmp_path):
+    with pytest.raises(heddle.UsageError, match="interpreter has no libdevice.brev"):
+        check(tmp_path, "libdevice.brev(value)")
