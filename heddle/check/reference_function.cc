@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "heddle/check/reference_inputs.h"
+#include "heddle/compare/tolerance.h"
 #include "heddle/core/random.h"
 #include "heddle/core/text.h"
 #include "heddle/kernels/copy.h"
@@ -70,6 +71,8 @@ ReferenceFunction::ReferenceFunction(const ops::Operation& operation,
           {.operation = &operation, .precision = compare::Precision{DType::kF64}})) {
   for (ops::Role& role : exact_.base.roles) {
     if (IsFloat(role.dtype) || role.is_output()) role.dtype = DType::kF64;
+    // PyTorch has few operators for u16, u32 and u64.
+    role.dtype = ArithmeticType(role.dtype);
   }
   // A reference in NumPy serves a kernel on a GPU too.
   function_->Bind(exact_,
@@ -117,18 +120,28 @@ ReferenceFunction::Outputs ReferenceFunction::Run(const ops::Problem& problem,
   ops::Problem own = exact_.At(problem.sizes);
   own.settings = problem.settings;
   for (int role = 0; role < own.input_count() && in_kernels_types; ++role) {
-    if (IsFloat(own.roles[role].dtype)) own.roles[role].dtype = problem.roles[role].dtype;
+    if (IsFloat(own.roles[role].dtype))
+      own.roles[role].dtype = ArithmeticType(problem.roles[role].dtype);
   }
   // A result is stored in its own type too, where it may overflow.
   for (int role = problem.input_count(); role < std::ssize(problem.roles) && in_kernels_types;
        ++role) {
     if (IsFloat(problem.roles[role].dtype))
-      own.roles[own.IndexOf(problem.roles[role].name)].dtype = problem.roles[role].dtype;
+      own.roles[own.IndexOf(problem.roles[role].name)].dtype =
+          ArithmeticType(problem.roles[role].dtype);
   }
   function_->Rebind(exact_);
   harness::Outcome outcome = function_->Run(own, inputs, {.prefill = 0});
   for (Tensor& output : outcome.outputs) {
     if (output.numel() > 0) output = Cast(output, DType::kF64);
+  }
+  // PyTorch code packs bits in signed integers, so an unsigned result takes the same bits.
+  for (int role = problem.input_count(); role < std::ssize(problem.roles); ++role) {
+    const ops::Role& result = problem.roles[role];
+    if (!IsUnsigned(result.dtype) || !IsStorageType(result.dtype) || outcome.outputs.empty())
+      continue;
+    Tensor& output = outcome.outputs[own.IndexOf(result.name) - own.input_count()];
+    output = Cast(Cast(Cast(output, DType::kI64), result.dtype), DType::kF64);
   }
   if (outcome.end == harness::Outcome::End::kReturned) return std::move(outcome.outputs);
   throw ops::UndefinedError(fmt::format(
@@ -186,7 +199,7 @@ compare::Estimate ReferenceFunction::Expect(const ops::Problem& problem, const o
   Tensor lost = finite * 0;
   const auto squared_error_of = [&](const Tensor& other) {
     if (!compare::IsFinite(other)) lost = compare::UnjudgedWhereNotFinite(lost, other, &value);
-    return FinitePart(Square(other - value));
+    return FinitePart(Square(compare::ErrorBeforeStoring(other, value, problem.output().dtype)));
   };
   Tensor spread = finite * 0;
   for (const Outputs& outputs : runs.shaken)

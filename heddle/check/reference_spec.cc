@@ -112,7 +112,8 @@ Probes Measure(const OperationSpec& spec, const Reference& reference,
                DeviceKind device) {
   ops::Problem problem{.roles = spec.roles, .output_count = 0};
   for (Role& role : problem.roles)
-    role.dtype = IsFloat(role.own_dtype.value_or(DType::kF64)) ? DType::kF64 : *role.own_dtype;
+    role.dtype = IsFloat(role.own_dtype.value_or(DType::kF64)) ? DType::kF64
+                                                               : ArithmeticType(*role.own_dtype);
   for (const ops::Term& term : reference.arguments) {
     if (term.value) problem.settings[term.name] = *term.value;
   }
@@ -253,7 +254,7 @@ std::optional<ops::OperationSpec> SpecOfBackward(ops::OperationSpec spec,
   std::vector<Role> gradients;
   for (Role& input : spec.roles) {
     input.own_dtype = input.dtype;
-    if (!input.is_real()) continue;
+    if (!input.is_real() || IsFloat8(input.dtype)) continue;
     gradients.push_back({.name = "grad_" + input.name,
                          .dims = input.dims,
                          .access = Access::kGradient,
@@ -267,7 +268,7 @@ std::optional<ops::OperationSpec> SpecOfBackward(ops::OperationSpec spec,
     if (result.access != Access::kResult) continue;
     const bool is_main =
         position == 0 || std::ranges::count(gradients, result.dims, &Role::dims) > 0;
-    if (is_main && IsFloat(result.dtype)) {
+    if (is_main && IsFloat(result.dtype) && !IsFloat8(result.dtype)) {
       spec.roles.push_back({.name = "cotangent_" + result.name,
                             .dims = result.dims,
                             .access = Access::kCotangent,

@@ -1,17 +1,40 @@
 #include "heddle/check/trial.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "heddle/core/error.h"
 #include "heddle/core/random.h"
 #include "heddle/kernels/copy.h"
+#include "heddle/kernels/reduce.h"
 
 namespace heddle::check {
 
 namespace {
 
-// Types without a sign take all their values.
+// Values reach the reference by way of f64.
+constexpr int64_t kExactBits = 53;
+constexpr int64_t kLargestExact = (int64_t{1} << kExactBits) - 1;
+
+// Types without a sign take all their values, as packed weights do.
 std::optional<ops::IndexRange> RangeOf(const ops::Role& role) {
-  if (role.range || (role.dtype != DType::kBool && role.dtype != DType::kU8)) return role.range;
+  if (role.range || (role.dtype != DType::kBool && !IsUnsigned(role.dtype))) return role.range;
+  const int64_t bits =
+      role.dtype == DType::kBool ? 1 : std::min(8 * SizeOf(role.dtype), kExactBits);
   return ops::IndexRange{ops::Expression::Parse("0"),
-                         ops::Expression::Parse(role.dtype == DType::kBool ? "1" : "255")};
+                         ops::Expression::Parse(std::to_string((int64_t{1} << bits) - 1))};
+}
+
+void RequireExact(const ops::Role& role, const Tensor& input) {
+  if (role.dtype != DType::kU64 || input.numel() == 0) return;
+  if (ToValues(Reduce(ReduceOp::kMax, Cast(input, DType::kF64)))[0] <=
+      static_cast<double>(kLargestExact))
+    return;
+  throw UsageError(fmt::format(
+      "{} holds values of 2^53 or more, which the reference would not get exactly. Describe it as "
+      "twice as many u32.",
+      role.name));
 }
 
 // Both ends of the span and each single value occur, where there is room. The first element is
@@ -65,8 +88,10 @@ ops::Inputs MakeInputs(const ops::Operation& operation, const Trial& trial, cons
     }
   }
   if (!trial.given) operation.MakeOwnInputs(problem, trial.inputs, trial.seed, inputs);
-  for (int role = 0; role < problem.input_count(); ++role)
+  for (int role = 0; role < problem.input_count(); ++role) {
     inputs[role] = ops::RoundFor(problem, problem.roles[role], inputs[role]);
+    RequireExact(problem.roles[role], inputs[role]);
+  }
   return inputs;
 }
 

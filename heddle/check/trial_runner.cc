@@ -46,8 +46,8 @@ compare::Estimate Expect(const ops::Operation& operation, const Trial& trial, op
                          const ops::Inputs& inputs, const LogicalGpu& gpu) {
   ops::Inputs exact = InF64(inputs, gpu);
   ApplyBefore(trial.assumed, problem, exact);
-  compare::Estimate estimate =
-      operation.Expect(problem, exact, trial.rounding.value_or(problem.rounding()));
+  compare::Estimate estimate = operation.Expect(
+      problem, exact, trial.rounding.value_or(problem.RoundingOn(gpu.device().kind())));
   if (trial.assumed.empty() || estimate.value.numel() == 0) return estimate;
   const Tensor deviation = compare::FinitePart(
       ApplyAfter(trial.assumed, problem, Map(UnaryOp::kSqrt, estimate.variance)));
@@ -59,7 +59,32 @@ Tensor ToleranceFor(const ops::Signature& signature, const ops::Problem& problem
                     const compare::Estimate& estimate) {
   if (signature.tolerance) return signature.tolerance->Around(estimate.value);
   if (!IsFloat(problem.output().dtype)) return compare::ToleranceOfIntegers(estimate);
-  return compare::ToleranceOf(estimate, problem.rounding());
+  Tensor tolerance = compare::ToleranceOf(estimate, problem.rounding());
+  if (!IsFloat8(problem.output().dtype)) return tolerance;
+  return compare::ToleranceOfFloat8(estimate.value, tolerance, problem.output().dtype);
+}
+
+// The mark of an unwritten e4m3 is a NaN that a kernel may write as well. A run on outputs of zeros
+// tells which it was, and a NaN that was written then becomes the other NaN.
+void TellNansFromUnwritten(harness::Kernel& kernel, const ops::Problem& problem,
+                           const ops::Inputs& inputs, harness::BufferSetup buffers,
+                           std::vector<Tensor>& outputs) {
+  constexpr uint8_t kOtherNan = 0x7f;
+  if (buffers.prefill) return;
+  buffers.prefill = 0;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Tensor& output = outputs[index];
+    if (output.dtype() != DType::kE4M3 || compare::IsFinite(Cast(output, DType::kF64))) continue;
+    const harness::Outcome again = kernel.Run(problem, inputs, buffers);
+    if (again.end != harness::Outcome::End::kReturned) return;
+    const Tensor first = Clone(output, LogicalGpu::Host());
+    const Tensor second = Clone(again.outputs[index], LogicalGpu::Host());
+    for (int64_t i = 0; i < std::min(first.numel(), second.numel()); ++i) {
+      if (compare::IsUnwritten(first, i) && compare::IsUnwritten(second, i))
+        first.data<uint8_t>()[i] = kOtherNan;
+    }
+    Copy(first, output);
+  }
 }
 
 Tensor OutputInFocus(const harness::Outcome& outcome, const ops::Problem& problem,
@@ -148,6 +173,7 @@ harness::Outcome TrialRunner::RunKernel(const Trial& trial, const ops::Problem& 
   for (int run = 1;; ++run) {
     harness::Outcome outcome = kernel_.Run(local, pieces, trial.buffers);
     if (outcome.end != harness::Outcome::End::kReturned) return outcome;
+    TellNansFromUnwritten(kernel_, local, pieces, trial.buffers, outcome.outputs);
     comparison.actual = OutputInFocus(outcome, local, judge_);
     if (run >= trial.repeats || !outcome.out_of_bounds.empty()) return outcome;
     if (!comparison.IsRight()) return outcome;

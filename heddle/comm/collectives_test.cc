@@ -58,6 +58,21 @@ void ExpectEqual(const Tensors& actual, const Tensors& expected) {
 
 HEDDLE_TEST_ON_EACH_DEVICE(Collectives);
 
+TEST_P(Collectives, StorageTypesAreMovedButNotSummed) {
+  for (const int devices : {1, 2}) {
+    const Group group(device(), 2, devices);
+    for (const DType dtype : {DType::kE4M3, DType::kU32}) {
+      const Tensors pieces =
+          group.Each([&](int rank) { return Iota(gpu(), {3}, dtype, 3 * rank); });
+      const Tensors wholes = group.Each([&](int) { return Iota(gpu(), {6}, dtype); });
+      const Tensors gathered = group.Like(wholes);
+      comm::AllGather(pieces, gathered, 0);
+      ExpectEqual(gathered, wholes);
+      EXPECT_REFUSED(comm::AllReduce(pieces, pieces), "only for storage");
+    }
+  }
+}
+
 TEST_P(Collectives, RandomUnevenCasesMatchTheHost) {
   const LogicalGpu& host = LogicalGpu::Host();
   Random random(7);

@@ -24,6 +24,9 @@ std::string Holder(const Tensor& tensor) {
 void RequireAlike(const Routing& routing) {
   const Tensor& first = routing.sources[0][0];
   RequireReducible(routing.name, routing.op, first.dtype());
+  for (const Tensors bundle : routing.sources) {
+    if (bundle.size() > 1) RequireArithmeticType(routing.name, first.dtype());
+  }
   for (const auto* bundles : {&routing.sources, &routing.destinations}) {
     for (const Tensors bundle : *bundles) {
       for (const Tensor& tensor : bundle) {

@@ -165,6 +165,18 @@ TEST(Tolerance, OfADumpIsExactForIntegersAndIsNotWidenedByMasks) {
   EXPECT_EQ(first(scores, DType::kF32, Precision{DType::kBF16}), first(scores, DType::kBF16));
 }
 
+TEST(Tolerance, Float8AddsHalfAStepOrAWholeOneIfAlreadyRounded) {
+  const auto widened = [](const std::vector<double>& values, DType dtype) {
+    const Tensor expected =
+        FromValues(LogicalGpu::Host(), {std::ssize(values)}, DType::kF64, values);
+    return ToValues(ToleranceOfFloat8(expected, expected * 0, dtype));
+  };
+  EXPECT_THAT(widened({0, -1.01, 300, 1000}, DType::kE4M3),
+              ElementsAre(0x1p-10, 0x1p-4, 16, 1000 - 448 + 16));
+  EXPECT_THAT(widened({0, -1, 448}, DType::kE4M3), ElementsAre(0x1p-9, 0x1p-3, 32));
+  EXPECT_THAT(widened({1.01, 1e5}, DType::kE5M2), ElementsAre(0x1p-3, INFINITY));
+}
+
 TEST(Tolerance, TheUsersOwnIsAbsolutePlusRelative) {
   EXPECT_FALSE(UserTolerance::From({}, {}));
   const Tensor expected =

@@ -20,6 +20,7 @@ constexpr double kDriftInModules = 16;
 // which also holds the sums.
 double RoundingOfModule(const Precision& precision) {
   if (!IsFloat(precision.dtype)) return 0;
+  if (IsFloat8(precision.dtype)) return 0x1p-2;
   if (precision.dtype == DType::kBF16) return 0x1p-6;
   if (precision.dtype == DType::kF16 || precision.tf32) return 0x1p-9;
   return precision.dtype == DType::kF32 ? 0x1p-14 : 0x1p-36;

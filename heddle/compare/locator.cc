@@ -37,6 +37,8 @@ Region EmptyRegion(const std::vector<std::string>& axes, const Shape& shape, int
 }  // namespace
 
 bool IsUnwritten(const Tensor& on_host, int64_t index) {
+  if (IsFloat8(on_host.dtype()))
+    return on_host.data<uint8_t>()[index] == (UnwrittenWord(on_host.dtype()) & 0xff);
   const int64_t words = SizeOf(on_host.dtype()) / 2;
   const uint16_t* first = on_host.data<uint16_t>() + index * words;
   return std::count(first, first + words, UnwrittenWord(on_host.dtype())) == words;

@@ -21,7 +21,11 @@ struct Comparison {
 };
 
 // The bits that each 16-bit word of an unwritten output holds: a NaN that arithmetic never keeps.
-constexpr uint16_t UnwrittenWord(DType dtype) { return dtype == DType::kF64 ? 0x7ff5 : 0x7fa5; }
+// e4m3 has no such NaN, so it takes the rarer of its two.
+constexpr uint16_t UnwrittenWord(DType dtype) {
+  if (IsFloat8(dtype)) return dtype == DType::kE4M3 ? 0xffff : 0x7d7d;
+  return dtype == DType::kF64 ? 0x7ff5 : 0x7fa5;
+}
 
 // Whether an element of a contiguous tensor still holds the mark of an unwritten output.
 bool IsUnwritten(const Tensor& on_host, int64_t index);

@@ -40,6 +40,9 @@ bool Rounding::has_few_bits() const { return stage > RoundingOf(DType::kF32).sta
 // Tensor cores truncate f32 to the 10 bits of tf32 rather than round it, so the bound is 2^-10.
 Rounding Rounding::WithTf32() const { return {0x1p-20, sum, floor}; }
 
+// Hopper's keep about 14 bits of a sum of fp8 products, and truncate.
+Rounding Rounding::WithFloat8Sums() const { return {stage, std::max(sum, 0x1p-26), floor}; }
+
 bool IsFinite(const Tensor& x) {
   return x.numel() == 0 || std::isfinite(ToValues(Reduce(ReduceOp::kSum, x))[0]);
 }

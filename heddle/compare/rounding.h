@@ -17,13 +17,16 @@ struct Rounding {
   double sum;    // Relative, of one addition in an accumulator.
   double floor;  // Absolute: below this, values are flushed to zero.
 
-  // For the coarsest of the arithmetic and the types that the tensors are `stored` in.
+  // For the coarsest of the arithmetic and the types that the tensors are `stored` in. Nothing
+  // is computed in fp8, so it counts as f32 here, and ToleranceOfFloat8 adds a result's rounding.
   static Rounding Of(const Precision& precision, std::span<const DType> stored = {});
 
   // Whether values are kept in fewer bits than f32's, as in f16, bf16 and tf32.
   bool has_few_bits() const;
   // The same, with products as coarse as tf32's.
   Rounding WithTf32() const;
+  // The same, with sums as coarse as those of fp8 tensor cores.
+  Rounding WithFloat8Sums() const;
 };
 
 // A float64 result, and the variance of a correct kernel's error about it. An infinite variance

@@ -5,6 +5,7 @@
 
 #include "heddle/compare/masks.h"
 #include "heddle/core/sizes.h"
+#include "heddle/kernels/copy.h"
 #include "heddle/kernels/reduce.h"
 
 namespace heddle::compare {
@@ -26,9 +27,28 @@ constexpr double kUnderflowOfF16 = 0x1p-23;
 // That is some roundings of a 16-bit type, and more of a wide one, which also holds the sums.
 double SlackOf(const Precision& precision) {
   if (!IsFloat(precision.dtype)) return 0;
-  if (precision.dtype == DType::kBF16) return 0x1p-5;
+  // What is stored as fp8 has most often been computed in bf16.
+  if (precision.dtype == DType::kBF16 || IsFloat8(precision.dtype)) return 0x1p-5;
   if (precision.dtype == DType::kF16 || precision.tf32) return 0x1p-8;
   return precision.dtype == DType::kF32 ? 0x1p-15 : 0x1p-40;
+}
+
+double LargestOfFloat8(DType dtype) { return dtype == DType::kE4M3 ? 448 : 57344; }
+
+// The distance between the values of an fp8 type around `value`.
+double StepOfFloat8(DType dtype, double value) {
+  const bool is_e4m3 = dtype == DType::kE4M3;
+  const double smallest_normal = is_e4m3 ? 0x1p-6 : 0x1p-14;
+  const double size =
+      std::fmin(std::fmax(std::abs(value), smallest_normal), LargestOfFloat8(dtype));
+  return std::ldexp(1, std::ilogb(size) - (is_e4m3 ? 3 : 2));
+}
+
+// Whether `dtype` holds every finite value of an f64 tensor exactly.
+bool IsRoundedTo(DType dtype, const Tensor& x) {
+  const Tensor finite = FinitePart(x);
+  return x.numel() == 0 ||
+         ToValues(Reduce(ReduceOp::kMax, Square(Cast(finite, dtype) - finite)))[0] == 0;
 }
 
 // The mean size of the live values, and their number.
@@ -64,6 +84,37 @@ Tensor ToleranceOf(const Estimate& estimate, const Rounding& rounding) {
   return tolerance * kDeviations;
 }
 
+Tensor ToleranceOfFloat8(const Tensor& expected, const Tensor& tolerance, DType dtype) {
+  const double steps = IsRoundedTo(dtype, expected) ? 1 : 0.5;
+  const double largest = LargestOfFloat8(dtype);
+  const double top_step = StepOfFloat8(dtype, largest);
+  const std::vector<double> values = ToValues(expected);
+  std::vector<double> widened = ToValues(tolerance);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double size = std::isnan(values[i]) ? 0 : std::abs(values[i]);
+    // Beyond its range e4m3 must saturate. For e5m2, CUDA saturates and PyTorch gives infinity.
+    if (dtype == DType::kE5M2 && size > largest + top_step / 4) {
+      widened[i] = INFINITY;
+    } else {
+      widened[i] = std::max(widened[i] + steps * StepOfFloat8(dtype, size + widened[i]),
+                            size - largest + top_step / 2);
+    }
+  }
+  return FromValues(tolerance.gpu(), tolerance.shape(), DType::kF64, widened);
+}
+
+Tensor ErrorBeforeStoring(const Tensor& other, const Tensor& expected, DType dtype) {
+  if (!IsFloat8(dtype) || !IsRoundedTo(dtype, expected) || !IsRoundedTo(dtype, other))
+    return other - expected;
+  const std::vector<double> values = ToValues(expected);
+  std::vector<double> errors = ToValues(other - expected);
+  for (size_t i = 0; i < errors.size(); ++i) {
+    const double step = StepOfFloat8(dtype, values[i]);
+    errors[i] -= std::clamp(errors[i], -step, step);
+  }
+  return FromValues(expected.gpu(), expected.shape(), DType::kF64, errors);
+}
+
 Tensor ToleranceOfIntegers(const Estimate& estimate) {
   constexpr double kUnderOne = 0.25;
   return Map(UnaryOp::kSqrt, estimate.variance) * kDeviations + kUnderOne;
@@ -76,7 +127,14 @@ Tensor ToleranceOfDump(const Tensor& expected, DType actual_type, DType expected
   // Ids that are off by one are other ids, however large they are.
   if (!IsFloat(actual_type) || !IsFloat(expected_type)) slack = 0;
   const bool underflows = actual_type == DType::kF16 || expected_type == DType::kF16;
-  return ToleranceAround(expected, slack, underflows ? kUnderflowOfF16 : 0);
+  Tensor tolerance = ToleranceAround(expected, slack, underflows ? kUnderflowOfF16 : 0);
+  // Each side that is stored as fp8 may have moved by half a step.
+  for (const DType dtype : {actual_type, expected_type}) {
+    if (slack == 0 || !IsFloat8(dtype)) continue;
+    for (int64_t i = 0; i < expected.numel(); ++i)
+      tolerance.data<double>()[i] += StepOfFloat8(dtype, expected.data<double>()[i]) / 2;
+  }
+  return tolerance;
 }
 
 Tensor ToleranceAround(const Tensor& expected, double slack, double least) {

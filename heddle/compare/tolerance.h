@@ -22,6 +22,14 @@ struct UserTolerance {
 // For a known operation, whose rounding errors have been carried through to `estimate`.
 Tensor ToleranceOf(const Estimate& estimate, const Rounding& rounding);
 
+// For a result that is computed to within `tolerance` of `expected`, and then stored in the fp8
+// type `dtype`. It is half a step wider, or a whole step if `expected` has been rounded already.
+Tensor ToleranceOfFloat8(const Tensor& expected, const Tensor& tolerance, DType dtype);
+
+// `other - expected`, for two f64 results that are to be stored as `dtype`. If both have been
+// rounded to fp8 already, it leaves out the step by which that can part them.
+Tensor ErrorBeforeStoring(const Tensor& other, const Tensor& expected, DType dtype);
+
 // Integers must be equal, except where rounding in what they come from can tip them.
 Tensor ToleranceOfIntegers(const Estimate& estimate);
 

@@ -8,17 +8,22 @@
 
 #include "heddle/core/dtype.h"
 #include "heddle/core/float16.h"
+#include "heddle/core/float8.h"
 
 namespace heddle {
 
 template <typename T>
 inline constexpr bool kIs16BitFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 
+template <typename T>
+inline constexpr bool kIsNarrowFloat =
+    kIs16BitFloat<T> || std::is_same_v<T, E4M3> || std::is_same_v<T, E5M2>;
+
 // The type in which elements of T are summed.
 template <typename T>
 using Accumulator = std::conditional_t<kIs16BitFloat<T>, float, T>;
 
-// Returns `visit(T{})` for the element type T of `dtype`.
+// Returns `visit(T{})` for the element type T of `dtype`, which is no storage type.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
 #endif
@@ -40,7 +45,25 @@ HEDDLE_PORTABLE auto VisitDType(DType dtype, Visitor visit) {
   // clang-format on
 }
 
-// The same, for the float types alone.
+// The same, for every type. Only conversions use it, so that other kernels have fewer instances.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <typename Visitor>
+HEDDLE_PORTABLE auto VisitAnyDType(DType dtype, Visitor visit) {
+  // clang-format off
+  switch (dtype) {
+    case DType::kE4M3: return visit(E4M3{});
+    case DType::kE5M2: return visit(E5M2{});
+    case DType::kU16: return visit(uint16_t{});
+    case DType::kU32: return visit(uint32_t{});
+    case DType::kU64: return visit(uint64_t{});
+    default: return VisitDType(dtype, visit);
+  }
+  // clang-format on
+}
+
+// The same, for the float types of 16 bits or more.
 template <typename Visitor>
 auto VisitFloat(DType dtype, Visitor visit) {
   if (dtype == DType::kF64) return visit(double{});
@@ -48,7 +71,7 @@ auto VisitFloat(DType dtype, Visitor visit) {
   return dtype == DType::kF16 ? visit(Half{}) : visit(BFloat16{});
 }
 
-// Narrows so that a second rounding, to 16 bits, gives what a single one would have.
+// Narrows so that a second rounding, to 16 bits or fewer, gives what a single one would have.
 HEDDLE_PORTABLE float RoundToOdd(double value) {
   const auto nearest = static_cast<float>(value);
   const double back = nearest;
@@ -67,11 +90,11 @@ template <typename To, typename From>
 HEDDLE_PORTABLE To Convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
-  } else if constexpr (kIs16BitFloat<From>) {
+  } else if constexpr (kIsNarrowFloat<From>) {
     return Convert<To>(static_cast<float>(value));
-  } else if constexpr (kIs16BitFloat<To> && std::is_same_v<From, float>) {
+  } else if constexpr (kIsNarrowFloat<To> && std::is_same_v<From, float>) {
     return To(value);
-  } else if constexpr (kIs16BitFloat<To>) {
+  } else if constexpr (kIsNarrowFloat<To>) {
     return To(RoundToOdd(static_cast<double>(value)));
   } else if constexpr (std::is_same_v<To, bool>) {
     return value != 0;

@@ -93,8 +93,9 @@ class TensorDiff {
     if (NumElements(box) <= kElementsAtOnce) {
       const Tensor actual = actual_.Load(offset, box);
       compare::Comparison piece = Load(offset, box, actual);
-      // f64 cannot hold every i64, so those are compared by their difference too.
-      if (actual.dtype() == DType::kI64 && expected_.dtype == DType::kI64 && !user_tolerance_) {
+      // f64 cannot hold every 64-bit integer, so those are compared by their difference too.
+      const bool is_long = actual.dtype() == DType::kI64 || actual.dtype() == DType::kU64;
+      if (is_long && expected_.dtype == actual.dtype() && !user_tolerance_) {
         const Tensor differs =
             Cast(Cast(actual - expected_.Load(offset, box), DType::kBool), DType::kF64);
         piece.expected = piece.expected + piece.expected * differs * 0x1p-52;

@@ -119,7 +119,13 @@ void Arena::Prefill(const Slot& slot) const {
     Fill(Elements(slot, bytes), buffers_.prefill.value_or(kUnwrittenInteger));
     return;
   }
-  // As 16-bit words, since a copy of floats need not keep a NaN's bits.
+  // As integers, since a copy of floats need not keep a NaN's bits.
+  if (IsFloat8(slot.dtype)) {
+    Slot as_bytes = slot;
+    as_bytes.dtype = DType::kU8;
+    Fill(Elements(as_bytes, bytes), compare::UnwrittenWord(slot.dtype) & 0xff);
+    return;
+  }
   const int64_t words = SizeOf(slot.dtype) / 2;
   const int64_t stride = slot.shape.back() * words;
   const Tensor rows = Bytes(slot.data, slot.data_end)

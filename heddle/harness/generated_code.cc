@@ -64,6 +64,7 @@ std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) 
     if (!IsC(source)) headers.insert(headers.end(), {"algorithm", "cmath", "vector"});
     if (kind == DeviceKind::kCuda)
       headers.insert(headers.end(), {"cuda_fp16.h", "cuda_bf16.h", "mma.h"});
+    if (kind == DeviceKind::kCuda && Contains(text, "fp8")) headers.emplace_back("cuda_fp8.h");
     if (Contains(text, "_mm"))
       headers.push_back(kind == DeviceKind::kCuda ? "stddef.h" : "immintrin.h");
     for (const std::string_view header : headers) prelude += fmt::format("#include <{}>\n", header);

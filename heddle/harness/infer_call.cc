@@ -27,6 +27,10 @@ bool Means(const Parameter& parameter, const std::string& name, const ops::Opera
 }
 
 std::optional<DType> DTypeOf(const std::string& type) {
+  if (type.ends_with("fp8_e4m3") || type.ends_with("Float8_e4m3fn")) return DType::kE4M3;
+  if (type.ends_with("fp8_e5m2") || type.ends_with("Float8_e5m2")) return DType::kE5M2;
+  if (type == "uint32_t" || type == "unsigned" || type == "unsigned int") return DType::kU32;
+  if (type == "uint64_t") return DType::kU64;
   if (Contains(type, "bfloat16")) return DType::kBF16;
   if (Contains(type, "half") || Contains(type, "Float16") || Contains(type, "fp16"))
     return DType::kF16;
@@ -61,8 +65,14 @@ std::optional<ops::Prototype> AsCall(const Declaration& declaration,
     const std::optional<DType> dtype = DTypeOf(parameter.type);
     const auto role = std::ranges::find(spec.roles, term.name, &ops::Role::name);
     const bool is_setting = std::ranges::count(spec.settings, term.name, &ops::Setting::name) > 0;
-    if (role != spec.roles.end() && (dtype != common_dtype || role->is_wide || role->own_dtype))
+    // Under an fp8 --dtype, a result is f32 unless marked.
+    const bool is_float8 = dtype && IsFloat8(*dtype);
+    if (role != spec.roles.end() &&
+        (dtype != common_dtype || is_float8 || role->is_wide || role->own_dtype))
       term.dtype = dtype;
+    // Packed bits are often signed in PyTorch and unsigned in C, and --arg has said which.
+    if (role != spec.roles.end() && role->own_dtype && dtype && IsUnsigned(*dtype))
+      term.dtype.reset();
     if (is_setting && dtype != DType::kF32) term.dtype = dtype;
     // The usual call's caps hold here too.
     for (const ops::Term& usual : spec.usual_call.terms) {
@@ -118,7 +128,8 @@ std::vector<Reading> Readings(const std::vector<Declaration>& declarations,
   for (auto function = declarations.rbegin(); function != declarations.rend(); ++function) {
     const auto tensor = std::ranges::find_if(function->parameters, [](const Parameter& one) {
       const auto dtype = DTypeOf(one.type);
-      return one.is_pointer && dtype != DType::kI32 && dtype != DType::kI64;
+      return one.is_pointer && dtype != DType::kI32 && dtype != DType::kI64 &&
+             dtype != DType::kU32 && dtype != DType::kU64;
     });
     if (tensor == function->parameters.end() || function->is_global != wants_global) continue;
     // Beside an extern "C" function, a plain one is a helper.

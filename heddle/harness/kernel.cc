@@ -80,7 +80,8 @@ std::unique_ptr<Kernel> NewOwnKernel(const ops::Signature& signature) {
         "kernel.cu --op {0}`. To judge a saved result, --inputs must hold it under the name out.",
         signature.operation->spec().name));
   }
-  if (!IsFloat(signature.base.precision.dtype) || signature.base.precision.tf32) {
+  if (!IsFloat(signature.base.precision.dtype) || IsFloat8(signature.base.precision.dtype) ||
+      signature.base.precision.tf32) {
     throw UsageError(fmt::format("heddle's own kernels take f64, f32, f16 or bf16, not {}",
                                  signature.base.precision.ToString()));
   }

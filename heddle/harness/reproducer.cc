@@ -56,17 +56,27 @@ int main() {{
 
 std::string Decoder(DType dtype) {
   if (!IsFloat(dtype))
-    return fmt::format("return ((const {}int{}_t*)out)[i];", dtype == DType::kU8 ? "u" : "",
+    return fmt::format("return ((const {}int{}_t*)out)[i];", IsUnsigned(dtype) ? "u" : "",
                        8 * SizeOf(dtype));
   if (dtype == DType::kF64 || dtype == DType::kF32)
     return fmt::format("return ((const {}*)out)[i];", dtype == DType::kF64 ? "double" : "float");
+  const int fraction = dtype == DType::kF16    ? 10
+                       : dtype == DType::kBF16 ? 7
+                       : dtype == DType::kE4M3 ? 3
+                                               : 2;
+  const int64_t sign = 8 * SizeOf(dtype) - 1;
+  const int bias = (1 << (sign - fraction - 1)) - 1;
+  // e4m3 keeps finite values under its largest exponent.
+  const int first_not_finite = dtype == DType::kE4M3 ? 0x7f : (2 * bias + 1) << fraction;
   return fmt::format(
-      "const int bits = ((const unsigned short*)out)[i], exponent = (bits & 0x7fff) >> {0}, "
+      "const int bits = ((const uint{4}_t*)out)[i], size = bits % (1 << {2}), exponent = size >> "
+      "{0}, "
       "fraction = bits % (1 << {0});\n"
-      "  if (exponent == 2 * {1} + 1) return NAN;\n"
-      "  return (bits >> 15 ? -1 : 1) * std::ldexp(fraction + (exponent ? 1 << {0} : 0), (exponent "
+      "  if (size >= {3:#x}) return NAN;\n"
+      "  return (bits >> {2} ? -1 : 1) * std::ldexp(fraction + (exponent ? 1 << {0} : 0), "
+      "(exponent "
       "? exponent : 1) - {1} - {0});",
-      dtype == DType::kF16 ? 10 : 7, dtype == DType::kF16 ? 15 : 127);
+      fraction, bias, sign, first_not_finite, sign + 1);
 }
 
 std::string Arguments(const ops::Signature& signature, const ops::Problem& problem,

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "heddle/core/error.h"
 #include "heddle/kernels/backend.h"
 #include "heddle/kernels/operands.h"
 
@@ -12,6 +13,7 @@ namespace {
 DType Promote(DType a, DType b) {
   if (a == b || b == DType::kBool) return a;
   if (a == DType::kBool) return b;
+  if (IsStorageType(a) || IsStorageType(b)) return Promote(ArithmeticType(a), ArithmeticType(b));
   if (IsFloat(a) != IsFloat(b)) return IsFloat(a) ? a : b;
   if (SizeOf(a) != SizeOf(b)) return SizeOf(a) > SizeOf(b) ? a : b;
   return IsFloat(a) ? DType::kF32 : DType::kI16;
@@ -30,8 +32,19 @@ DType ResultType(BinaryOp op, DType a, DType b) {
 }
 
 DType ComputeType(DType result, DType out) {
+  // As an i64, the upper half of u64 would be negative.
+  if (result == DType::kU64 && IsFloat(out)) return DType::kF64;
   if (!IsFloat(result)) return DType::kI64;
   return result == DType::kF64 || out == DType::kF64 ? DType::kF64 : DType::kF32;
+}
+
+// Integers are computed as i64, which gives u64 the right bits, but the wrong order.
+void RequireNoOrderOfU64(const MapParams& p) {
+  const bool compares = p.is_binary ? p.binary == BinaryOp::kMax || p.binary == BinaryOp::kMin
+                                    : p.unary == UnaryOp::kAbs || p.unary == UnaryOp::kRelu;
+  if (compares && p.compute == DType::kI64 &&
+      (p.a.dtype == DType::kU64 || p.b.dtype == DType::kU64))
+    throw UsageError("Map: max, min, abs and relu do not take u64. Cast to i64 or f64 first.");
 }
 
 // A null operand stands for `params.scalar`.
@@ -44,6 +57,7 @@ void Run(MapParams params, const Tensor* a, const Tensor* b, const Tensor& out) 
   };
   const Shape a_strides = strides_of(a, params.a);
   const Shape b_strides = strides_of(b, params.b);
+  RequireNoOrderOfU64(params);
   if (out.numel() == 0) return;
   params.out = {out.data(), out.dtype()};
   params.loop = {out.shape(), {&out.strides(), &a_strides, &b_strides}};

@@ -27,11 +27,18 @@ void RequireOneGpu(std::string_view operation, std::initializer_list<const Tenso
 
 void RequireOneFloatType(std::string_view operation, std::initializer_list<const Tensor*> tensors) {
   const DType first = (*tensors.begin())->dtype();
+  if (IsFloat8(first)) RequireArithmeticType(operation, first);
   for (const Tensor* tensor : tensors) {
     if (tensor->dtype() == first && IsFloat(first)) continue;
     throw UsageError(fmt::format("{}: the operands must share one float type, but are {} and {}",
                                  operation, Name(first), Name(tensor->dtype())));
   }
+}
+
+void RequireArithmeticType(std::string_view operation, DType dtype) {
+  if (!IsStorageType(dtype)) return;
+  throw UsageError(fmt::format("{}: {} is only for storage. Cast to {} first.", operation,
+                               Name(dtype), Name(ArithmeticType(dtype))));
 }
 
 void RequireReducible(std::string_view operation, ReduceOp op, DType dtype) {

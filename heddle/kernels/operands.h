@@ -13,6 +13,7 @@ namespace heddle {
 // Each throws a UsageError that begins with `operation`.
 void RequireOneGpu(std::string_view operation, std::initializer_list<const Tensor*> tensors);
 void RequireOneFloatType(std::string_view operation, std::initializer_list<const Tensor*> tensors);
+void RequireArithmeticType(std::string_view operation, DType dtype);
 void RequireReducible(std::string_view operation, ReduceOp op, DType dtype);
 
 // What the calls on tensors and on DTensors both ask of their operands' shapes.

@@ -10,6 +10,7 @@
 namespace heddle {
 
 Tensor Reduce(ReduceOp op, const Tensor& x, int dim) {
+  RequireArithmeticType("Reduce", x.dtype());
   RequireReducible("Reduce", op, x.dtype());
   dim = NormalizeDim(dim, x.shape());
   Shape shape = x.shape();

@@ -40,6 +40,12 @@ compare::Rounding Problem::rounding() const {
   return compare::Rounding::Of(precision, stored);
 }
 
+compare::Rounding Problem::RoundingOn(DeviceKind device) const {
+  const auto factors = std::ranges::count_if(
+      roles, [](const Role& role) { return !role.is_output() && IsFloat8(role.dtype); });
+  return device == DeviceKind::kCuda && factors >= 2 ? rounding().WithFloat8Sums() : rounding();
+}
+
 Tensor RoundFor(const Problem& problem, const Role& role, const Tensor& values) {
   if (!problem.precision.tf32 || role.dtype != DType::kF32) return Cast(values, role.dtype);
   // Veltkamp's splitting keeps the 11 leading bits of a double's 53.

@@ -88,6 +88,8 @@ struct Problem {
   int IndexOf(std::string_view role) const;
   // For the coarsest of its types.
   compare::Rounding rounding() const;
+  // The same, for a kernel that may use that device's tensor cores.
+  compare::Rounding RoundingOn(DeviceKind device) const;
 };
 
 // Rounds f64 values to what `role` stores, and to tf32 where the problem says so.

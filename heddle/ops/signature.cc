@@ -445,7 +445,8 @@ Signature MakeSignature(const SignatureOptions& options) {
   PlaceOutputs(roles, named, call, signature.operation->spec().name);
   signature.base.output_count = static_cast<int>(std::ranges::count_if(roles, &Role::is_output));
   for (Role& role : roles) {
-    const bool is_wide = role.is_wide || (role.is_output() && !IsFloat(precision.dtype));
+    const bool is_wide = role.is_wide || (role.is_output() &&
+                                          (!IsFloat(precision.dtype) || IsFloat8(precision.dtype)));
     role.dtype = role.own_dtype.value_or(is_wide ? WideDType(precision) : precision.dtype);
   }
 

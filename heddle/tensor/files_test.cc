@@ -31,6 +31,9 @@ Tensor LoadNpy(const std::string& file) { return ParseNpy(file, nullptr).Load();
 
 TEST(NpyFiles, ShapesAndTypesAreRead) {
   EXPECT_EQ(LoadNpy(Npy("|u1", "(2, 3)", "abcdef")).Describe(), "u8[2, 3]");
+  EXPECT_EQ(LoadNpy(Npy("<u2", "(1,)", "ab")).Describe(), "u16[1]");
+  EXPECT_EQ(LoadNpy(Npy("<u4", "(1,)", "abcd")).Describe(), "u32[1]");
+  EXPECT_EQ(LoadNpy(Npy("<u8", "(1,)", "abcdefgh")).Describe(), "u64[1]");
   EXPECT_EQ(LoadNpy(Npy("<V2", "(1,)", "ab")).Describe(), "bf16[1]");
   EXPECT_EQ(LoadNpy(Npy("<f4", "()", "abcd")).Describe(), "f32[]");
   EXPECT_EQ(LoadNpy(Npy("<f8", "(0, 7)", "")).Describe(), "f64[0, 7]");
@@ -73,6 +76,19 @@ TEST(SafetensorsFiles, WhatIsWrittenReadsBack) {
   EXPECT_EQ(stored[1].shape, x.shape());
   EXPECT_EQ(Elements<int32_t>(stored[1].Load()), values);
   EXPECT_EQ(offsets[1], std::ssize(file) - x.bytes());
+}
+
+TEST(SafetensorsFiles, StorageTypesHaveTheFormatsOwnNames) {
+  uint64_t bits = 0;
+  for (const auto& [dtype, name] : {std::pair{DType::kE4M3, R"("F8_E4M3")"},
+                                    {DType::kE5M2, R"("F8_E5M2")"},
+                                    {DType::kU16, R"("U16")"},
+                                    {DType::kU64, R"("U64")"}}) {
+    const std::string file =
+        ToSafetensors({{"x", Tensor::Borrow(LogicalGpu::Host(), &bits, {1}, dtype)}});
+    EXPECT_NE(file.find(name), std::string::npos) << name;
+    EXPECT_EQ(ParseSafetensors(file, nullptr)[0].dtype, dtype);
+  }
 }
 
 TEST(SafetensorsFiles, DamageIsNamed) {

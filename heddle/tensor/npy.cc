@@ -39,10 +39,11 @@ StoredTensor ParseNpy(std::string_view bytes, const std::shared_ptr<const void>&
   static const std::map<std::string_view, DType> kTypes{
       {"f8", DType::kF64}, {"f4", DType::kF32}, {"f2", DType::kF16}, {"V2", DType::kBF16},
       {"i1", DType::kI8},  {"i2", DType::kI16}, {"i4", DType::kI32}, {"i8", DType::kI64},
-      {"u1", DType::kU8},  {"b1", DType::kBool}};
+      {"u1", DType::kU8},  {"u2", DType::kU16}, {"u4", DType::kU32}, {"u8", DType::kU64},
+      {"b1", DType::kBool}};
   const std::string_view type = ValueOf(header, "descr");
   if (type.size() < 5 || type[0] != type[4] || !kTypes.contains(type.substr(2, 2))) {
-    throw UsageError(fmt::format("its type {} is not a float, a signed integer, uint8 or bool",
+    throw UsageError(fmt::format("its type {} is not a float of 16 to 64 bits, an integer or bool",
                                  Printable(Split(type, ",")[0].substr(0, 20))));
   }
   const std::string_view shape = ValueOf(header, "shape");

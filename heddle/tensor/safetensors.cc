@@ -79,7 +79,8 @@ std::string ToSafetensors(const std::vector<std::pair<std::string, Tensor>>& ten
   Json header{{"__metadata__", {{"heddle_format", "1"}}}};
   std::string body;
   for (const auto& [name, tensor] : tensors) {
-    std::string dtype(Name(tensor.dtype()));
+    std::string dtype =
+        fmt::format("{}{}", IsFloat8(tensor.dtype()) ? "f8_" : "", Name(tensor.dtype()));
     std::transform(dtype.begin(), dtype.end(), dtype.begin(), ::toupper);
     header[name] = {{"dtype", dtype},
                     {"shape", tensor.shape()},

@@ -17,18 +17,22 @@ namespace nb = nanobind;
 nb::dlpack::dtype ToDlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   const Code code = dtype == DType::kBF16   ? Code::Bfloat
+                    : dtype == DType::kE4M3 ? Code::Float8_E4M3FN
+                    : dtype == DType::kE5M2 ? Code::Float8_E5M2
                     : IsFloat(dtype)        ? Code::Float
                     : dtype == DType::kBool ? Code::Bool
-                    : dtype == DType::kU8   ? Code::UInt
+                    : IsUnsigned(dtype)     ? Code::UInt
                                             : Code::Int;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * SizeOf(dtype)), 1};
 }
 
 DType FromDlpack(nb::dlpack::dtype theirs) {
-  for (int ours = 0; ours <= static_cast<int>(DType::kBool); ++ours) {
+  for (int ours = 0; ours < kDTypeCount; ++ours) {
     if (ToDlpack(static_cast<DType>(ours)) == theirs) return static_cast<DType>(ours);
   }
-  throw UsageError("heddle takes f64, f32, f16, bf16, i8 to i64, u8 and bool, and no other type");
+  throw UsageError(
+      "heddle takes f64, f32, f16, bf16, e4m3, e5m2, i8 to i64, u8 to u64 and bool, and no other "
+      "type");
 }
 
 // The host for a negative `gpu`. The GIL guards the table.

@@ -17,7 +17,7 @@ constexpr int64_t kWorthAThread = 1 << 15;
 template <typename C>
 void Load(const MapParams::Operand& operand, int64_t offset, int64_t step, int64_t length,
           C* __restrict block) {
-  VisitDType(operand.dtype, [&]<typename T>(T) {
+  VisitAnyDType(operand.dtype, [&]<typename T>(T) {
     const T* from = static_cast<const T*>(operand.data) + offset;
     for (int64_t i = 0; i < length; ++i) block[i] = Convert<C>(from[i * step]);
   });
@@ -26,7 +26,7 @@ void Load(const MapParams::Operand& operand, int64_t offset, int64_t step, int64
 template <typename C>
 void Store(const C* __restrict block, const MapParams::Operand& operand, int64_t offset,
            int64_t step, int64_t length) {
-  VisitDType(operand.dtype, [&]<typename T>(T) {
+  VisitAnyDType(operand.dtype, [&]<typename T>(T) {
     T* to = static_cast<T*>(operand.data) + offset;
     for (int64_t i = 0; i < length; ++i) to[i * step] = Convert<T>(block[i]);
   });

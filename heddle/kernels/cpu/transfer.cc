@@ -118,6 +118,14 @@ void RunPart(const TransferPlan& plan, const Transfer& transfer, int64_t begin, 
   if (large) FenceStores();
 }
 
+// A storage type is only ever copied, for which any type of its size will do.
+DType TypeToMove(DType dtype) {
+  if (IsFloat8(dtype)) return DType::kI8;
+  if (dtype == DType::kU16) return DType::kI16;
+  if (dtype == DType::kU32) return DType::kI32;
+  return dtype == DType::kU64 ? DType::kI64 : dtype;
+}
+
 }  // namespace
 
 void RunTransfers(const TransferPlan& plan) {
@@ -126,7 +134,8 @@ void RunTransfers(const TransferPlan& plan) {
   for (const Transfer& transfer : plan.transfers) {
     ends.push_back((ends.empty() ? 0 : ends.back()) + transfer.loop.numel());
   }
-  const auto run_part = VisitDType(plan.dtype, []<typename T>(T) { return &RunPart<T>; });
+  const auto run_part =
+      VisitDType(TypeToMove(plan.dtype), []<typename T>(T) { return &RunPart<T>; });
   const int64_t tensors = plan.transfers[0].count[0] + plan.transfers[0].count[1];
   const int64_t grain = RoundUp(CeilDiv(kBytesWorthAThread, tensors * SizeOf(plan.dtype)), 256);
   ParallelFor(ends.back(), grain, [&](int64_t begin, int64_t end) {

@@ -13,15 +13,15 @@ namespace {
 template <typename C>
 __device__ C Load(const MapParams::Operand& operand, int64_t offset, double scalar) {
   if (operand.data == nullptr) return Convert<C>(scalar);
-  return VisitDType(operand.dtype, [&]<typename T>(T) {
+  return VisitAnyDType(operand.dtype, [&]<typename T>(T) {
     return Convert<C>(static_cast<const T*>(operand.data)[offset]);
   });
 }
 
 template <typename C>
 __device__ void Store(C value, const MapParams::Operand& operand, int64_t offset) {
-  VisitDType(operand.dtype,
-             [&]<typename T>(T) { static_cast<T*>(operand.data)[offset] = Convert<T>(value); });
+  VisitAnyDType(operand.dtype,
+                [&]<typename T>(T) { static_cast<T*>(operand.data)[offset] = Convert<T>(value); });
 }
 
 template <typename C>
@@ -65,8 +65,8 @@ bool IsDense(const MapParams& p) {
     if (operands[i]->data != nullptr && (operands[i]->dtype != p.out.dtype || p.loop.step(i) != 1))
       return false;
   }
-  return p.compute == DType::kF32 && IsFloat(p.out.dtype) && p.loop.rows == 1 &&
-         p.loop.row_length() * SizeOf(p.out.dtype) % 16 == 0 &&
+  return p.compute == DType::kF32 && IsFloat(p.out.dtype) && !IsFloat8(p.out.dtype) &&
+         p.loop.rows == 1 && p.loop.row_length() * SizeOf(p.out.dtype) % 16 == 0 &&
          AreAlignedForPackets(p.out.data, p.a.data, p.b.data);
 }
 

@@ -16,7 +16,9 @@ from heddle._backend import core
 from heddle._check.errors import ShapeError, Unfit
 
 TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)} | {"u8": "uint8", "bool": "bool"}
+TYPES |= {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "bool": "bool"}
+TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
+TYPES |= {f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)}
 # A sliced input has this many elements on each side of a row, which keeps rows aligned.
 SLICE_MARGIN = 32
 # What those hold in a tensor of integers: far from any input, and within a byte.
@@ -51,7 +53,7 @@ class Arrays:
         if name == "bool" and not self.is_torch:
             return self.library.bool_
         if not hasattr(self.library, TYPES[name]):
-            raise Unfit(f"NumPy has no {name}")
+            raise Unfit(f"{'this PyTorch' if self.is_torch else 'NumPy'} has no {name}")
         return getattr(self.library, TYPES[name])
 
     def view(self, tensor: dict[str, Any]) -> Any:
