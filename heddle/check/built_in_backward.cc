@@ -21,7 +21,7 @@ std::string TorchSource(const ops::Operation& operation, const ops::Problem& for
   for (int role = 0; role < forward.input_count(); ++role)
     parameters.push_back(forward.roles[role].name);
   for (const ops::SizeSpec& size : operation.spec().sizes) {
-    if (size.is_flag) parameters.push_back(size.name);
+    if (size.axis.empty()) parameters.push_back(size.name);
   }
   for (const ops::Setting& setting : operation.spec().settings) parameters.push_back(setting.name);
   return fmt::format(

@@ -127,6 +127,9 @@ void Checker::SetUpWithoutKernel() {
     kernel_ = harness::NewOwnKernel(signature_);
     return;
   }
+  if (signature_.base.output_count > 1)
+    throw UsageError(
+        "of the results in --inputs only out can be judged; drop the others from --call");
   if (request_.mesh) throw UsageError("an output from --inputs cannot be sharded; drop --mesh");
   for (const ops::SizeSpec& size : signature_.operation->spec().sizes) {
     if (size.is_flag && signature_.rule(size.name).is_free())

@@ -44,9 +44,9 @@ std::optional<DType> DTypeOf(const std::string& type) {
 }
 
 // The declaration as a call of `operation`. Nothing if a parameter means nothing there.
-std::optional<ops::Prototype> AsCall(const Declaration& declaration,
-                                     const ops::Operation& operation,
+std::optional<ops::Prototype> AsCall(const Declaration& declaration, const ops::Operation& plain,
                                      std::optional<DType> common_dtype) {
+  const ops::Operation& operation = ops::WithExtras(plain, ops::ExtrasOf(plain));
   const ops::OperationSpec& spec = operation.spec();
   std::vector<std::string> tensors;
   std::vector<std::string> scalars{"stream"};
@@ -84,7 +84,7 @@ std::optional<ops::Prototype> AsCall(const Declaration& declaration,
   }
   const bool has_inout =
       std::ranges::count(spec.roles, ops::Access::kInOut, &ops::Role::access) > 0;
-  for (const ops::Role& role : operation.RolesFor(named)) {
+  for (const ops::Role& role : ops::WithExtras(plain, named).RolesFor(named)) {
     if (!named.contains(role.name) && !(role.is_output() && has_inout)) return std::nullopt;
   }
   return call;

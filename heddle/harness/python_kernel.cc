@@ -1,5 +1,6 @@
 #include "heddle/harness/python_kernel.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -80,6 +81,22 @@ bool IsInCompiler(const pyhost::Frame& frame) {
                              [&](std::string_view folder) { return Contains(frame.file, folder); });
 }
 
+// A function that is never told the window would be blamed for ignoring it.
+void RequireParametersForExtras(const ops::Signature& signature, const Abilities& abilities) {
+  for (const ops::Argument& argument : signature.arguments) {
+    const std::string& name = argument.name;
+    if (argument.is_pointer() || !ops::ExtrasOf(*signature.operation).contains(name)) continue;
+    const bool is_given = argument.kind == ops::Argument::Kind::kSize
+                              ? !signature.rule(name).is_free()
+                              : signature.base.settings.contains(name);
+    if (is_given || !abilities.parameters || abilities.parameters->contains(name)) continue;
+    throw UsageError(fmt::format(
+        "--call passes {0}, but the function has no parameter of that name. Wrap it in one that "
+        "has, or if the value is built in, give it with --shape {0}=N.",
+        name));
+  }
+}
+
 }  // namespace
 
 PythonKernel::PythonKernel(KernelFile file, WorkerOptions options, Progress& progress)
@@ -124,7 +141,9 @@ void PythonKernel::Start() {
                         {"function", file_.maker_function}};
   if (!file_.problem.empty()) request["problem"] = BytesAsJson(file_.problem.string());
   AddVocabulary(request);
-  abilities_ = AbilitiesFromJson(Require(request, kLoadSeconds, "load").at("abilities"));
+  const Json reply = Require(request, kLoadSeconds, "load");
+  abilities_ = AbilitiesFromJson(reply.at("abilities"));
+  required_ = reply.at("required").get<std::set<std::string>>();
 }
 
 DeviceKind PythonKernel::ChooseDevice() const {
@@ -133,8 +152,10 @@ DeviceKind PythonKernel::ChooseDevice() const {
 }
 
 std::string PythonKernel::CompleteSignature(ops::SignatureOptions& options) const {
+  if (options.call) RequireParametersForExtras(ops::MakeSignature(options), abilities_);
   if (options.call || options.operation == nullptr) return {};
-  const ops::Prototype call = options.operation->CallWithInputs(abilities_.required_inputs);
+  const ops::Prototype call =
+      ops::WithExtras(*options.operation, required_).CallWithInputs(abilities_.required_inputs);
   if (call != options.operation->spec().usual_call) options.call = call;
   return {};
 }

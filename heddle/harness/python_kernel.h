@@ -55,6 +55,7 @@ class PythonKernel final : public WorkerKernel {
   double SecondsFor(const ops::Problem& problem) const override;
   bool TakeOwnOutput(std::string& output) const override;
 
+  std::set<std::string> required_;  // The parameters that have no default.
   std::optional<pyhost::Host> host_;
   std::optional<Channel> lane_;
 };

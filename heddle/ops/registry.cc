@@ -51,4 +51,14 @@ const Operation& FindOperation(std::string_view name) {
                   name, Join(known, ", ")));
 }
 
+std::set<std::string> ExtrasOf(const Operation& operation) {
+  const auto* extensible = dynamic_cast<const ExtensibleOperation*>(&operation);
+  return extensible != nullptr ? extensible->Extras() : std::set<std::string>();
+}
+
+const Operation& WithExtras(const Operation& operation, const std::set<std::string>& named) {
+  const auto* extensible = dynamic_cast<const ExtensibleOperation*>(&operation);
+  return extensible != nullptr ? extensible->With(named) : operation;
+}
+
 }  // namespace heddle::ops

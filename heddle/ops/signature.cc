@@ -204,7 +204,9 @@ class Reader {
     for (const Role& role : signature_.base.roles) {
       std::vector<int>& layout = signature_.layouts.emplace_back(role.dims.size());
       std::iota(layout.begin(), layout.end(), 0);
-      if (spec_.layout_follows_call) Reorder(role, named_sizes_, layout);
+      // Kernels keep attention's bias and lse heads-first, whatever the layout of q.
+      if (spec_.layout_follows_call && role.dims.back() == spec_.roles[0].dims.back())
+        Reorder(role, named_sizes_, layout);
     }
   }
 
@@ -311,6 +313,12 @@ class Reader {
         if (!size.formula) known.push_back(size.name);
       }
       for (const Setting& setting : spec_.settings) known.push_back(setting.name);
+      for (const std::string& extra : ExtrasOf(*signature_.operation)) {
+        const bool is_tensor =
+            NamesOf(WithExtras(*signature_.operation, {extra}).spec().roles).contains(extra);
+        if (std::ranges::count(known, extra) == 0 && (flag == "--call" || !is_tensor))
+          known.push_back(extra);
+      }
       throw UsageError(fmt::format("{}: {} has no '{}'. It has {}.", flag, spec_.name, term.name,
                                    Join(known, ", ")));
     }
@@ -329,7 +337,8 @@ class Reader {
   }
 
   // Puts the dims that `order` names into that order, in the places that they already take, and
-  // returns their number. A size also stands for the ones that follow it, as seq does for kv_seq.
+  // returns their number. A size also stands for the ones that follow it, as seq does for kv_seq,
+  // in a tensor that has no dim of that very name left.
   size_t Reorder(const Role& role, const std::vector<std::string>& order,
                  std::vector<int>& layout) const {
     const auto leader = [&](const std::string& size) {
@@ -338,11 +347,12 @@ class Reader {
     };
     std::vector<int> named;
     for (const std::string& size : order) {
+      std::optional<int> meant;
       for (int dim = 0; dim < std::ssize(role.dims); ++dim) {
-        if (leader(role.dims[dim]) == leader(size) &&
-            std::count(named.begin(), named.end(), dim) == 0)
-          named.push_back(dim);
+        if (leader(role.dims[dim]) != leader(size) || std::ranges::count(named, dim) > 0) continue;
+        if (!meant || role.dims[dim] == size) meant = dim;
       }
+      if (meant) named.push_back(*meant);
     }
     auto next = named.begin();
     for (int& dim : layout) {
@@ -431,9 +441,12 @@ Signature MakeSignature(const SignatureOptions& options) {
   const Prototype& call = options.call ? *options.call : options.operation->spec().usual_call;
   std::set<std::string> named;
   for (const Term& term : call.terms) named.insert(term.name);
-  Signature signature{.operation = options.operation != nullptr
-                                       ? options.operation
-                                       : &InferOperation(call.symbol, named),
+  const Operation& plain =
+      options.operation != nullptr ? *options.operation : InferOperation(call.symbol, named);
+  // A kernel that has an extra built in, such as a window, gets it from --shape.
+  std::set<std::string> mentioned = named;
+  for (const Term& term : options.shape) mentioned.insert(term.name);
+  Signature signature{.operation = &WithExtras(plain, mentioned),
                       .symbol = call.symbol,
                       .tolerance = options.tolerance};
   signature.base = {.roles = signature.operation->RolesFor(named),

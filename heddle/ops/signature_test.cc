@@ -43,6 +43,28 @@ TEST(Signature, TheOrderOfTheSizesGivesTheLayout) {
   EXPECT_THAT(weights.layouts[2], ElementsAre(0, 1));
 }
 
+TEST(Signature, AnOperationHasOnlyTheExtrasThatAreNamed) {
+  EXPECT_EQ(Parse({.op = "mha"}).operation->FindSize("window"), nullptr);
+  EXPECT_EQ(Parse({.op = "mha", .shape = "window=7"}).rule("window").built_in, 7);
+  const Signature capped =
+      Parse({.call = "f(q, k, v, lse, out, seq, dim, softcap)", .dtype = "bf16"});
+  EXPECT_EQ(capped.base.IndexOf("bias"), -1);
+  EXPECT_EQ(capped.base.output().name, "out");
+  EXPECT_EQ(capped.base.roles.back().dtype, DType::kF32);
+  EXPECT_REFUSED(Parse({.call = "f(q, k, v, out, seq, dim, cap)"}), "bias, lse, softcap, window");
+  EXPECT_REFUSED(Parse({.op = "mha", .shape = "window=0"}), "at least 1");
+}
+
+TEST(Signature, OnlyALayoutOfTheirOwnReordersTheBiasAndLse) {
+  Flags flags{.call = "f(q, k, v, bias, out, lse, batch, seq, heads, dim)",
+              .layout = "batch,seq,heads,dim"};
+  EXPECT_THAT(Parse(flags).layouts[3], ElementsAre(0, 1, 2, 3));
+  EXPECT_THAT(Parse(flags).layouts[5], ElementsAre(0, 1, 2));
+  flags.layout = "bias=batch,heads,kv_seq,seq;lse=batch,seq,heads";
+  EXPECT_THAT(Parse(flags).layouts[3], ElementsAre(0, 1, 3, 2));
+  EXPECT_THAT(Parse(flags).layouts[5], ElementsAre(0, 2, 1));
+}
+
 TEST(Signature, RolesImplyTheOperationAndRulesBindTheSweep) {
   const Signature signature =
       Parse({.call = "f(x, w_gate, w_up, out:f32, tokens%64, hidden<=40, inter, -3, 0.5f, stream)",

@@ -81,12 +81,16 @@ class Builder {
       if (is_output ? role != problem.output_index() : problem.roles[role].is_index()) continue;
       groups_.push_back({role});
       alike[problem.roles[role].dims].push_back(role);
-      all.push_back(role);
+      // Attention's bias and lse have other dims than the rest, so no one slip covers them too.
+      const Names& dims = problem.roles[role].dims;
+      if (signature.operation->spec().layout_follows_call &&
+          dims.back() == problem.roles[0].dims.back())
+        all.push_back(role);
     }
     for (const auto& [dims, group] : alike) {
       if (group.size() > 1) groups_.push_back(group);
     }
-    if (signature.operation->spec().layout_follows_call) groups_.push_back(all);
+    if (!all.empty()) groups_.push_back(all);
   }
 
   std::vector<ops::Variant> Build() {
@@ -201,7 +205,7 @@ class Builder {
     do {
       if (layout == signature_.layouts[group[0]]) continue;
       Names order;
-      for (const int dim : layout) order.push_back(Shown(DimsOf(group)[dim]));
+      for (const int dim : layout) order.push_back(Shown(group, dim));
       AddStrided(Cause::kWrongStride, fmt::format("$ is indexed as [{}]", Join(order, ", ")), group,
                  [=](const ops::Problem& problem, int role) {
                    return StridesIn(layout, problem.roles[role].ShapeAt(problem.sizes));
@@ -211,7 +215,7 @@ class Builder {
 
   void AddCarries(const Group& group) {
     for (int dim = 0; dim < std::ssize(DimsOf(group)); ++dim) {
-      const std::string size = Shown(DimsOf(group)[dim]);
+      const std::string size = Shown(group, dim);
       for (const int64_t period : kCarryPeriods) {
         if (period >= problem_.size(size)) break;
         Add(Cause::kAccumulatorNotReset,
@@ -239,10 +243,10 @@ class Builder {
   void AddStrides(const Group& group) {
     Names sizes;
     for (const ops::SizeSpec& size : signature_.operation->spec().sizes) {
-      if (!size.is_flag && !signature_.Follows(size)) sizes.push_back(size.name);
+      if (!size.axis.empty() && !signature_.Follows(size)) sizes.push_back(size.name);
     }
     for (int dim = 0; dim < std::ssize(DimsOf(group)); ++dim) {
-      const std::string size = Shown(DimsOf(group)[dim]);
+      const std::string size = Shown(group, dim);
       const std::string& axis = signature_.operation->FindSize(size)->axis;
       for (int subset = -1; subset < 1 << sizes.size(); ++subset) {
         Names factors;
@@ -270,7 +274,12 @@ class Builder {
     }
   }
 
-  std::string Shown(const std::string& size) const { return signature_.Leader(size); }
+  // The call's own name for a dim, unless another dim has that, as in a bias of [seq, kv_seq].
+  std::string Shown(const Group& group, int dim) const {
+    const std::string& size = DimsOf(group)[dim];
+    const std::string& leader = signature_.Leader(size);
+    return std::ranges::count(DimsOf(group), leader) > 0 ? size : leader;
+  }
 
   const ops::Signature& signature_;
   const ops::Problem& problem_;

@@ -120,12 +120,22 @@ class Binding:
     def parameters(self) -> list[str]:
         return [self._vocabulary.meaning(p.name) for p in self._named]
 
-    def required_inputs(self) -> int:
-        """How many arguments it must be given that are not known by name."""
-        required = [
+    def required(self) -> list[str]:
+        """The parameters that it must be given, as it spells them."""
+        return [
             p.name for p in self._named if p.default is p.empty and p.name not in self._keywords
         ]
-        return len([name for name in required if not self._vocabulary.knows(name)])
+
+    def required_inputs(self) -> int:
+        """How many arguments it must be given that are not known by name."""
+        return len([name for name in self.required() if not self._vocabulary.knows(name)])
+
+    def _comes_later(self, role: str, parameter: Parameter, scalars: dict[str, Any]) -> bool:
+        """Whether `role` has its own parameter further on, as in `f(a, b, c, causal, bias)`."""
+        later = self._named[self._named.index(parameter) + 1 :]
+        is_scalar = parameter.name in scalars or self._vocabulary.meaning(parameter.name) in scalars
+        is_optional = parameter.default is not parameter.empty
+        return (is_scalar or is_optional) and any(p.name == role for p in later)
 
     @contextlib.contextmanager
     def _settings(self) -> Iterator[None]:
@@ -177,6 +187,7 @@ class Binding:
                 waiting
                 and name not in self._keywords
                 and parameter.name not in ("out", "output", *outputs)
+                and not self._comes_later(waiting[0], parameter, scalars)
             ):
                 value = inputs[_fitting(waiting.pop(0), parameter, inputs, self._vocabulary)]
             elif name in known:

@@ -121,7 +121,7 @@ class Worker:
             "parameters": self._binding.parameters(),
             "required_inputs": self._binding.required_inputs(),
         }
-        return {"abilities": abilities}
+        return {"abilities": abilities, "required": self._binding.required()}
 
     def _describe(self, _: Message) -> Message:
         assert self._problem
