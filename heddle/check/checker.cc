@@ -11,6 +11,7 @@
 #include "heddle/check/problem_operation.h"
 #include "heddle/check/sweep.h"
 #include "heddle/core/error.h"
+#include "heddle/core/text.h"
 #include "heddle/harness/open_kernel.h"
 
 namespace heddle::check {
@@ -162,8 +163,8 @@ void Checker::JudgeGradients(Verdict& verdict) {
   } catch (const UsageError& error) {
     throw UsageError(
         fmt::format("the results are right, but their gradients cannot be checked; --no-grad skips "
-                    "them. The reason is that {}",
-                    error.what()));
+                    "them.\n{}",
+                    Capitalised(error.what())));
   }
   if (gradients.report.trials == 0) {
     report.not_tried.emplace_back(

@@ -10,10 +10,12 @@
 #include "heddle/check/known_faults.h"
 #include "heddle/check/large_sizes.h"
 #include "heddle/check/mesh_split.h"
+#include "heddle/check/pace.h"
 #include "heddle/check/rerun.h"
 #include "heddle/check/sweep.h"
 #include "heddle/core/deadline.h"
 #include "heddle/core/sizes.h"
+#include "heddle/core/text.h"
 
 namespace heddle::check {
 namespace {
@@ -59,21 +61,27 @@ class Investigation {
         mesh_(request.MeshOrOneRank()),
         runner_(signature, kernel, device, mesh_, request.memory_cap),
         coverage_(signature),
-        known_(signature) {}
+        known_(signature),
+        pace_(known_.signature(), mesh_) {}
 
   Verdict Run() {
     CheckReport& report = verdict_.report;
     Sweep sweep = Plan();
     report.not_tried = sweep.not_tried;
     for (size_t next = 0; next < sweep.trials.size() && crashes_left_ > 0;) {
-      if (!Examine(sweep.trials[next],
-                   fmt::format("trial {} of {}", next + 1, sweep.trials.size())))
-        ++next;
+      Trial& trial = sweep.trials[next];
+      if (kernel_.abilities().is_interpreted && !request_.thorough) pace_.Fit(trial);
+      if (!Examine(trial, fmt::format("trial {} of {}", next + 1, sweep.trials.size()))) ++next;
       if (coverage_.IsEverythingSkipped()) return {};
       if (known_.TakeChangeOfSizes()) {
         sweep = Plan();
         next = 0;
       }
+    }
+    if (pace_.cut() > 0) {
+      report.not_tried.push_back(
+          fmt::format("the full sizes of {}, as Triton's interpreter is slow; --thorough runs them",
+                      Count(pace_.cut(), "trial")));
     }
     if (report.passed()) TryLargeSizes(sweep.trials[0]);
     if (crashes_left_ == 0)
@@ -127,8 +135,10 @@ class Investigation {
         fmt::format("{}, {} inputs", ops::FormatSizes(*signature_.operation, trial->problem.sizes),
                     trial->Describe());
     progress_.Status(title + ": " + name);
+    const double start = Now();
     const TrialResult result = RunOrRound(name, *trial);
     if (IsRefused(result) || result.is_skipped) return false;
+    pace_.NoteSeconds(*trial, Now() - start);
     progress_.Detail(fmt::format(
         "{}: {}", name,
         result.passed() ? fmt::format("{:.2g} of the tolerance", result.closest_call) : "fails"));
@@ -231,6 +241,7 @@ class Investigation {
   TrialRunner runner_;
   Coverage coverage_;
   KnownFaults known_;
+  Pace pace_;
   Verdict verdict_;
   std::optional<ops::Problem> first_local_problem_;
   std::vector<Trial> passed_;  // Only without a mesh, since experiments run on one rank.

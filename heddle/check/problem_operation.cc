@@ -19,8 +19,6 @@ using ops::Access;
 constexpr double kRunsPerTrial = 6;
 constexpr double kWorkPerElementOnCpu = 300;
 constexpr double kWorkPerElementOnGpu = 2e4;
-// A dim is taken to be a size if the two agree at the problem's own sizes and near these.
-constexpr int64_t kProbes[][5] = {{17, 29, 37, 23, 41}, {44, 26, 22, 38, 34}};
 
 std::vector<TensorForm> FormsOf(const Measurement& measured) {
   std::vector<TensorForm> forms = measured.inputs;
@@ -29,12 +27,16 @@ std::vector<TensorForm> FormsOf(const Measurement& measured) {
   return forms;
 }
 
-double WorkOf(const Measurement& measured, const Device& device) {
+double ElementsOf(const Measurement& measured) {
   double elements = 0;
   for (const TensorForm& form : FormsOf(measured))
     elements += static_cast<double>(NumElements(form.shape));
+  return elements;
+}
+
+double WorkOf(const Measurement& measured, const Device& device) {
   return kRunsPerTrial * measured.operations +
-         elements *
+         ElementsOf(measured) *
              (device.kind() == DeviceKind::kCpu ? kWorkPerElementOnCpu : kWorkPerElementOnGpu);
 }
 
@@ -83,17 +85,18 @@ class ProblemOperation final : public ReferenceOperation {
   mutable ProblemShapes shapes_;
 };
 
-// The swept size that a dim of tensor `index` follows, if any.
+// The swept size that a dim of tensor `index` follows, if any. The two must agree at the problem's
+// own sizes, with each size lowered in turn, and with all lowered.
 std::optional<std::string> SizeOfDim(ProblemShapes& shapes, size_t index, size_t dim) {
   std::vector<ops::Sizes> probes{shapes.own()};
-  for (const auto& values : kProbes) {
-    ops::Sizes wanted;
-    for (const std::string& name : shapes.names()) {
-      const int64_t value = values[wanted.size() % std::size(values)];
-      wanted[name] = value;
-    }
-    probes.push_back(shapes.Near(wanted));
+  ops::Sizes all_lower;
+  for (const auto& [name, own] : shapes.own()) {
+    ops::Sizes one_lower = shapes.own();
+    one_lower[name] = own / 2 | 1;
+    probes.push_back(shapes.Near(one_lower));
+    all_lower[name] = own / 4 + 1;
   }
+  probes.push_back(shapes.Near(all_lower));
   for (const std::string& name : shapes.names()) {
     const auto agrees = [&](const ops::Sizes& sizes) {
       const std::vector<TensorForm> forms = FormsOf(shapes.At(sizes));
@@ -134,21 +137,22 @@ ops::OperationSpec SpecOf(ProblemShapes& shapes, const Request& request, const D
   for (const TensorForm& form : own.inputs) AddRole(spec, shapes, form, Access::kIn);
   for (const TensorForm& form : own.parameters) AddRole(spec, shapes, form, Access::kParameter);
   for (const TensorForm& form : own.results) AddRole(spec, shapes, form, Access::kResult);
-  CompleteSpec(spec, [](const ops::Sizes& /*sizes*/) { return false; });
+  const auto is_affordable = [&](const Measurement& measured) {
+    return CanLeadSweep(WorkOf(measured, device), ElementsOf(measured), request, device);
+  };
+  CompleteSpec(
+      spec, [&](const ops::Sizes& sizes) { return !is_affordable(shapes.At(shapes.Near(sizes))); });
 
   ops::SweepShape row;
   for (const ops::SizeSpec& size : spec.sizes)
     row.sizes.push_back(std::max<int64_t>(size.in_use, 1));
-  double elements = 0;
-  for (const TensorForm& form : FormsOf(own))
-    elements += static_cast<double>(NumElements(form.shape));
-  if (CanLeadSweep(WorkOf(own, device), elements, request, device)) {
+  if (is_affordable(own)) {
     spec.sweep[0] = row;
   } else {
-    spec.not_tried.push_back(
-        fmt::format("all of the problem's own sizes at once, with {:.2g} elements: {}", elements,
-                    request.thorough ? "their float64 reference does not fit in memory"
-                                     : "--thorough tries them, if they fit in memory"));
+    spec.not_tried.push_back(fmt::format(
+        "all of the problem's own sizes at once, with {:.2g} elements: {}", ElementsOf(own),
+        request.thorough ? "their float64 reference does not fit in memory"
+                         : "--thorough tries them, if they fit in memory"));
   }
   spec.not_tried.emplace_back("gradients and strided inputs, which the problem does not ask for");
   return spec;

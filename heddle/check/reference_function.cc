@@ -25,6 +25,11 @@ constexpr int kDrawsForCloseLook = 24;
 // A kernel in 16 bits may store this many intermediate results where the reference stores one, as
 // x.log_softmax(-1).exp() does. In f32 a rounding has that much to spare already.
 constexpr double kNarrowStages = 3;
+// Inputs that move by this many roundings meet other rounding errors inside the function.
+constexpr double kNudge = 8;
+constexpr int kNudgedDraws = 12;
+// Another order of the same arithmetic may be twice as far off as the reference.
+constexpr double kSquareOfOtherOrder = 4;
 constexpr double kShareOfRow = 0.5;
 constexpr double kShareOfWhole = 0.05;
 // Another order of the same arithmetic may be twice as far off as the reference is at its worst in
@@ -33,6 +38,8 @@ constexpr double kShareOfWorstInRow = 0.25;
 // Where everything cancels, as in the norm of one element, the result shows nothing of its terms.
 // They are then taken to be up to 100.
 constexpr double kSquareOfHiddenTerms = 1e4;
+// Inputs beyond this are no logits, and must not widen a gradient's tolerance without end.
+constexpr double kSquareOfLargestLogit = 1e6;
 // What f64 leaves of such terms.
 constexpr double kSquareOfNothing = 1e-26;
 // Moves an input of 0 off a kink, and changes nothing else.
@@ -48,6 +55,19 @@ Tensor Shaken(const Tensor& input, double deviation, int role, int draw, bool is
   if (!is_backward) return input * (noise * ZeroWhereRound(input) * deviation + 1);
   const double sign = draw % 2 == 1 ? -1 : 1;
   return input * (noise * (sign * deviation) + 1) + noise * (sign * kStepOffKink);
+}
+
+// A backward pass often computes exp(logit - lse) anew, from a saved lse. Its result then has the
+// relative error that is the logit's absolute one, however well the function is conditioned. This
+// gives the square of that factor, by the size of the inputs.
+double SquareOfLargestInput(const ops::Problem& problem, const ops::Inputs& inputs) {
+  double largest = 1;
+  for (int role = 0; role < problem.input_count(); ++role) {
+    if (!problem.roles[role].is_real()) continue;
+    largest =
+        std::max(largest, ToValues(Reduce(ReduceOp::kAvg, Square(FinitePart(inputs[role]))))[0]);
+  }
+  return std::min(largest, kSquareOfLargestLogit);
 }
 
 std::string KeyOf(const ops::Problem& problem, const ops::Inputs& inputs, double relative) {
@@ -181,6 +201,33 @@ const ReferenceFunction::Runs& ReferenceFunction::RunsFor(const ops::Problem& pr
   return last_;
 }
 
+// Where terms cancel, an element's error depends on them, and not on its value or its neighbours'.
+// One run in the kernel's types may by chance show none of that, and round inputs are never shaken.
+Tensor ReferenceFunction::VarianceNearby(const ops::Problem& problem, const ops::Inputs& inputs,
+                                         const Tensor& value, double relative) {
+  const size_t position = PositionOf(problem);
+  // A threshold at a round value is meant exactly, so a jump counts as no more than a rounding.
+  const Tensor most = Reduce(ReduceOp::kMax, Square(FinitePart(value))) * relative;
+  Tensor sum = FinitePart(value) * 0;
+  for (int draw = 0; draw < kNudgedDraws; ++draw) {
+    ops::Inputs nudged = inputs;
+    for (int role = 0; role < problem.input_count(); ++role) {
+      if (!problem.roles[role].is_real()) continue;
+      const Tensor noise = RandomNormal(inputs[role].gpu(), inputs[role].shape(), DType::kF64,
+                                        RandomWord(role, kDrawsForCloseLook + draw));
+      const Tensor moved = inputs[role] * (noise * (kNudge * std::sqrt(relative)) + 1);
+      nudged[role] = Cast(ops::RoundFor(problem, problem.roles[role], moved), DType::kF64);
+    }
+    const Tensor exact = Run(problem, nudged, false)[position];
+    sum = sum + Map(BinaryOp::kMin, FinitePart(Square((exact - value) * (1 / kNudge))), most);
+    if (last_.narrow.empty()) continue;
+    const Tensor own_error = compare::ErrorBeforeStoring(Run(problem, nudged, true)[position],
+                                                         exact, problem.output().dtype);
+    sum = sum + FinitePart(Square(own_error)) * kSquareOfOtherOrder;
+  }
+  return sum * (1.0 / kNudgedDraws);
+}
+
 // What rounding does inside the function is unknown. Its answer to rounding of the inputs shows how
 // well it is conditioned, and its own error in the kernel's types shows what it loses inside.
 compare::Estimate ReferenceFunction::Expect(const ops::Problem& problem, const ops::Inputs& inputs,
@@ -188,7 +235,8 @@ compare::Estimate ReferenceFunction::Expect(const ops::Problem& problem, const o
   int64_t longest = 1;
   for (const auto& [name, size] : problem.sizes) longest = std::max(longest, size);
   const double stages = rounding.has_few_bits() ? kNarrowStages : 1;
-  const double relative = stages * rounding.stage + rounding.sum * static_cast<double>(longest);
+  const double summing = rounding.sum * static_cast<double>(longest);
+  const double relative = stages * rounding.stage + summing;
   const Runs& runs = RunsFor(problem, inputs, relative);
   const size_t position = PositionOf(problem);
   const Tensor& value = runs.exact[position];
@@ -225,11 +273,15 @@ compare::Estimate ReferenceFunction::Expect(const ops::Problem& problem, const o
     const Tensor squares = Square(finite);
     const Tensor row_size = Reduce(ReduceOp::kMax, squares, -1) + kSquareOfNothing;
     const Tensor hidden = Reduce(ReduceOp::kMax, squares) * kSquareOfNothing / row_size;
-    variance = variance + (hidden + Reduce(ReduceOp::kAvg, squares)) * relative;
+    const Tensor terms = hidden + Reduce(ReduceOp::kAvg, squares);
+    variance = variance + terms * relative +
+               (squares + terms) * (summing * SquareOfLargestInput(problem, inputs));
   }
   variance = variance + Reduce(ReduceOp::kAvg, variance, -1) * kShareOfRow +
              Reduce(ReduceOp::kAvg, spread) * kShareOfWhole +
              Reduce(ReduceOp::kMax, own_error, -1) * kShareOfWorstInRow;
+  if (closely)
+    variance = Map(BinaryOp::kMax, variance, VarianceNearby(problem, inputs, value, relative));
   return compare::Stored({value, variance + lost}, rounding);
 }
 

@@ -36,6 +36,8 @@ class ReferenceFunction {
   Outputs Run(const ops::Problem& problem, const ops::Inputs& inputs, bool in_kernels_types);
   Outputs RunShaken(const ops::Problem& problem, ops::Inputs inputs, double relative, int draw);
   const Runs& RunsFor(const ops::Problem& problem, const ops::Inputs& inputs, double relative);
+  Tensor VarianceNearby(const ops::Problem& problem, const ops::Inputs& inputs, const Tensor& value,
+                        double relative);
   size_t PositionOf(const ops::Problem& problem) const;
   bool is_backward() const { return exact_.base.output().access == ops::Access::kGradient; }
 

@@ -16,6 +16,10 @@ using Change = InputKind::Change;
 constexpr double kRoundStep = 0.5;
 constexpr double kLargestRound = 8;
 constexpr double kSpreadOfRound = 3;
+// Both reach below a running maximum that starts at -10000: one as a logit, one as a product of
+// two.
+constexpr double kVeryNegative = -2e4;
+constexpr double kVeryLarge = 200;
 
 Tensor Rounded(const Tensor& draws) {
   std::vector<double> values = ToValues(draws);
@@ -44,8 +48,13 @@ std::vector<InputKind> InputKindsOf(const std::vector<ops::Role>& roles, bool ha
   if (has_maker) return kinds;
   kinds.push_back({"large", Change::kLarge, reals[0]});
   kinds.push_back({"round", Change::kRound, -1, true});
-  // A backward pass is not told whether its forward pass stayed finite.
-  if (is_backward) return kinds;
+  if (is_backward) {
+    // It is not told whether its forward pass stayed finite, so it gets no masks.
+    kinds.push_back({"shifted", Change::kShifted, reals[0], true});
+    return kinds;
+  }
+  kinds.push_back({"very large", Change::kVeryLarge, reals[0], true});
+  kinds.push_back({"very negative", Change::kVeryNegative, reals[0], true});
   for (const int index : reals) {
     const ops::Role& role = roles[index];
     if (index != reals[0]) kinds.push_back({"large " + role.name, Change::kLarge, index, true});
@@ -63,6 +72,8 @@ void ApplyInputKind(const InputKind& kind, const ops::Problem& problem, ops::Inp
     const Change change = kind.role < 0 || kind.role == index ? kind.change : Change::kNone;
     Tensor& values = draws[index];
     if (change == Change::kLarge) values = values * ops::kLargeInputs;
+    if (change == Change::kVeryLarge) values = values * kVeryLarge;
+    if (change == Change::kVeryNegative) values = values + kVeryNegative;
     if (change == Change::kShifted) values = values + ops::ShiftFor(problem);
     if (change == Change::kRound) values = Rounded(values);
     if (change == Change::kMasked || role.is_masked) values = ops::WithMasks(values);

@@ -8,12 +8,25 @@
 namespace heddle::check {
 
 struct InputKind {
-  enum class Change : uint8_t { kNone, kLarge, kShifted, kRound, kMasked };
+  enum class Change : uint8_t {
+    kNone,
+    kLarge,
+    kVeryLarge,
+    kShifted,
+    kVeryNegative,
+    kRound,
+    kMasked
+  };
 
   std::string name;  // Such as "shifted w".
   Change change = Change::kNone;
   int role = -1;  // The input that it changes, or -1 for all.
   bool is_guessed = false;
+
+  // In 16 bits, right kernels lose such values in ways that the reference does not show.
+  bool needs_many_bits() const {
+    return change == Change::kVeryLarge || change == Change::kVeryNegative;
+  }
 };
 
 // Inputs with NaN in the slots that the reference does not read. Its worker finds those.

@@ -107,6 +107,11 @@ bool ReferenceOperation::IsGuessed(std::string_view kind) const {
   return found != kinds_.end() && found->is_guessed;
 }
 
+bool ReferenceOperation::NeedsManyBits(std::string_view kind) const {
+  const auto found = std::ranges::find(kinds_, kind, &InputKind::name);
+  return found != kinds_.end() && found->needs_many_bits();
+}
+
 double ReferenceOperation::DefaultSetting(std::string_view name,
                                           const ops::Sizes& /*sizes*/) const {
   return origin_.settings.find(name)->second;

@@ -33,6 +33,7 @@ class ReferenceOperation : public ops::Operation {
   std::string WhyInvalid(const ops::Sizes& sizes) const override;
   void RoundToValid(ops::Sizes& sizes) const override;
   bool IsGuessed(std::string_view kind) const override;
+  bool NeedsManyBits(std::string_view kind) const override;
   double DefaultSetting(std::string_view name, const ops::Sizes& sizes) const override;
   double Work(const ops::Sizes& sizes) const override;
   void ShapeInputs(const ops::Problem& problem, std::string_view kind,

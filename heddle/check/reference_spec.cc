@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "heddle/check/result_dims.h"
 #include "heddle/check/users_spec.h"
@@ -118,14 +119,31 @@ Probes Measure(const OperationSpec& spec, const Reference& reference,
     if (term.value) problem.settings[term.name] = *term.value;
   }
   Probes probes;
-  for (const int64_t* values : kProbes) {
-    problem.sizes = ProbeSizes(spec, shape, values);
-    // Where the user has pinned every size, one probe tells all.
-    if (!probes.sizes.empty() && probes.sizes.back() == problem.sizes) break;
-    probes.sizes.push_back(problem.sizes);
+  const auto measure = [&](const ops::Sizes& sizes) {
+    problem.sizes = sizes;
     harness::Measurement measured = function.Measure(problem, device);
+    probes.sizes.push_back(sizes);
     probes.results.push_back(std::move(measured.results));
     probes.parameters.push_back(std::move(measured.parameters));
+  };
+  for (const int64_t* values : kProbes) {
+    const ops::Sizes sizes = ProbeSizes(spec, shape, values);
+    // Where the user has pinned every size, one probe tells all.
+    if (!probes.sizes.empty() && probes.sizes.back() == sizes) break;
+    measure(sizes);
+  }
+  // A dim could be either of two sizes that are pinned to one value, until one of them moves.
+  std::set<double> pins;
+  for (const ops::Term& rule : shape) {
+    ops::Sizes sizes = probes.sizes[0];
+    if (!rule.value || !sizes.contains(rule.name) || pins.insert(*rule.value).second) continue;
+    sizes[rule.name] *= 2;
+    ComputeFormulas(spec, sizes);
+    try {
+      measure(sizes);
+    } catch (const UsageError&) {
+      continue;  // The reference needs them equal, so either name is right.
+    }
   }
   return probes;
 }

@@ -74,6 +74,7 @@ class Planner {
     };
     add_rows([](Use use) { return use != Use::kFillsGpu; }, {});
     for (const std::string& kind : operation_.spec().input_kinds) {
+      if (few_bits && operation_.NeedsManyBits(kind)) continue;
       add_rows(
           [&](Use use) { return use == Use::kEveryInput || (use == Use::kLongSum && on_gpu_); },
           {.inputs = kind});

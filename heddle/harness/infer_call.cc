@@ -159,17 +159,16 @@ std::string AdviceOnCall(const Declaration& declaration, ops::Prototype usual) {
       declaration.is_global ? ", and with --grid and --block" : "");
 }
 
-void RequireCallable(const Declaration& declaration, const KernelFile& source,
-                     const std::optional<ops::Prototype>& call) {
+std::string WhyNotCallable(const Declaration& declaration, const KernelFile& source,
+                           const std::optional<ops::Prototype>& call) {
   if (declaration.is_global && !source.launch) {
-    throw UsageError(
-        fmt::format("{} is a __global__ function, so say how to launch it with --grid and --block",
-                    declaration.symbol));
+    return fmt::format(
+        "{} is a __global__ function, so say how to launch it with --grid and --block",
+        declaration.symbol);
   }
-  if (call && declaration.parameters.size() > call->terms.size()) {
-    throw UsageError(fmt::format("{} has {} parameters, but --call passes {}", declaration.symbol,
-                                 declaration.parameters.size(), call->terms.size()));
-  }
+  if (!call || declaration.parameters.size() <= call->terms.size()) return {};
+  return fmt::format("{} has {} parameters, but --call passes {}", declaration.symbol,
+                     declaration.parameters.size(), call->terms.size());
 }
 
 void Adopt(const Reading& reading, const ops::Prototype& usual, ops::SignatureOptions& options,
@@ -195,9 +194,13 @@ std::string InferCall(const KernelFile& source, ops::SignatureOptions& options,
       options.operation != nullptr ? options.operation->spec().usual_call : ops::Prototype();
   const std::string symbol = options.call.value_or(usual).symbol;
   const auto is_other = [&](const Declaration& one) { return one.symbol != symbol; };
+  std::vector<std::string> reasons;
   for (const Declaration& declaration : declarations) {
-    if (!is_other(declaration)) RequireCallable(declaration, source, options.call);
+    if (!is_other(declaration))
+      reasons.push_back(WhyNotCallable(declaration, source, options.call));
   }
+  // Of several overloads, one that fits is enough.
+  if (!reasons.empty() && std::ranges::count(reasons, "") == 0) throw UsageError(reasons[0]);
   if (options.call) return {};
 
   // A function of the usual name is the kernel, whatever else the source holds.

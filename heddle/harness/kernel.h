@@ -63,6 +63,7 @@ struct Abilities {
   bool can_use_gpu = false;
   bool can_be_sanitized = false;
   bool can_delay_side_work = false;
+  bool is_interpreted = false;  // Triton's interpreter may run it.
   bool takes_weights = true;  // Otherwise it is a module that keeps the weights it was built with.
   bool has_autograd = false;  // Its results may have gradients.
   // For a function that takes its arguments by name: those names, as the operations spell them,

@@ -51,6 +51,7 @@ Json AbilitiesAsJson(const Abilities& abilities) {
           {"can_use_gpu", abilities.can_use_gpu},
           {"can_be_sanitized", abilities.can_be_sanitized},
           {"can_delay_side_work", abilities.can_delay_side_work},
+          {"is_interpreted", abilities.is_interpreted},
           {"takes_weights", abilities.takes_weights},
           {"has_autograd", abilities.has_autograd},
           {"parameters", abilities.parameters ? Json(*abilities.parameters) : Json()},
@@ -64,6 +65,7 @@ Abilities AbilitiesFromJson(const Json& json) {
                       .can_use_gpu = json.at("can_use_gpu"),
                       .can_be_sanitized = json.at("can_be_sanitized"),
                       .can_delay_side_work = json.at("can_delay_side_work"),
+                      .is_interpreted = json.at("is_interpreted"),
                       .takes_weights = json.at("takes_weights"),
                       .has_autograd = json.at("has_autograd"),
                       .required_inputs = json.at("required_inputs")};

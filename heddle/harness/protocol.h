@@ -7,8 +7,8 @@
 // "request"   Its other fields                             What the reply adds
 // device      device: "cpu" or "cuda"
 // load        file, function; for Python also operation,   abilities: those of struct Abilities
-//             overrides, maker, problem, keywords, flags,
-//             scalars
+//             overrides, maker, problem, keywords, flags,  required: parameters with no default
+//             scalars                                      notices: what to tell the user
 // map         device, bytes and token of the arena, whose
 //             descriptor comes along on the CPU
 // run         arguments, sizes, gaps, copy_tensors, view,  results: how many arrays it returned

@@ -143,6 +143,9 @@ void PythonKernel::Start() {
   AddVocabulary(request);
   const Json reply = Require(request, kLoadSeconds, "load");
   abilities_ = AbilitiesFromJson(reply.at("abilities"));
+  for (const std::string& notice : reply.at("notices").get<std::vector<std::string>>()) {
+    if (notices_.insert(notice).second) progress_.Notice(notice);
+  }
   required_ = reply.at("required").get<std::set<std::string>>();
 }
 

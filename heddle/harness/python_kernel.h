@@ -56,6 +56,7 @@ class PythonKernel final : public WorkerKernel {
   bool TakeOwnOutput(std::string& output) const override;
 
   std::set<std::string> required_;  // The parameters that have no default.
+  std::set<std::string> notices_;   // Those given; the file is loaded again after each crash.
   std::optional<pyhost::Host> host_;
   std::optional<Channel> lane_;
 };

@@ -149,6 +149,9 @@ class Operation {
   // counts only where the result is finite.
   virtual bool IsGuessed(std::string_view /*kind*/) const { return false; }
 
+  // Whether a kind of input is left out for types of 16 bits.
+  virtual bool NeedsManyBits(std::string_view /*kind*/) const { return false; }
+
   // The sizes that a mesh axis splits along with `size`.
   virtual std::vector<std::string> SplitWith(const std::string& size,
                                              const Sizes& /*sizes*/) const {

@@ -34,6 +34,7 @@ class Feature(enum.Flag):
     RECORD_DTENSOR = enum.auto()  # Required at first use, since DTensor is slow to import.
     CHECK_DRIFT = enum.auto()
     CHECK_DTENSOR = enum.auto()
+    CHECK_KERNEL = enum.auto()
 
 
 class Name:
@@ -92,6 +93,10 @@ current_raw_stream = Name(Feature.GPU, "torch", "_C._cuda_getCurrentRawStream").
 parse_to = Name(Feature.DEVICE_MAPPING, "torch", "_C._nn._parse_to").get_if_present()
 function_mode_stack = Name(
     Feature.DEVICE_MAPPING, "torch.overrides", "_get_current_function_mode_stack"
+).get_if_present()
+sleep_on_stream = Name(Feature.CHECK_KERNEL, "torch.cuda", "_sleep").get_if_present()
+DispatchMode = Name(
+    Feature.CHECK_KERNEL, "torch.utils._python_dispatch", "TorchDispatchMode"
 ).get_if_present()
 _dispatch_keys = Name(Feature.BACKEND, "torch", "_C._dispatch_keys").get_if_present()
 _python_key = Name(Feature.BACKEND, "torch", "_C.DispatchKey.Python").get_if_present()

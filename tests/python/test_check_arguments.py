@@ -296,7 +296,7 @@ def test_an_autograd_function_has_the_parameters_of_its_forward():
             return grad, None, None
 
     finding = first(check(Scale.apply, lambda x, factor: x * factor, [*ROWS, "factor=3"]))
-    assert (finding["output"], finding["cause"]) == ("grad of x", "wrong_scale")
+    assert (finding["output"], finding["cause"]) == ("grad of x", "wrong_argument")
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])
@@ -325,4 +325,92 @@ def test_without_a_gpu_a_cuda_kernel_is_compiled_and_its_call_checked(work):
 
     assert "undefined" in error("missing();")
     assert "has 4 parameters" in error("", "--call", "softmax(x, out, rows)", "--shape", "cols=3")
+    overload = "} void softmax(const float* x, float* out, int rows, int cols, int block) {"
+    work.write(source.replace("BODY", overload), "k.cu", preamble="")
+    run = work.heddle("check", "k.cu", "--call", "softmax(x, out, rows, cols, 128)")
+    assert run.status == 2 and "its call fits" in run.err, run.err
     assert "compiles for sm_100a" in error('asm("tcgen05.fence::before_thread_sync;");')
+
+
+def test_a_backward_pass_may_recompute_from_a_saved_log_sum():
+    def plain(q, k, v):
+        return (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v
+
+    def flash(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q[None], k[None], v[None])[0]
+
+    report = check(flash, plain, ["q[2,s,d]", "k[2,s,d]", "v[2,s,d]"], shape="s=21,d=47")
+    assert report and any("grad of v" in line for line in report["tried"]), report
+
+
+def test_terms_that_cancel_in_one_element_raise_no_alarm():
+    def by_reciprocal(x, w):
+        return x * (x.square().mean(-1, True) + 1e-6).rsqrt() * w
+
+    def plain(x, w):
+        return torch.nn.functional.rms_norm(x, w.shape, w, 1e-6)
+
+    def shifted(x, w, b):
+        return (x * 0.1 * w + b)[..., None]
+
+    def shifted_later(x, w, b):
+        return ((x * w + b * 10) * 0.1)[..., None]
+
+    for seed in range(4):
+        assert check(by_reciprocal, plain, [*ROWS, "w[h]"], shape="t=1,h=1", seed=seed)
+    assert check(shifted_later, shifted, [*ROWS, "w[h]", "b[h]"], shape="t=21,h=47", no_grad=True)
+
+
+@pytest.mark.parametrize("logits", [lambda x: x, lambda x: x[:, :1] * x[:, 1:]])
+def test_a_maximum_that_starts_at_minus_10000_is_found(logits):
+    def kernel(x):
+        terms = (logits(x) - logits(x).amax(-1, True).clamp(min=-1e4)).exp()
+        return terms / terms.sum(-1, True)
+
+    finding = first(check(kernel, lambda x: logits(x).softmax(-1), ["x[t,2]"], shape="t=50"))
+    assert finding["inputs"].startswith("very")
+
+
+def test_a_fault_at_a_size_of_one_is_pointed_out():
+    finding = first(
+        check(lambda x: x.sin() if x.shape[1] == 1 else x * 1, lambda x: x * 1, shape="t=50,h=1")
+    )
+    assert "wrong at h=1, and right at h=2" in finding["detail"]
+
+
+def test_a_package_whose_extension_is_missing_still_gives_its_function(work):
+    (work.folder / "pkg").mkdir()
+    work.write("import pkg_extension", "pkg/__init__.py", "")
+    work.write("def f(x): return x.softmax(-1)", "pkg/k.py", "import torch\n")
+    run = work.heddle("check", "pkg/k.py:f", "--op", "softmax", "--no-grad", "--device", "cpu")
+    assert run.status == 0 and "No module named 'pkg_extension'" in run.err, run.out + run.err
+
+
+def test_padding_up_to_a_power_of_two_is_told_from_a_tree_that_loses_terms():
+    def plain(x):
+        return x - x.mean(-1, True) + x.var(-1, False, True)
+
+    def padded(x):
+        block = torch.nn.functional.pad(x, (0, 2 ** (x.shape[1] - 1).bit_length() - x.shape[1]))
+        return x - x.mean(-1, True) + (block - x.mean(-1, True)).square().sum(-1, True) / x.shape[1]
+
+    def tree(x):
+        while (half := x.shape[1] // 2) > 0:
+            x = x[:, :half] + x[:, half : 2 * half]
+        return x
+
+    def tree_from_both_ends(x):
+        while (half := x.shape[1] // 2) > 0:
+            x = x[:, :half] + x[:, -half:].flip(1)
+        return x
+
+    assert first(check(padded, plain))["cause"] == "tail_unmasked"
+    for kernel in (tree, tree_from_both_ends):
+        assert first(check(kernel, lambda x: x.sum(-1, True)))["cause"] != "tail_unmasked"
+
+
+def test_a_beta_of_zero_must_not_read_the_output():
+    def kernel(x, out):
+        out.copy_(x * 2 + 0 * out)
+
+    assert first(check(kernel, lambda x: x * 2))["cause"] == "output_not_initialised"

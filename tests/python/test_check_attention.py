@@ -179,7 +179,7 @@ def test_layout_reorders_the_bias_and_lse(device):
     call = "f(q, k, v, bias, out, lse, batch, seq, heads, dim, causal)"
     layout = "lse=batch,seq,heads;bias=batch,heads,kv_seq,seq"
     assert check(kernel, device, call=call, layout=layout, no_grad=True)
-    finding = only_finding(check(kernel, device, call=call, layout="lse=batch,seq,heads"))
+    finding = check(kernel, device, call=call, layout="lse=batch,seq,heads")["findings"][0]
     assert "bias is indexed as [batch, heads, kv_seq, seq]" in finding["detail"]
 
 

@@ -105,3 +105,32 @@ def test_a_reference_that_overflows_in_the_kernels_type_gives_no_pass():
         heddle.check(
             lambda x: x, reference=lambda x: x + 1e6, arg="x[t,h]", dtype="f16", device="cpu"
         )
+
+
+def test_a_cause_is_not_named_if_one_element_is_far_from_what_it_predicts():
+    def doubles(x):
+        return plain(x) * 2
+
+    def doubles_and_spoils(x):
+        out = doubles(x)
+        out[3, 5] = 7
+        return out
+
+    assert causes(check(doubles, shape="t=8,h=64")) == ["wrong_scale"]
+    (finding,) = check(doubles_and_spoils, shape="t=8,h=64")["findings"]
+    assert finding["cause"] == "unknown"
+
+
+def test_holes_show_in_a_result_that_an_extension_allocates(work):
+    body = """
+        import torch, torch.utils.cpp_extension
+        def softmax(x):
+            kept = [x.clone() for _ in range(8)]  # These take the memory that was just freed.
+            out = torch.ops.aten.empty_like(kept[0])  # As C++ does.
+            out[:-1] = x[:-1].softmax(-1)
+            return out
+    """
+    file = work.write(body, "kernel.py", "")
+    run = work.heddle("check", file, "--op", "softmax", "--device", "cpu")
+    assert run.status == 1 and "cause: output_unwritten" in run.out, run.out + run.err
+    assert "missing_barrier" not in run.out

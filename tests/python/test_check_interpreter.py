@@ -22,6 +22,7 @@ def rows(x, out, n, factor, B: tl.constexpr):
 
 def kernel(x):
     out = torch.empty(x.shape, dtype=x.dtype)
+    assert torch.cuda.get_device_properties(0).multi_processor_count > 1
     with torch.cuda.device(x.device.index):
         rows[(len(x),)](x.contiguous(), out, x.shape[1], 0.5)
     return out
@@ -31,10 +32,10 @@ def plain(x):
 """
 
 
-def check(folder, formula):
+def check(folder, formula, shape="t=3"):
     file = folder / "rows.py"
     file.write_text(KERNEL.replace("FORMULA", formula))
-    options = {"arg": "x[t,h]", "dtype": "bf16", "shape": "t=3", "device": "cpu"}
+    options = {"arg": "x[t,h]", "dtype": "bf16", "shape": shape, "device": "cpu"}
     return heddle.check(f"{file}:kernel", reference=f"{file}:plain", **options)
 
 
@@ -49,3 +50,10 @@ def test_bf16_libdevice_loops_and_autotuning_work(tmp_path, sign):
 def test_a_gap_that_is_left_is_no_fault_of_the_kernel(tmp_path):
     with pytest.raises(heddle.UsageError, match="interpreter has no libdevice.brev"):
         check(tmp_path, "libdevice.brev(value)")
+
+
+def test_trials_are_cut_down_and_the_report_says_so(tmp_path):
+    report = check(tmp_path, "value", shape="h<=300")
+    shape = report["findings"][0]["shape"]
+    assert shape["t"] * shape["h"] <= 2000
+    assert any("interpreter is slow" in line for line in report["not_tried"])

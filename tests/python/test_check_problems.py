@@ -87,3 +87,20 @@ def test_a_file_that_is_no_problem_is_named(tmp_path):
     (tmp_path / "a.py").write_text("class Model: pass")
     with pytest.raises(heddle.UsageError, match="has no get_inputs"):
         heddle.check(tmp_path / "a.py", problem=tmp_path / "a.py")
+
+
+def test_a_size_that_cannot_move_is_not_taken_for_its_equal(tmp_path):
+    (tmp_path / "a.py").write_text(
+        """
+import torch
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return torch.nn.functional.layer_norm(x, [16])
+class ModelNew(Model): pass
+H, W = 16, 16
+def get_inputs(): return [torch.rand(H, W)]
+def get_init_inputs(): return []
+"""
+    )
+    report = heddle.check(tmp_path / "a.py", problem=tmp_path / "a.py", device="cpu")
+    assert report and "H 1..16, W 16" in report["tried"][0], report

@@ -82,6 +82,17 @@ std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
   return experimenter.base().assumed.empty() ? ExplainPrecision(experimenter) : std::nullopt;
 }
 
+// A dim of length 1 may have any stride, and makes a transposed tensor count as contiguous.
+std::string HintOfUnitSize(Experimenter& experimenter) {
+  for (const std::string& size : experimenter.MovableSizes(true)) {
+    if (experimenter.base().problem.size(size) == 1 &&
+        experimenter.IsRight(experimenter.At({{size, 2}})) &&
+        experimenter.IsRight(experimenter.At({{size, 3}})))
+      return fmt::format(" It is wrong at {0}=1, and right at {0}=2 and {0}=3.", size);
+  }
+  return {};
+}
+
 ops::Explanation ExplainWrong(Experimenter& experimenter, bool sharded,
                               std::span<const Trial> passed) {
   harness::BufferSetup& buffers = experimenter.base().buffers;
@@ -119,7 +130,8 @@ ops::Explanation ExplainWrong(Experimenter& experimenter, bool sharded,
   return {
       .cause = Cause::kUnknown,
       .detail =
-          "The values differ by more than rounding can explain, and match no known kind of fault."};
+          "The values differ by more than rounding can explain, and match no known kind of fault." +
+          HintOfUnitSize(experimenter)};
 }
 
 ops::Explanation ExplainHoles(Experimenter& experimenter, const TrialResult& result) {

@@ -14,8 +14,8 @@ namespace {
 // In units of Operation::Work, for all the variants at one shape: about a second.
 constexpr double kCpuBudget = 2e9;
 constexpr double kGpuBudget = 2e12;
-// The share of bad elements that a variant must predict to name the cause; the rest lie within
-// the rounding of their tolerance. A smaller share is worth only a hint.
+// The share of bad elements that a variant must predict to name the cause; the rest must be only
+// just bad, which rounding can cause. A smaller share is worth only a hint.
 constexpr double kWholeMatch = 0.95;
 constexpr double kPartMatch = 0.35;
 // Scores above this tie, and a later variant must beat an earlier one by kClearLead, so that the
@@ -38,6 +38,9 @@ constexpr double kSlackInRoundings = 8;
 // bad element that it moves by less than the second.
 constexpr double kClearDeparture = 3;
 constexpr double kLeastDeparture = 0.5;
+// A variant that is off by this many times its allowance, at any bad element, is not the whole
+// cause.
+constexpr double kClearMiss = 30;
 // A score counts at least this many elements, so that one or two cannot match by chance.
 constexpr double kFewestDepartures = 4;
 // A ratio is taken only from values of this many tolerances; a smaller ratio means zeros.
@@ -90,6 +93,7 @@ class Evidence {
     const std::vector<double> predicted = Predict(variant);
     double departures = 0;
     double agreements = 0;
+    bool misses_a_clear_error = false;
     for (size_t i = 0; i < predicted.size(); ++i) {
       const double foreseen = std::abs(predicted[i] - expected_[i]);
       const bool wrong = !(std::abs(actual_[i] - expected_[i]) <= tolerance_[i]);
@@ -100,12 +104,13 @@ class Evidence {
           (std::isnan(actual_[i]) && predicted[i] == 0))
         continue;
       ++departures;
-      const bool agrees =
-          wrong && std::abs(actual_[i] - predicted[i]) <= tolerance_[i] + slack_ * foreseen &&
-          foreseen > kLeastDeparture * tolerance_[i];
-      if (agrees) ++agreements;
+      const double miss = std::abs(actual_[i] - predicted[i]);
+      const double allowed = tolerance_[i] + slack_ * foreseen;
+      if (wrong && miss <= allowed && foreseen > kLeastDeparture * tolerance_[i]) ++agreements;
+      if (wrong && miss > kClearMiss * allowed) misses_a_clear_error = true;
     }
-    return agreements / std::max(departures, kFewestDepartures);
+    return std::min(agreements / std::max(departures, kFewestDepartures),
+                    misses_a_clear_error ? kWholeMatch - kClearLead : 1);
   }
 
   // The variant that `make` gives for the factor that fits best.
@@ -243,7 +248,8 @@ std::optional<Match> MatchVariants(Experimenter& experimenter, const Trial& sear
   if (best == nullptr) return std::nullopt;
   if (best_score < kWholeMatch) {
     const std::string hint = fmt::format(
-        "No known fault explains all the bad elements. {:.0f}% of them are what results if {}.",
+        "No known fault explains all the bad elements. At least {:.0f}% of them are what results "
+        "if {}.",
         100 * best_score, best->description);
     return Match{{.detail = hint, .suspects = best->suspects}};
   }

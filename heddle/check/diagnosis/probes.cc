@@ -128,8 +128,11 @@ bool DependsOnPrefill(Experimenter& experimenter) {
   zeros.buffers.prefill = 0;
   large.buffers.prefill = kLargePrefill;
   const auto marked = experimenter.Run(experimenter.base());
-  const std::vector<bool> changes = Effects(experimenter, zeros, large);
-  return marked && std::count(changes.begin(), changes.end(), true) > marked->unwritten.count;
+  const auto differs_from_zeros = [&](const Trial& other) {
+    return std::ranges::count(Effects(experimenter, zeros, other), true) > marked->unwritten.count;
+  };
+  // With a beta of 0, only the NaN of the base shows.
+  return marked && (differs_from_zeros(large) || differs_from_zeros(experimenter.base()));
 }
 
 std::vector<std::string> InputsOverrun(Experimenter& experimenter) {

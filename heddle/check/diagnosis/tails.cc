@@ -26,6 +26,7 @@ constexpr int64_t kRoundSize = 64;
 constexpr int64_t kRoundMultiples = 3;
 // A multiple of the tiles that those miss, such as 48 and 256.
 constexpr int64_t kVeryRoundSize = 768;
+constexpr int64_t kPowersOfTwo[] = {16, 64, 256};
 // Unlike any normal draw, so that it changes a result that it takes part in.
 constexpr double kProbeValue = 3;
 
@@ -91,10 +92,13 @@ bool IgnoresChange(const compare::Comparison& before, const compare::Comparison&
          compare::Any(compare::Differences(before.expected, after.expected, before.tolerance));
 }
 
-compare::Comparison WithoutLast(const compare::Comparison& piece, int dim) {
-  const int64_t length = piece.expected.size(dim) - 1;
-  return {piece.actual.Slice(dim, 0, length), piece.expected.Slice(dim, 0, length),
-          piece.tolerance.Slice(dim, 0, length)};
+// The elements on the longer side of `index`.
+compare::Comparison Beside(const compare::Comparison& piece, int dim, int64_t index) {
+  const int64_t after = piece.expected.size(dim) - 1 - index;
+  const auto side = [&](const Tensor& x) {
+    return index >= after ? x.Slice(dim, 0, index) : x.Slice(dim, index + 1, after);
+  };
+  return {side(piece.actual), side(piece.expected), side(piece.tolerance)};
 }
 
 // Whether its indices count tokens or the like, whose results are often meant to mix.
@@ -102,8 +106,9 @@ bool IsBatchLike(const ops::Operation& operation, const std::string& size) {
   return operation.FindSize(size)->axis != "dim";
 }
 
-// Whether the last index along `size` has any part in the result.
-bool LastTermMatters(Experimenter& experimenter, const Trial& trial, const std::string& size) {
+// Whether that index along `size` has any part in the result.
+bool TermMatters(Experimenter& experimenter, const Trial& trial, const std::string& size,
+                 int64_t index) {
   const auto plain = experimenter.Run(trial);
   if (!plain || plain->aborted) return true;
   for (int role = 0; role < trial.problem.input_count(); ++role) {
@@ -114,7 +119,7 @@ bool LastTermMatters(Experimenter& experimenter, const Trial& trial, const std::
         continue;
       ops::Inputs changed = plain->inputs;
       changed[role] = Clone(changed[role], LogicalGpu::Host());
-      Fill(changed[role].Select(dim, changed[role].size(dim) - 1), kProbeValue);
+      Fill(changed[role].Select(dim, index), kProbeValue);
       Trial probe = trial;
       probe.given = std::make_shared<const ops::Inputs>(changed);
       const auto result = experimenter.Run(probe);
@@ -125,7 +130,7 @@ bool LastTermMatters(Experimenter& experimenter, const Trial& trial, const std::
       // In a norm, an element that the sum has dropped still reaches its own place in the output.
       const int output_dim = trial.problem.output().DimOf(size);
       if (output_dim >= 0 && !IsBatchLike(experimenter.operation(), size) &&
-          IgnoresChange(WithoutLast(before, output_dim), WithoutLast(after, output_dim)))
+          IgnoresChange(Beside(before, output_dim, index), Beside(after, output_dim, index)))
         return false;
     }
   }
@@ -151,7 +156,7 @@ std::optional<ops::Explanation> ExplainTailOf(Experimenter& experimenter, ops::S
     const std::optional<Trial> ragged =
         at(tile + CeilDiv(tile, 2)) ? at(tile + CeilDiv(tile, 2)) : at(awkward);
     if (!experimenter.Shows(ragged, Symptom::kWrong)) return std::nullopt;
-    if (!LastTermMatters(experimenter, *ragged, size))
+    if (!TermMatters(experimenter, *ragged, size, ragged->problem.size(size) - 1))
       return FloorDivision("the last partial tile plays no part in the result", {size}, tile);
     return ops::Explanation{
         .cause = Cause::kTailUnmasked,
@@ -163,6 +168,30 @@ std::optional<ops::Explanation> ExplainTailOf(Experimenter& experimenter, ops::S
         .multiples = {{size, tile}}};
   }
   return std::nullopt;
+}
+
+// For a kernel whose one block is the size rounded up to a power of two, as is usual in Triton.
+std::optional<ops::Explanation> ExplainPaddedBlock(Experimenter& experimenter, ops::Sizes sizes,
+                                                   const std::string& size) {
+  const auto at = [&](int64_t value) {
+    sizes[size] = value;
+    return experimenter.At(sizes);
+  };
+  for (const int64_t power : kPowersOfTwo) {
+    if (!experimenter.IsRight(at(power)) || !experimenter.Shows(at(power * 3 / 4), Symptom::kWrong))
+      return std::nullopt;
+  }
+  // A tree of sums that needs a power of two fails at the same sizes, but it loses terms.
+  const Trial ragged = *at(kPowersOfTwo[0] * 3 / 4);
+  for (int64_t index = 0; index < ragged.problem.size(size); ++index) {
+    if (!TermMatters(experimenter, ragged, size, index)) return std::nullopt;
+  }
+  return ops::Explanation{
+      .cause = Cause::kTailUnmasked,
+      .detail = fmt::format("The failure vanishes when {} is a power of two, and every element is "
+                            "used: what pads the block seems to take part.",
+                            size),
+      .suspects = {size}};
 }
 
 ops::Sizes OwnSizes(Experimenter& experimenter, const Trial& trial) {
@@ -267,6 +296,11 @@ std::optional<ops::Explanation> ExplainTail(Experimenter& experimenter, const Tr
     if (!round_is_right && !experimenter.IsRight(experimenter.At(sound))) continue;
     if (auto explanation =
             ExplainTailOf(experimenter, sound, size, experimenter.base().problem.size(size)))
+      return explanation;
+  }
+  for (const std::string& size : experimenter.MovableSizes(true)) {
+    if (!experimenter.IsTiled(size)) continue;
+    if (auto explanation = ExplainPaddedBlock(experimenter, OwnSizes(experimenter, small), size))
       return explanation;
   }
   return std::nullopt;

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import importlib
 import math
 import mmap
-import sys
 import types
-from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 from heddle._backend import core
 from heddle._check.errors import ShapeError, Unfit
@@ -23,6 +19,16 @@ TYPES |= {f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)}
 SLICE_MARGIN = 32
 # What those hold in a tensor of integers: far from any input, and within a byte.
 INTEGER_FILLER = 99
+
+
+def torch_internals() -> Any:
+    """That module imports PyTorch, which a kernel in NumPy must not wait for."""
+    internals = importlib.import_module("heddle._torch_internals")
+    try:
+        internals.require(internals.Feature.CHECK_KERNEL)
+    except internals.UnsupportedTorch as error:
+        raise Unfit(str(error)) from error
+    return internals
 
 
 class Arrays:
@@ -124,46 +130,3 @@ class Arrays:
     def finish(self) -> None:
         if self.device != "cpu":
             self.library.cuda.synchronize()
-
-    @contextlib.contextmanager
-    def marking(self, out: Any) -> Iterator[None]:
-        """Makes a result that the kernel allocates start as `out` does, so that holes show."""
-        lent = False
-        start = self.copy(out)
-
-        def marked(make: Any) -> Any:
-            @functools.wraps(make)
-            def run(*arguments: Any, **keywords: Any) -> Any:
-                nonlocal lent
-                made = make(*arguments, **keywords)
-                size = made.numel() if self.is_torch else made.size
-                if (size, made.dtype) != (math.prod(out.shape), out.dtype) or (
-                    self.is_torch and made.device != out.device
-                ):
-                    return made
-                # The first is `out` itself, which has fences around it.
-                if not lent and (
-                    made.is_contiguous() if self.is_torch else made.flags.c_contiguous
-                ):
-                    lent = True
-                    return out.reshape(made.shape)
-                made[...] = start.reshape(made.shape)
-                return made
-
-            return run
-
-        with contextlib.ExitStack() as stack:
-            makers = [(self.library, "empty"), (self.library, "empty_like")]
-            if self.is_torch:
-                makers.append((self.library.Tensor, "new_empty"))
-            for owner, name in makers:
-                # A compiler that traces the kernel must see the real ones.
-                if "torch._inductor.compile_fx" not in sys.modules:
-                    stack.enter_context(
-                        mock.patch.object(owner, name, marked(getattr(owner, name)))
-                    )
-            # C++ is out of reach of that, but its allocator tends to hand back what was just freed.
-            if self.is_torch:
-                self.finish()
-                start.clone()
-            yield

@@ -61,7 +61,10 @@ class Problem:
     def __init__(self, path: str) -> None:
         self._torch: Any = importlib.import_module("torch")
         self._path = os.path.abspath(path)
-        self._code = compile(pathlib.Path(path).read_bytes(), self._path, "exec")
+        try:
+            self._code = compile(pathlib.Path(path).read_bytes(), self._path, "exec")
+        except (SyntaxError, ValueError) as error:
+            raise Unfit(f"{path} is not valid Python: {error}") from error
         self.own_scope = self.scope({})
         for name in ("Model", "get_inputs", "get_init_inputs"):
             if name not in self.own_scope:

@@ -6,16 +6,30 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import itertools
 import os
 import sys
 from types import ModuleType
 from typing import Any
 
-from heddle._check.errors import Unfit
+from heddle._check.errors import Unfit, describe
 from heddle._check.modules import is_module_class
 
 
-def _import_file(path: str) -> ModuleType:
+def _import_module(name: str, notices: list[str]) -> ModuleType:
+    """A package often imports its compiled extension first, which a Triton kernel does not need."""
+    for package in itertools.accumulate(name.split(".")[:-1], "{}.{}".format):
+        try:
+            importlib.import_module(package)
+        except ImportError as error:
+            if not (spec := importlib.util.find_spec(package)):
+                raise
+            sys.modules[package] = importlib.util.module_from_spec(spec)
+            notices.append(f"The __init__.py of {package} is left out, as {describe(error)}.")
+    return importlib.import_module(name)
+
+
+def _import_file(path: str, notices: list[str]) -> ModuleType:
     """A file inside a package is imported as a part of it, so that its relative imports work."""
     folder, file = os.path.split(os.path.abspath(path))
     parts = [file.removesuffix(".py")]
@@ -29,7 +43,7 @@ def _import_file(path: str) -> ModuleType:
     if len(parts) > 1 and parts[0] not in sys.modules and parts[-1].isidentifier():
         # Scripts inside packages often import their neighbours by bare names too.
         sys.path.append(folder)
-        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+        return _import_module(".".join(parts).removesuffix(".__init__"), notices)
     sys.path[0] = folder
     spec = importlib.util.spec_from_file_location(
         parts[-1] if parts[-1] not in sys.modules else "_kernel", path
@@ -40,14 +54,14 @@ def _import_file(path: str) -> ModuleType:
     return module
 
 
-def load(path: str, name: str, op: str) -> Any:
-    """`path` is a file, or the dotted name of a module."""
+def load(path: str, name: str, op: str, notices: list[str]) -> Any:
+    """`path` is a file, or the dotted name of a module. `notices` gains what to tell the user."""
     if not path.endswith(".py"):
         sys.path[0] = os.getcwd()
     module = (
-        _import_file(os.path.abspath(path))
+        _import_file(os.path.abspath(path), notices)
         if path.endswith(".py")
-        else importlib.import_module(path)
+        else _import_module(path, notices)
     )
     own = [
         key

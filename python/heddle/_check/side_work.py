@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-from heddle._check.arrays import Arrays
+from heddle._check.arrays import Arrays, torch_internals
 
 # Far longer than a small kernel takes to be launched and to run.
 DELAY_SECONDS = 0.03
@@ -44,19 +44,19 @@ def _delaying_threads() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _delaying_streams(arrays: Arrays, inputs: list[Any]) -> Iterator[None]:
-    cuda = arrays.library.cuda
+    cuda, sleep = arrays.library.cuda, torch_internals().sleep_on_stream
     own, set_stream = cuda.current_stream(), cuda.set_stream
 
     def set_and_delay(stream: Any) -> None:
         set_stream(stream)
         if stream is not None and stream != own:
-            cuda._sleep(DELAY_CYCLES)
+            sleep(DELAY_CYCLES)
 
     # The inputs come late too, which shows a stream that does not wait for the caller's.
     reals = [(one, one.clone()) for one in inputs if arrays.is_float(one)]
     for tensor, _ in reals:
         tensor.fill_(math.nan)
-    cuda._sleep(2 * DELAY_CYCLES)
+    sleep(2 * DELAY_CYCLES)
     for tensor, values in reals:
         tensor.copy_(values)
     with mock.patch.object(cuda, "set_stream", set_and_delay):

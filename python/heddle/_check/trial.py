@@ -12,6 +12,7 @@ from heddle._check.binding import Binding
 from heddle._check.errors import Refused, Unfit, describe, is_beyond_the_function
 from heddle._check.kernel_bench import Problem
 from heddle._check.maker import make_inputs
+from heddle._check.marking import marking
 from heddle._check.refusals import is_refusal
 from heddle._check.side_work import with_side_work_delayed
 from heddle._check.unread import poison_unread_slots
@@ -127,10 +128,10 @@ class Trial:
             tensors = list(inputs.values()), list(outputs.values())
             call = functools.partial(with_side_work_delayed, call, arrays, *tensors)
         run = functools.partial(results_of, call, arrays)
-        marking = (
-            arrays.marking(next(iter(outputs.values()))) if outputs else contextlib.nullcontext()
+        marks = (
+            marking(arrays, next(iter(outputs.values()))) if outputs else contextlib.nullcontext()
         )
-        with marking, self._telling_refusals(inputs, run):
+        with marks, self._telling_refusals(inputs, run):
             returned = run()
 
         # An inout tensor that is returned, or stands in for a result, is judged as that result.

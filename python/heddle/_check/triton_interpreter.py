@@ -13,6 +13,7 @@ import importlib.machinery
 import inspect
 import os
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,10 @@ LIBDEVICE = {"rint": "round", "fast_dividef": "div", "fast_expf": "exp", "fast_l
 LIBDEVICE |= {"fast_tanhf": "tanh", "div_rn": "div", "sqrt_rn": "sqrt"}
 # libdevice rounds halves away from zero, and PyTorch to even.
 UNLIKE_IN_TORCH = ("round",)
+# For a later GPU, launchers would pick kernels that the interpreter cannot run.
+GPU = types.SimpleNamespace(
+    name="NVIDIA A100", major=8, minor=0, multi_processor_count=108, warp_size=32
+)
 
 
 class Mender:
@@ -49,13 +54,21 @@ class Mender:
         self._wrap(self._interpreter, "_implicit_cvt", self._argument)
         # Every configuration is as fast as the first, which is therefore taken.
         sys.modules["triton.runtime.autotuner"].Autotuner._bench = lambda *_, **__: [0.0] * 3
-        # Launchers pick their tensors' GPU first.
         if not self._torch.cuda.is_available():
-            self._torch.cuda.device.__init__ = lambda own, _: setattr(own, "idx", -1)
-            self._torch.cuda.device.__exit__ = lambda *_: False
+            self._answer_for_a_gpu()
         for module in ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice"):
             with contextlib.suppress(ImportError):
                 self._fill(importlib.import_module(module))
+
+    def _answer_for_a_gpu(self) -> None:
+        """Launchers pick their tensors' GPU first, and size their grids by its properties."""
+        cuda = self._torch.cuda
+        cuda.device.__init__ = lambda own, _: setattr(own, "idx", -1)
+        cuda.device.__exit__ = lambda *_: False
+        cuda.current_device = lambda: 0
+        cuda.get_device_properties = lambda *_, **__: GPU
+        cuda.get_device_name = lambda *_, **__: GPU.name
+        cuda.get_device_capability = lambda *_, **__: (GPU.major, GPU.minor)
 
     @staticmethod
     def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -160,3 +173,7 @@ def mend_interpreter() -> None:
         Mender().mend()
     else:
         sys.meta_path.insert(0, _AfterImport)
+
+
+def is_interpreting() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1" and "triton" in sys.modules

@@ -19,7 +19,7 @@ from heddle._check.kernel_bench import Problem, ProblemBinding
 from heddle._check.loading import as_plain_function, library_for, load
 from heddle._check.maker import make_inputs
 from heddle._check.trial import Trial, as_array, results_of
-from heddle._check.triton_interpreter import mend_interpreter
+from heddle._check.triton_interpreter import is_interpreting, mend_interpreter
 
 Message = dict[str, Any]
 
@@ -91,14 +91,15 @@ class Worker:
         path = os.fsdecode(bytes(request["file"]))
         mend_interpreter()
         function = self._function
+        notices: list[str] = []
         if "problem" in request:
             self._problem = Problem(os.fsdecode(bytes(request["problem"])))
         # The reference of a problem has no function's name.
         if function is None and (request["function"] or not self._problem):
-            function = load(path, request["function"], request["operation"])
+            function = load(path, request["function"], request["operation"], notices)
         if "maker" in request and self._maker is None:
             maker = request["maker"]
-            self._maker = load(os.fsdecode(bytes(maker["file"])), maker["function"], "")
+            self._maker = load(os.fsdecode(bytes(maker["file"])), maker["function"], "", notices)
         self._vocabulary = Vocabulary(
             request["keywords"], set(request["flags"]), set(request["scalars"])
         )
@@ -113,6 +114,7 @@ class Worker:
         abilities = {
             "takes_views": not self._problem,
             "can_delay_side_work": True,
+            "is_interpreted": is_interpreting(),
             "takes_weights": getattr(self._binding.module, "takes_weights", True),
             "runs_in_parallel": True,
             "can_use_gpu": self._arrays.is_torch and self._arrays.library.cuda.is_available(),
@@ -121,7 +123,7 @@ class Worker:
             "parameters": self._binding.parameters(),
             "required_inputs": self._binding.required_inputs(),
         }
-        return {"abilities": abilities, "required": self._binding.required()}
+        return {"abilities": abilities, "required": self._binding.required(), "notices": notices}
 
     def _describe(self, _: Message) -> Message:
         assert self._problem
