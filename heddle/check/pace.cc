@@ -9,10 +9,12 @@ namespace heddle::check {
 namespace {
 
 constexpr double kSecondsPerTrial = 1;
+// The first trial may spend this long on importing modules.
+constexpr double kSecondsOfImports = 3;
 // A tall shape can cost many times what a wide one does, so the limit rises only by this factor.
 constexpr double kMostGrowth = 3;
 // Below this, no size could have a tail and a second row.
-constexpr double kLeastProduct = 200;
+constexpr double kLeastProduct = 100;
 
 }  // namespace
 
@@ -34,7 +36,7 @@ bool Pace::Halve(const std::string& size, Trial& trial) const {
   if (ProductOf(smaller) >= ProductOf(trial) ||
       !MeshSplit(*signature_.operation, smaller.problem, mesh_).WhyInvalid().empty())
     return false;
-  trial = smaller;
+  trial = std::move(smaller);
   return true;
 }
 
@@ -53,7 +55,8 @@ void Pace::Fit(Trial& trial) {
 }
 
 void Pace::NoteSeconds(const Trial& trial, double seconds) {
-  if (++trials_ == 1) return;  // The first also imports modules.
+  if (++trials_ == 1) seconds -= kSecondsOfImports;
+  if (seconds <= 0) return;
   const double affordable = ProductOf(trial) * std::min(kSecondsPerTrial / seconds, kMostGrowth);
   if (seconds > kSecondsPerTrial) {
     has_been_slow_ = true;

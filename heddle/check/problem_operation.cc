@@ -113,7 +113,7 @@ void AddRole(ops::OperationSpec& spec, ProblemShapes& shapes, const TensorForm& 
   ops::Role role{.name = form.name.empty() ? "out" : form.name, .access = access};
   while (spec.FindSize(role.name) != nullptr ||
          std::ranges::count(spec.roles, role.name, &ops::Role::name) > 0)
-    role.name += "_";
+    role.name += '_';
   if (form.dtype != DType::kF32) role.own_dtype = form.dtype;
   for (size_t dim = 0; dim < form.shape.size(); ++dim) {
     const std::optional<std::string> size = SizeOfDim(shapes, spec.roles.size(), dim);

@@ -277,9 +277,11 @@ compare::Estimate ReferenceFunction::Expect(const ops::Problem& problem, const o
     variance = variance + terms * relative +
                (squares + terms) * (summing * SquareOfLargestInput(problem, inputs));
   }
+  // A row of one element is no sample, so the whole tensor stands in for it.
+  const Tensor worst = value.size(-1) > 1 ? Reduce(ReduceOp::kMax, own_error, -1)
+                                          : Reduce(ReduceOp::kMax, own_error);
   variance = variance + Reduce(ReduceOp::kAvg, variance, -1) * kShareOfRow +
-             Reduce(ReduceOp::kAvg, spread) * kShareOfWhole +
-             Reduce(ReduceOp::kMax, own_error, -1) * kShareOfWorstInRow;
+             Reduce(ReduceOp::kAvg, spread) * kShareOfWhole + worst * kShareOfWorstInRow;
   if (closely)
     variance = Map(BinaryOp::kMax, variance, VarianceNearby(problem, inputs, value, relative));
   return compare::Stored({value, variance + lost}, rounding);

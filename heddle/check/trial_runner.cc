@@ -19,6 +19,9 @@ constexpr double kSlackOfAssumedFaults = 8;
 
 // A result that is at most this many tolerances off gets a closer estimate of its tolerance.
 constexpr double kNarrowFailure = 8;
+// In rows of so few elements all may cancel, and the first estimate be this far too small.
+constexpr int64_t kFewElements = 3;
+constexpr double kNarrowFailureOfFew = 1e4;
 
 void ApplyBefore(std::span<const ops::Variant> variants, ops::Problem& problem,
                  ops::Inputs& inputs) {
@@ -184,7 +187,8 @@ void TrialRunner::LookCloser(const Trial& trial, const ops::Problem& local,
                              const ops::Inputs& pieces, compare::Comparison& comparison) const {
   if (signature_.tolerance || !trial.assumed.empty()) return;
   const double ratio = comparison.LargestRatio();
-  if (!(ratio > 1 && ratio <= kNarrowFailure)) return;
+  const bool has_few = comparison.expected.size(-1) <= kFewElements;
+  if (!(ratio > 1 && ratio <= (has_few ? kNarrowFailureOfFew : kNarrowFailure))) return;
   if (const auto estimate = signature_.operation->ExpectClosely(
           local, InF64(pieces, judge_), trial.rounding.value_or(local.rounding())))
     comparison.tolerance = ToleranceFor(signature_, local, *estimate);

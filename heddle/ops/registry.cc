@@ -58,6 +58,7 @@ std::set<std::string> ExtrasOf(const Operation& operation) {
 
 const Operation& WithExtras(const Operation& operation, const std::set<std::string>& named) {
   const auto* extensible = dynamic_cast<const ExtensibleOperation*>(&operation);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): operations are never temporaries.
   return extensible != nullptr ? extensible->With(named) : operation;
 }
 

@@ -356,8 +356,8 @@ def test_terms_that_cancel_in_one_element_raise_no_alarm():
     def shifted_later(x, w, b):
         return ((x * w + b * 10) * 0.1)[..., None]
 
-    for seed in range(4):
-        assert check(by_reciprocal, plain, [*ROWS, "w[h]"], shape="t=1,h=1", seed=seed)
+    for seed, rows in enumerate([1, 1, 30, 30]):
+        assert check(by_reciprocal, plain, [*ROWS, "w[h]"], shape=f"t={rows},h=1", seed=seed)
     assert check(shifted_later, shifted, [*ROWS, "w[h]", "b[h]"], shape="t=21,h=47", no_grad=True)
 
 
@@ -368,7 +368,7 @@ def test_a_maximum_that_starts_at_minus_10000_is_found(logits):
         return terms / terms.sum(-1, True)
 
     finding = first(check(kernel, lambda x: logits(x).softmax(-1), ["x[t,2]"], shape="t=50"))
-    assert finding["inputs"].startswith("very")
+    assert finding["inputs"].startswith("very") and "right on normal inputs" in finding["detail"]
 
 
 def test_a_fault_at_a_size_of_one_is_pointed_out():
@@ -414,3 +414,11 @@ def test_a_beta_of_zero_must_not_read_the_output():
         out.copy_(x * 2 + 0 * out)
 
     assert first(check(kernel, lambda x: x * 2))["cause"] == "output_not_initialised"
+
+
+def test_an_argument_may_be_called_output():
+    def kernel(output, first, spare=None):
+        assert spare is None
+        output.copy_(first * 2)
+
+    assert check(kernel, lambda output, a: a * 2, ["output[t,h]:inout", "a[t,h]"], shape="t=3,h=5")

@@ -1,6 +1,9 @@
 """Triton's kernels on the CPU, where its interpreter has gaps."""
 
 import importlib.util
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -57,3 +60,15 @@ def test_trials_are_cut_down_and_the_report_says_so(tmp_path):
     shape = report["findings"][0]["shape"]
     assert shape["t"] * shape["h"] <= 2000
     assert any("interpreter is slow" in line for line in report["not_tried"])
+
+
+def test_a_kernel_that_the_caller_has_imported_gets_libdevice_too(tmp_path):
+    source = KERNEL.replace(" import libdevice", ".libdevice import tanh")
+    source = source.replace("FORMULA", "tanh(value * value + value) * factor")
+    source += """
+import heddle
+assert heddle.check(kernel, reference=plain, arg="x[t,h]", shape="t=3,h=70", device="cpu")
+"""
+    (tmp_path / "rows.py").write_text(source)
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, tmp_path / "rows.py"], env=environment, check=True)

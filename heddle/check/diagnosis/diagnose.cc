@@ -82,8 +82,13 @@ std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
   return experimenter.base().assumed.empty() ? ExplainPrecision(experimenter) : std::nullopt;
 }
 
-// A dim of length 1 may have any stride, and makes a transposed tensor count as contiguous.
-std::string HintOfUnitSize(Experimenter& experimenter) {
+// What sets an unexplained failure apart from trials that pass, or "".
+std::string HintOfCircumstance(Experimenter& experimenter) {
+  Trial ordinary = experimenter.base();
+  ordinary.inputs = "normal";
+  if (!ordinary.given && experimenter.kind() != "normal" && experimenter.IsRight(ordinary))
+    return fmt::format(" It is right on normal inputs, and wrong on {} ones.", experimenter.kind());
+  // A dim of length 1 may have any stride, and makes a transposed tensor count as contiguous.
   for (const std::string& size : experimenter.MovableSizes(true)) {
     if (experimenter.base().problem.size(size) == 1 &&
         experimenter.IsRight(experimenter.At({{size, 2}})) &&
@@ -131,7 +136,7 @@ ops::Explanation ExplainWrong(Experimenter& experimenter, bool sharded,
       .cause = Cause::kUnknown,
       .detail =
           "The values differ by more than rounding can explain, and match no known kind of fault." +
-          HintOfUnitSize(experimenter)};
+          HintOfCircumstance(experimenter)};
 }
 
 ops::Explanation ExplainHoles(Experimenter& experimenter, const TrialResult& result) {

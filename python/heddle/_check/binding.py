@@ -186,7 +186,7 @@ class Binding:
             if (
                 waiting
                 and name not in self._keywords
-                and parameter.name not in ("out", "output", *outputs)
+                and (parameter.name in inputs or parameter.name not in ("out", "output", *outputs))
                 and not self._comes_later(waiting[0], parameter, scalars)
             ):
                 value = inputs[_fitting(waiting.pop(0), parameter, inputs, self._vocabulary)]

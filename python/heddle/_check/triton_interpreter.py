@@ -25,9 +25,10 @@ LIBDEVICE = {"rint": "round", "fast_dividef": "div", "fast_expf": "exp", "fast_l
 LIBDEVICE |= {"fast_tanhf": "tanh", "div_rn": "div", "sqrt_rn": "sqrt"}
 # libdevice rounds halves away from zero, and PyTorch to even.
 UNLIKE_IN_TORCH = ("round",)
-# For a later GPU, launchers would pick kernels that the interpreter cannot run.
+# For a later GPU, launchers would pick kernels that the interpreter cannot run. Many start a
+# program for each multiprocessor, so there are few of those.
 GPU = types.SimpleNamespace(
-    name="NVIDIA A100", major=8, minor=0, multi_processor_count=108, warp_size=32
+    name="NVIDIA A100", major=8, minor=0, multi_processor_count=4, warp_size=32
 )
 
 
@@ -127,9 +128,17 @@ class Mender:
         return self._tl.tensor(handle, handle.dtype)
 
     def _fill(self, libdevice: Any) -> None:
-        for name, function in list(vars(libdevice).items()):
-            if inspect.isfunction(function) and not name.startswith("_"):
-                setattr(libdevice, name, functools.partial(self._call_libdevice, name))
+        filled = {
+            function: functools.partial(self._call_libdevice, name)
+            for name, function in vars(libdevice).items()
+            if inspect.isfunction(function) and function.__module__ == libdevice.__name__
+        }
+        # A kernel that a test has imported already may hold those functions by their own names.
+        for module in list(sys.modules.values()):
+            scope = vars(module) if type(module) is types.ModuleType else {}
+            for name, value in list(scope.items()):
+                if type(value) is types.FunctionType and value in filled:
+                    scope[name] = filled[value]
 
     def _call_libdevice(self, name: str, first: Any, *others: Any) -> Any:
         torch, tl = self._torch, self._tl
