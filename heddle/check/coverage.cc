@@ -49,7 +49,7 @@ void Coverage::Note(const std::string& name, const Trial& trial, const TrialResu
   }
   if (!trial.has_view()) ++accepted_;
   numbers_compared_ += result.numbers_compared;
-  unjudged_ += result.unjudged;
+  if (!signature_.operation->IsGuessed(trial.inputs)) unjudged_ += result.unjudged;
   if (seen_.emplace(name, trial.repeats).second) tried_.push_back(trial);
 }
 
