@@ -48,11 +48,9 @@ std::vector<InputKind> InputKindsOf(const std::vector<ops::Role>& roles, bool ha
   if (has_maker) return kinds;
   kinds.push_back({"large", Change::kLarge, reals[0]});
   kinds.push_back({"round", Change::kRound, -1, true});
-  if (is_backward) {
-    // It is not told whether its forward pass stayed finite, so it gets no masks.
-    kinds.push_back({"shifted", Change::kShifted, reals[0], true});
-    return kinds;
-  }
+  // A backward pass is not told whether its forward pass stayed finite. And a shift can saturate a
+  // softmax, whose gradient is then less than what a right kernel's rounding leaves of its terms.
+  if (is_backward) return kinds;
   kinds.push_back({"very large", Change::kVeryLarge, reals[0], true});
   kinds.push_back({"very negative", Change::kVeryNegative, reals[0], true});
   for (const int index : reals) {
