@@ -9,9 +9,10 @@
 namespace heddle::check {
 namespace {
 
-// Tokens go to the thousands, widths to 16,384, and vocabularies past 2^17.
-constexpr int64_t kTokens[] = {1027, 4101};
-constexpr int64_t kWidths[] = {1027, 4101, 16384};
+// Tokens go to the thousands, widths to 16,384, and vocabularies past 2^17. The first step shows
+// whether the time grows faster than the size, as attention's does.
+constexpr int64_t kTokens[] = {259, 1027, 4101};
+constexpr int64_t kWidths[] = {259, 1027, 4101, 16384};
 constexpr int64_t kVocabularies[] = {1027, 4101, 16384, 65539, 131075};
 // The other sizes are at most this, which still gives a kernel a second row.
 constexpr int64_t kSmall = 3;
