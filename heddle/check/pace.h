@@ -12,7 +12,8 @@ class Pace {
   Pace(const ops::Signature& signature, MeshShape mesh)
       : signature_(signature), mesh_(std::move(mesh)) {}
 
-  // Halves the largest sizes until the trial should take about a second. Those of the rules bind.
+  // Halves the largest sizes until the trial should take about a second. Pinned sizes stay as they
+  // are, and the others keep their multiples.
   void Fit(Trial& trial);
   void NoteSeconds(const Trial& trial, double seconds);
 

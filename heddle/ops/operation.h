@@ -44,8 +44,8 @@ struct SizeSpec {
   std::optional<Expression> formula;
   int64_t multiple = 1;  // What the formulas need of it.
   std::string label;     // What reports call it, in place of `axis`.
-  int64_t in_use =
-      0;  // The value that it is known to have in use, if any, which is the largest tried.
+  // The value that it is known to have in use, if any, which is the largest tried.
+  int64_t in_use = 0;
 };
 
 // A row of an operation's sweep.
@@ -106,6 +106,11 @@ struct OperationSpec {
 
   // Null if there is none.
   const SizeSpec* FindSize(std::string_view size) const;
+  // Whether `layout_follows_call` covers that tensor. It does not cover attention's bias and lse,
+  // which kernels keep heads-first whatever the layout of q.
+  bool LayoutFollowsCall(const Role& role) const {
+    return layout_follows_call && role.dims.back() == roles[0].dims.back();
+  }
 };
 
 // An operation has no result for these sizes or inputs, as when a user's reference raises.

@@ -204,9 +204,7 @@ class Reader {
     for (const Role& role : signature_.base.roles) {
       std::vector<int>& layout = signature_.layouts.emplace_back(role.dims.size());
       std::iota(layout.begin(), layout.end(), 0);
-      // Kernels keep attention's bias and lse heads-first, whatever the layout of q.
-      if (spec_.layout_follows_call && role.dims.back() == spec_.roles[0].dims.back())
-        Reorder(role, named_sizes_, layout);
+      if (spec_.LayoutFollowsCall(role)) Reorder(role, named_sizes_, layout);
     }
   }
 

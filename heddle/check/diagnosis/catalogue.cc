@@ -81,11 +81,7 @@ class Builder {
       if (is_output ? role != problem.output_index() : problem.roles[role].is_index()) continue;
       groups_.push_back({role});
       alike[problem.roles[role].dims].push_back(role);
-      // Attention's bias and lse have other dims than the rest, so no one slip covers them too.
-      const Names& dims = problem.roles[role].dims;
-      if (signature.operation->spec().layout_follows_call &&
-          dims.back() == problem.roles[0].dims.back())
-        all.push_back(role);
+      if (signature.operation->spec().LayoutFollowsCall(problem.roles[role])) all.push_back(role);
     }
     for (const auto& [dims, group] : alike) {
       if (group.size() > 1) groups_.push_back(group);

@@ -37,11 +37,17 @@ std::optional<ops::Explanation> ExplainMasks(Experimenter& experimenter) {
       .inputs_to_avoid = {experimenter.kind()}};
 }
 
+// Whether the failure goes away on normal inputs of the very same shape.
+bool IsRightOnNormalInputs(Experimenter& experimenter) {
+  Trial ordinary = experimenter.base();
+  ordinary.inputs = "normal";
+  return experimenter.IsRight(ordinary);
+}
+
 // For a kernel that fails with NaN in the slots that the reference does not read.
 std::optional<ops::Explanation> ExplainUnusedSlots(Experimenter& experimenter) {
-  Trial clean = experimenter.base();
-  clean.inputs = "normal";
-  if (!experimenter.IsRight(clean)) return std::nullopt;
+  if (experimenter.kind() != kUnreadKind || !IsRightOnNormalInputs(experimenter))
+    return std::nullopt;
   return ops::Explanation{
       .cause = Cause::kUnusedSlotRead,
       .detail =
@@ -52,9 +58,7 @@ std::optional<ops::Explanation> ExplainUnusedSlots(Experimenter& experimenter) {
 
 // For values that are wrong in the same way on every run, whatever surrounds the tensors.
 std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
-  if (auto slots =
-          experimenter.kind() == kUnreadKind ? ExplainUnusedSlots(experimenter) : std::nullopt)
-    return slots;
+  if (auto slots = ExplainUnusedSlots(experimenter)) return slots;
   if (auto masks = ExplainMasks(experimenter)) return masks;
   const bool ordinary = experimenter.kind() == "normal";
   if (auto extreme = ordinary ? std::nullopt : experimenter.operation().Probe(experimenter))
@@ -84,9 +88,8 @@ std::optional<ops::Explanation> ExplainValues(Experimenter& experimenter) {
 
 // What sets an unexplained failure apart from trials that pass, or "".
 std::string HintOfCircumstance(Experimenter& experimenter) {
-  Trial ordinary = experimenter.base();
-  ordinary.inputs = "normal";
-  if (!ordinary.given && experimenter.kind() != "normal" && experimenter.IsRight(ordinary))
+  if (!experimenter.base().given && experimenter.kind() != "normal" &&
+      IsRightOnNormalInputs(experimenter))
     return fmt::format(" It is right on normal inputs, and wrong on {} ones.", experimenter.kind());
   // A dim of length 1 may have any stride, and makes a transposed tensor count as contiguous.
   for (const std::string& size : experimenter.MovableSizes(true)) {
