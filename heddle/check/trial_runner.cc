@@ -44,13 +44,17 @@ ops::Inputs InF64(const ops::Inputs& inputs, const LogicalGpu& gpu) {
   return exact;
 }
 
+compare::Rounding RoundingOf(const Trial& trial, const ops::Problem& problem,
+                             const LogicalGpu& gpu) {
+  return trial.rounding.value_or(problem.RoundingOn(gpu.device().kind()));
+}
+
 // What the kernel should give for `inputs`, which may be of any type and anywhere.
 compare::Estimate Expect(const ops::Operation& operation, const Trial& trial, ops::Problem problem,
                          const ops::Inputs& inputs, const LogicalGpu& gpu) {
   ops::Inputs exact = InF64(inputs, gpu);
   ApplyBefore(trial.assumed, problem, exact);
-  compare::Estimate estimate = operation.Expect(
-      problem, exact, trial.rounding.value_or(problem.RoundingOn(gpu.device().kind())));
+  compare::Estimate estimate = operation.Expect(problem, exact, RoundingOf(trial, problem, gpu));
   if (trial.assumed.empty() || estimate.value.numel() == 0) return estimate;
   const Tensor deviation = compare::FinitePart(
       ApplyAfter(trial.assumed, problem, Map(UnaryOp::kSqrt, estimate.variance)));
@@ -189,8 +193,8 @@ void TrialRunner::LookCloser(const Trial& trial, const ops::Problem& local,
   const double ratio = comparison.LargestRatio();
   const bool has_few = comparison.expected.size(-1) <= kFewElements;
   if (!(ratio > 1 && ratio <= (has_few ? kNarrowFailureOfFew : kNarrowFailure))) return;
-  if (const auto estimate = signature_.operation->ExpectClosely(
-          local, InF64(pieces, judge_), trial.rounding.value_or(local.rounding())))
+  if (const auto estimate = signature_.operation->ExpectClosely(local, InF64(pieces, judge_),
+                                                                RoundingOf(trial, local, judge_)))
     comparison.tolerance = ToleranceFor(signature_, local, *estimate);
 }
 

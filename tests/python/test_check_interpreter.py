@@ -35,6 +35,9 @@ def plain(x):
 """
 
 
+RIGHT = "libdevice.tanh((value * value + value).to(tl.float32)) * factor"
+
+
 def check(folder, formula, shape="t=3"):
     file = folder / "rows.py"
     file.write_text(KERNEL.replace("FORMULA", formula))
@@ -53,6 +56,19 @@ def test_bf16_libdevice_loops_and_autotuning_work(tmp_path, sign):
 def test_a_gap_that_is_left_is_no_fault_of_the_kernel(tmp_path):
     with pytest.raises(heddle.UsageError, match="interpreter has no libdevice.brev"):
         check(tmp_path, "libdevice.brev(value)")
+
+
+def test_a_failure_at_some_shapes_is_no_pass(tmp_path):
+    formula = f"({RIGHT} if n < 20 else missing)"
+    with pytest.raises(heddle.UsageError, match="NameError.*check it on a GPU"):
+        check(tmp_path, formula)
+
+
+@pytest.mark.parametrize("objection", ["tl.arange(0, 3)", "tl.static_assert(B == 1)"])
+def test_what_the_compiler_would_reject_is_a_refusal(tmp_path, objection):
+    formula = f"({RIGHT} if n < 200 else {objection})"
+    report = check(tmp_path, formula)
+    assert report.ok and any("it raised" in line for line in report["not_tried"]), report
 
 
 def test_trials_are_cut_down_and_the_report_says_so(tmp_path):

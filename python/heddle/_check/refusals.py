@@ -111,7 +111,6 @@ def is_refusal(
         return False
     if isinstance(error, NotImplementedError) or "not implemented for" in message:
         return True
-    # Triton's interpreter raises where its compiler would, and where it has a gap of its own.
     if type(error).__name__ in TRITON_ERRORS or "power of 2" in message:
         return True
     if is_strided and ABOUT_STRIDES.search(message):
