@@ -52,8 +52,9 @@ dist.destroy_process_group()
 FAULTY = """
 import sys, time, torch, torch.distributed as dist
 dist.init_process_group("nccl")
+torch.cuda.set_device(dist.get_rank())
 x, other = torch.ones(8, device="cuda"), dist.new_group()
-dist.barrier()
+dist.all_reduce(x)
 if dist.get_rank() == 1:
     print(time.time(), flush=True)
     exec(sys.argv[1])

@@ -10,7 +10,7 @@ HIDDEN, INTER = 64, 320
 
 kernel = ctypes.CDLL("./matmul.so").matmul
 kernel.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_int] * 3
-dist.init_process_group("nccl")
+dist.init_process_group("gloo")
 rank, ranks = dist.get_rank(), dist.get_world_size()
 
 

@@ -3,10 +3,12 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <iostream>
 
 #include "heddle/cli/command.h"
 #include "heddle/core/error.h"
+#include "heddle/core/files.h"
 #include "heddle/core/interrupt.h"
 #include "heddle/core/machine.h"
 #include "heddle/core/shape.h"
@@ -29,40 +31,84 @@ int ParseRanks(Text text) {
   return static_cast<int>(ranks);
 }
 
-std::vector<Option> TorchrunOptions(launch::Options& options) {
+// An elastic job, with MIN:MAX, gets all of its nodes.
+int ParseNodes(Text text) {
+  const int64_t nodes = ParseInteger(Split(text, ":").back(), "--nnodes");
+  if (nodes < 1 || nodes > launch::Board::kMostRanks)
+    throw UsageError("--nnodes must be from 1 to " + std::to_string(launch::Board::kMostRanks));
+  return static_cast<int>(nodes);
+}
+
+// Ranks are Python processes, so the only programs that can be served are Python scripts.
+std::string FindPythonProgram(Text name) {
+  const std::optional<Path> program = FindProgram(name);
+  if (!program) throw UsageError("--no-python: there is no program " + name);
+  std::string first_line;
+  std::getline(std::ifstream(*program), first_line);
+  if (!first_line.starts_with("#!") || first_line.find("python") == std::string::npos) {
+    throw UsageError("--no-python: " + name +
+                     " is no Python script, so heddle cannot give it logical GPUs. Name the script "
+                     "that it starts");
+  }
+  return *program;
+}
+
+// The flags as they were given. `options.ranks` is that of one node.
+struct Flags {
+  launch::Options options;
+  bool is_program = false;
+  bool asks_for_logs = false;
+
+  launch::Options Resolve() const {
+    launch::Options resolved = options;
+    resolved.ranks *= options.nodes;
+    if (is_program) resolved.script = FindPythonProgram(options.script);
+    return resolved;
+  }
+};
+
+std::vector<Option> TorchrunOptions(Flags& flags) {
+  launch::Options& options = flags.options;
   const auto variable = [&options](const char* name) {
     return [&options, name](Text value) { options.environment[name] = value; };
   };
   const auto ignore = [](Text) {};
   return {
-      {"--local-ranks-filter", "RANKS", "Show only these ranks' output, as in 0,3",
+      {"--local-ranks-filter", "RANKS", "Show only these ranks' output on each node, as in 0,3",
        [&](Text text) {
          for (const int64_t rank : ParseShape(text))
            options.shown_ranks.insert(static_cast<int>(std::min<int64_t>(rank, 1 << 30)));
        }},
-      {"--tee", "STREAMS", "As --label, unless 0", [&](Text text) { options.label = text != "0"; }},
+      {"-t,--tee", "STREAMS", "As --label, unless 0",
+       [&](Text text) { options.label = text != "0"; }},
       {"--master-addr", "HOST", "Sets MASTER_ADDR", variable("MASTER_ADDR")},
       {"--master-port", "PORT", "Sets MASTER_PORT (default: a free one)", variable("MASTER_PORT")},
       {"--rdzv-id", "ID", "Sets TORCHELASTIC_RUN_ID", variable("TORCHELASTIC_RUN_ID")},
       {"--role", "NAME", "Sets ROLE_NAME", variable("ROLE_NAME")},
-      {"--nnodes", "1", "All ranks run on this host",
-       [](Text text) {
-         if (text != "1" && text != "1:1")
-           throw UsageError("all ranks run on this host: drop --nnodes, and give -n their total");
-       }},
-      {"--standalone", "", "Has no effect", ignore},
-      {"--node-rank,--rdzv-backend,--rdzv-endpoint,--rdzv-conf,--max-restarts,--monitor-interval",
+      {"--no-python", "", "The script is a Python program on PATH", Enable(flags.is_program)},
+      {"--virtual-local-rank", "", "Each rank sees only its own GPU, and LOCAL_RANK is 0",
+       Enable(options.has_virtual_local_rank)},
+      {"--standalone,--run-path", "", "These have no effect", ignore, Option::Count::kRepeated},
+      {"--node-rank,--rdzv-backend,--rdzv-endpoint,--rdzv-conf,--local-addr,--max-restarts,"
+       "--monitor-interval,--start-method,--numa-binding,--signals-to-handle,--shutdown-timeout",
        "VALUE", "These have no effect: there is no rendezvous, and no restart", ignore,
-       Option::Count::kRepeated}};
+       Option::Count::kRepeated},
+      {"-r,--redirects,--log-dir,--logs-specs,--event-log-handler,--duplicate-stdout-filters,"
+       "--duplicate-stderr-filters",
+       "VALUE", "These have no effect: no log files are written",
+       [&](Text) { flags.asks_for_logs = true; }, Option::Count::kRepeated}};
 }
 
-std::vector<Option> Options(launch::Options& options) {
+std::vector<Option> Options(Flags& flags) {
+  launch::Options& options = flags.options;
   using Count = Option::Count;
   std::vector<Option> all{
       {"script", "FILE", "The job; the words after it are its own", Store(options.script),
        Count::kRequired},
-      {"-n,--nproc-per-node", "N", "How many ranks (default: 1)",
+      {"-n,--nproc-per-node", "N", "How many ranks each node has (default: 1)",
        [&](Text text) { options.ranks = ParseRanks(text); }},
+      {"--nnodes", "K", "How many logical nodes, all on this host (default: 1)",
+       [&](Text text) { options.nodes = ParseNodes(text); }},
       {"-m,--module", "", "The script is a module's name", Enable(options.is_module)},
       PythonOption(options.python),
       {"--device", "cpu|cuda", "What stands for the script's GPUs (default: cuda if there is one)",
@@ -80,8 +126,9 @@ std::vector<Option> Options(launch::Options& options) {
       {"--sharded", "PATTERN",
        "Parameters that start equal but are no replicas, as in '*.experts.*'",
        Append(options.sharded), Count::kRepeated},
-      {"--strict", "", "A collective that comes from different lines is a fault",
-       Enable(options.strict)},
+      {"--strict", "", "What is only suspicious is a fault too", Enable(options.strict)},
+      {"--ignore", "KIND[:FILE:LINE]", "Waive a finding, as in missing_wait:train.py:42",
+       Append(options.waivers), Count::kRepeated},
       SecondsOption("--timeout", "How long a rank may keep others waiting (default: the script's)",
                     options.timeout),
       {"--record", "DIR", "Save what each module takes and gives, for heddle diff",
@@ -98,12 +145,16 @@ std::vector<Option> Options(launch::Options& options) {
       {"--label", "", "Begin each line of output with its rank", Enable(options.label)},
       {"--summary", "", "End with a table of the collectives", Enable(options.summary)},
       {"--trace", "FILE", "Write the collectives as a Perfetto trace", Store(options.trace)}};
-  const std::vector<Option> torchruns = TorchrunOptions(options);
+  const std::vector<Option> torchruns = TorchrunOptions(flags);
   all.insert(all.end(), torchruns.begin(), torchruns.end());
   return all;
 }
 
-int Run(launch::Options& options, Console& console) {
+int Run(const Flags& flags, Console& console) {
+  launch::Options options = flags.Resolve();
+  if (flags.asks_for_logs)
+    console.progress().Notice(
+        "heddle: no log files are written; all of the ranks' output is shown here");
   if (console.prints_json()) options.output = STDERR_FILENO;
   options.take_signals = [] {
     return DivertSignals({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2});
@@ -121,15 +172,15 @@ int Run(launch::Options& options, Console& console) {
 }  // namespace
 
 Subcommand LaunchCommand() {
-  const auto options = std::make_shared<launch::Options>();
+  const auto flags = std::make_shared<Flags>();
   return {.name = "launch",
           .summary = "Run a multi-GPU PyTorch job on what is here, and turn its hangs into errors",
           .examples = {"heddle launch -n 8 train.py --lr 3e-4",
                        "heddle launch -n 4 --check all --summary -m package.train"},
-          .options = Options(*options),
-          .files = [options] { return FilesOf(*options); },
-          .run = [options](Console& console) { return Run(*options, console); },
-          .pass_on = Append(options->arguments),
+          .options = Options(*flags),
+          .files = [flags] { return FilesOf(flags->Resolve()); },
+          .run = [flags](Console& console) { return Run(*flags, console); },
+          .pass_on = Append(flags->options.arguments),
           .passes_on_after_script = true};
 }
 

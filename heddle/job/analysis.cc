@@ -94,10 +94,13 @@ std::optional<Fault> FindDeadlock(const JobState& state, const WaitGraph& graph)
   const std::vector<bool> stuck = graph.FindStuck();
   std::vector<Activity> steps;
   std::set<int> in_cycle;
+  int lone_messages = 0;
   for (const Wait& wait : graph.waits()) {
     const int rank = wait.rank();
     if (!wait.is_awaited() || !stuck[rank] || state.ranks[rank].has_ended()) continue;
     steps.push_back({rank, StepOf(state, *wait.call)});
+    const bool is_lone = wait.call->operation == "send" || wait.call->operation == "recv";
+    if (is_lone && state.groups[wait.call->group].is_nccl) ++lone_messages;
     if (wait.missing.empty() || graph.ReachableFrom({rank})[rank]) in_cycle.insert(rank);
   }
   if (in_cycle.empty()) return std::nullopt;
@@ -109,7 +112,14 @@ std::optional<Fault> FindDeadlock(const JobState& state, const WaitGraph& graph)
   std::erase_if(activities, [&](const Activity& one) { return !stuck[one.rank]; });
   const std::string headline =
       NameRanks(cycle) + (cycle.size() == 1 ? " waits for itself" : " wait for one another");
-  return MakeFault(FaultKind::kDeadlock, outliers.empty() ? cycle : outliers, headline, activities);
+  Fault fault =
+      MakeFault(FaultKind::kDeadlock, outliers.empty() ? cycle : outliers, headline, activities);
+  if (lone_messages > 1) {
+    fault.message +=
+        "\n  NCCL runs the messages between two ranks in order, even those of isend and irecv. "
+        "Those of one batch_isend_irecv may cross.";
+  }
+  return fault;
 }
 
 // The ranks that have timed out, and those at the far end of their waits.

@@ -17,6 +17,9 @@ constexpr std::pair<FaultKind, std::string_view> kNames[] = {
     {FaultKind::kDeadlock, "deadlock"},
     {FaultKind::kStall, "stall"},
     {FaultKind::kSilent, "silent"},
+    {FaultKind::kDuplicateGpu, "duplicate_gpu"},
+    {FaultKind::kMissingWait, "missing_wait"},
+    {FaultKind::kMayHang, "may_hang"},
     {FaultKind::kCallSite, "call_site"},
     {FaultKind::kNotFinite, "not_finite"},
     {FaultKind::kDrift, "drift"},
@@ -38,7 +41,9 @@ FaultKind ParseFaultKind(std::string_view name) {
   for (const auto& [kind, known] : kNames) {
     if (known == name) return kind;
   }
-  throw UsageError(fmt::format("'{}' is no kind of fault", name));
+  std::string all;
+  for (const auto& [kind, known] : kNames) all += fmt::format(" {}", known);
+  throw UsageError(fmt::format("'{}' is no kind of fault. These are:{}", name, all));
 }
 
 Fault MakeFault(FaultKind kind, std::vector<int> blamed, const std::string& headline,

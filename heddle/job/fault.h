@@ -16,6 +16,9 @@ enum class FaultKind : uint8_t {
   kDeadlock,
   kStall,
   kSilent,  // Others wait for a rank of which nothing is known.
+  kDuplicateGpu,
+  kMissingWait,
+  kMayHang,
   kCallSite,
   kNotFinite,
   kDrift,

@@ -20,8 +20,17 @@ enum class RankStatus : uint8_t {
   kFailed,   // It raised, was killed, or exited with an error.
 };
 
+// How NCCL might let a blocked rank go on, where the source holds it up.
+enum class Leeway : uint8_t {
+  kNone,
+  kHost,         // Its call holds up only the stream, so its host could go on to calls on gloo.
+  kOtherStream,  // The same on a side stream, so it could go on to calls on NCCL as well.
+  kBuffer,       // What it sends fits NCCL's buffers, so its call could end without a partner.
+};
+
 struct Rank {
   RankStatus status = RankStatus::kUnknown;
+  Leeway leeway = Leeway::kNone;
   std::string ending;          // How it ended, as in "exited with status 3".
   std::string ending_site;     // Where it ended, if that is known.
   std::string last_call_site;  // Reports fall back on this.
@@ -41,6 +50,7 @@ struct Group {
   // For each of `ranks`, the sequence number of its latest collective in this group. A source that
   // has lost old calls says here how far each rank got. If empty, the listed calls alone count.
   std::vector<int64_t> last_sequences;
+  bool is_nccl = false;
 };
 
 // How a call moves data. With n ranks in the group, and `me` this one's position, each output is:
@@ -87,6 +97,9 @@ struct Call {
   std::string dtype;
   std::vector<std::vector<int64_t>> shapes;  // One for each tensor, or one that they all have.
   std::string device;                        // The kind of device, such as "cuda".
+  std::string gpu;                           // As in "GPU 3 of node 1", where that is known.
+  // It stands for NCCL's making of a communicator, which any first call takes part in.
+  bool is_setup = false;
   // Of an all-to-all, for each of the group's ranks.
   std::vector<int64_t> bytes_to_send, bytes_to_receive;
   bool is_finite = true;  // False if its inputs are known to hold a NaN or an Inf.

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "heddle/core/text.h"
 
@@ -22,6 +24,27 @@ std::string ComparableShapes(const Call& call) {
   if (!shapes.empty() && std::ranges::count(shapes, shapes[0]) == std::ssize(shapes))
     shapes.resize(1);
   return Join(shapes, "");
+}
+
+// The numbers of elements after which a dim of the shape ends.
+std::set<int64_t> Boundaries(const std::vector<int64_t>& shape) {
+  std::set<int64_t> boundaries{1};
+  int64_t elements = 1;
+  for (const int64_t size : shape) boundaries.insert(elements *= size);
+  return boundaries;
+}
+
+// As [6] and [2, 3] do, but not [3, 2] and [2, 3]. Backends see only a run of elements.
+bool DifferOnlyByMergedDims(const Match& match) {
+  std::vector<std::set<int64_t>> all;
+  for (const Call* call : match) {
+    if (call->shapes.size() != 1 || std::ranges::count(call->shapes[0], 0) > 0) return false;
+    all.push_back(Boundaries(call->shapes[0]));
+  }
+  const std::set<int64_t>& finest = *std::ranges::max_element(all, {}, &std::set<int64_t>::size);
+  return std::ranges::all_of(all, [&](const std::set<int64_t>& one) {
+    return *one.rbegin() == *finest.rbegin() && std::ranges::includes(finest, one);
+  });
 }
 
 std::string ComparableOperation(const Call& call) {
@@ -55,6 +78,7 @@ std::vector<Activity> ActivitiesOf(const Group& group, const Match& match) {
 
 std::optional<Fault> FindDifferentAspect(const Group& group, const Match& match) {
   const auto differs = [&](const Aspect& aspect) {
+    if (aspect.of == ComparableShapes && DifferOnlyByMergedDims(match)) return false;
     const std::string first = aspect.of(*match[0]);
     return std::ranges::any_of(match, [&](const Call* call) { return aspect.of(*call) != first; });
   };
@@ -129,6 +153,7 @@ std::optional<Fault> FindNotFinite(const Group& group, const Match& match) {
 }  // namespace
 
 std::optional<Fault> FindMismatch(const Group& group, const Match& match) {
+  if (match[0]->is_setup) return std::nullopt;
   if (auto fault = FindDifferentAspect(group, match)) return fault;
   if (match[0]->kind == CallKind::kAllToAll) {
     if (auto fault = FindDifferentSplits(group, match)) return fault;
@@ -136,9 +161,27 @@ std::optional<Fault> FindMismatch(const Group& group, const Match& match) {
   return FindNotFinite(group, match);
 }
 
+std::optional<Fault> FindDuplicateGpu(const Group& group, const Match& match) {
+  std::map<std::string, std::set<int>> users;
+  for (const Call* call : match) {
+    if (!call->gpu.empty()) users[call->gpu].insert(call->rank);
+  }
+  for (const auto& [gpu, sharing] : users) {
+    if (sharing.size() < 2) continue;
+    const std::vector<int> ranks(sharing.begin(), sharing.end());
+    return MakeFault(FaultKind::kDuplicateGpu, ranks,
+                     fmt::format("{} are on {}, and NCCL needs one for each. Call "
+                                 "torch.cuda.set_device with LOCAL_RANK before making tensors",
+                                 NameRanks(ranks), gpu),
+                     ActivitiesOf(group, match));
+  }
+  return std::nullopt;
+}
+
 std::optional<Fault> FindDifferentSites(const Group& group, const Match& match) {
   const auto has_first_site = [&](const Call* call) { return call->site == match[0]->site; };
-  if (IsPointToPoint(match[0]->kind) || std::ranges::all_of(match, has_first_site))
+  if (IsPointToPoint(match[0]->kind) || match[0]->is_setup ||
+      std::ranges::all_of(match, has_first_site))
     return std::nullopt;
   std::vector<Activity> sites;
   for (const Call* call : match) sites.push_back({call->rank, call->site});

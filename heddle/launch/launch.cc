@@ -3,6 +3,7 @@
 //   ["refuse", reason]          the job cannot be run as asked
 //   ["notice", text]
 //   ["warning", packed fault]
+//   ["fault", kind, headline, what, site, what, site...]
 //   ["failure", how, site]      an exception has ended the script
 //   ["joined"]                  it uses a process group
 //   ["recorded"]                a module's result is on disk
@@ -27,6 +28,7 @@
 #include "heddle/launch/board/snapshot.h"
 #include "heddle/launch/call_log.h"
 #include "heddle/launch/evidence.h"
+#include "heddle/launch/fork_servers.h"
 #include "heddle/launch/rank_process.h"
 #include "heddle/launch/recording_folder.h"
 #include "heddle/launch/setup.h"
@@ -35,7 +37,6 @@
 namespace heddle::launch {
 namespace {
 
-constexpr double kImportSeconds = 300;
 constexpr int kPollMilliseconds = 20;
 // How long the rest may go on after a rank is killed, after one fails, and after a signal to end.
 constexpr double kSecondsAfterCrash = 0.3;
@@ -59,15 +60,15 @@ class Launcher {
       : options_(options),
         progress_(progress),
         files_(FilesOf(options)),
-        board_(options.ranks),
-        host_(InterpreterFor(options), Preloads(), Deadline::After(kImportSeconds)),
+        board_(options.ranks, options.waivers),
+        servers_(InterpreterFor(options), Preloads(), options.ranks),
         call_log_(!options.trace.empty()),
         report_{.ranks = options.ranks} {
-    for (const std::string& module : host_.left_out_for_cuda())
+    for (const std::string& module : servers_.left_out_for_cuda())
       Notice(fmt::format("importing {} starts CUDA, so each rank imports it anew", module));
     if (!options.record.empty()) recording_.emplace(options.record, options.ranks, files_);
     for (int rank = 0; rank < options.ranks; ++rank)
-      processes_.emplace_back(rank, host_.OpenLane());
+      processes_.emplace_back(rank, servers_.OpenLane(rank));
     const Path recording = recording_ ? recording_->target() : Path();
     for (RankProcess& process : processes_) {
       process.Start(
@@ -172,12 +173,21 @@ class Launcher {
                            .start = std::stod(fields.at(4)),
                            .end = std::stod(fields.at(5))});
     } else if (type == "sample") {
+      const job::FaultKind kind = job::ParseFaultKind(fields.at(3));
+      if (board_.IsWaived(kind, {&fields.at(6), 1})) return;
       value_checks_.Add({.topic = fields.at(1),
                          .ranks = std::stoi(fields.at(2)),
-                         .kind = job::ParseFaultKind(fields.at(3)),
+                         .kind = kind,
                          .headline = fields.at(4),
                          .value = {process.rank, fields.at(5), fields.at(6)},
                          .is_always_fault = fields.at(7) == "1"});
+    } else if (type == "fault") {
+      std::vector<job::Activity> steps;
+      for (size_t i = 3; i + 1 < fields.size(); i += 2)
+        steps.push_back({process.rank, fields[i], fields[i + 1]});
+      const job::Fault fault =
+          job::MakeFault(job::ParseFaultKind(fields.at(1)), {process.rank}, fields.at(2), steps);
+      if (!board_.IsWaived(fault.kind, fault.sites)) board_.Raise(fault);
     } else if (type == "warning") {
       report_.warnings.push_back(UnpackFault(fields.at(1)));
       Notice("warning: " + report_.warnings.back().message);
@@ -243,7 +253,7 @@ class Launcher {
   ScratchFolder scratch_;
   std::optional<RecordingFolder> recording_;
   Board board_;
-  pyhost::Host host_;
+  ForkServers servers_;
   std::list<RankProcess> processes_;
   ValueChecks value_checks_;
   CallLog call_log_;

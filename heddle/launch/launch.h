@@ -16,9 +16,11 @@ namespace heddle::launch {
 
 // The flags of `heddle launch`; docs/launch.md explains them.
 struct Options {
-  int ranks = 1;
+  int ranks = 1;  // Of all nodes.
+  int nodes = 1;
   std::string script;
   bool is_module = false;
+  bool has_virtual_local_rank = false;  // Each rank sees only its own GPU.
   std::vector<std::string> arguments;
   std::string python = "python3";
   std::optional<DeviceKind> device;
@@ -26,6 +28,7 @@ struct Options {
 
   std::optional<double> timeout;
   bool strict = false;
+  std::vector<std::string> waivers;  // As job::ParseWaiver takes them.
   std::set<std::string> checks;      // Of "nan", "drift" and "dtensor".
   std::vector<std::string> sharded;  // Patterns of parameters that "drift" leaves alone.
   bool summary = false;
@@ -38,9 +41,11 @@ struct Options {
 
   int output = 1;  // The descriptor that gets the ranks' standard output.
   bool label = false;
-  std::set<int> shown_ranks;  // Empty: all.
+  std::set<int> shown_ranks;  // By their places on a node. Empty: all.
   // Called once ranks can take signals. Every byte of the descriptor that it returns is one.
   std::function<int()> take_signals = [] { return -1; };
+
+  int ranks_per_node() const { return ranks / nodes; }
 };
 
 struct Report {

@@ -77,7 +77,7 @@ TEST(LaunchBoard, ASnapshotHoldsTheUnmatchedCallsAndHowFarEachRankIs) {
   EXPECT_TRUE(second.Await(second.Post(group, barrier), 0));
   EXPECT_TRUE(first.Await(matched, 0));
   const Endpoint::Ticket awaited[] = {first.Post(group, barrier)};
-  first.CheckForHang(awaited, /*nothing_else_runs=*/true, first.epoch());
+  first.CheckForHang({awaited, /*nothing_else_runs=*/true, first.epoch()});
 
   const job::JobState state = TakeSnapshot(board);
   EXPECT_EQ(state.ranks.at(0).status, job::RankStatus::kBlocked);
@@ -88,7 +88,7 @@ TEST(LaunchBoard, ASnapshotHoldsTheUnmatchedCallsAndHowFarEachRankIs) {
   EXPECT_EQ(state.calls[0].status, job::CallStatus::kAwaited);
 
   second.Leave(RankEnd::kClean, "exited", "b:2");
-  EXPECT_THROW(first.CheckForHang(awaited, /*nothing_else_runs=*/true, first.epoch()), PeerError);
+  EXPECT_THROW(first.CheckForHang({awaited, /*nothing_else_runs=*/true, first.epoch()}), PeerError);
   EXPECT_EQ(board.fault().value().message,
             "rank 1 exited without making a call\n"
             "  rank 0: waiting for rank 1 in barrier in group tp, at a:1\n"

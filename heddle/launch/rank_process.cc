@@ -9,7 +9,8 @@ namespace heddle::launch {
 void RankProcess::Start(const Options& options, const std::string& prelude) {
   auto [ours, theirs] = Channel::Pair();
   const Descriptor nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
-  const bool is_shown = options.shown_ranks.empty() || options.shown_ranks.contains(rank);
+  const bool is_shown =
+      options.shown_ranks.empty() || options.shown_ranks.contains(rank % options.ranks_per_node());
   // The rank gets its standard input, output and error, and then its channel.
   std::vector<int> attached{fcntl(STDIN_FILENO, F_GETFD) < 0 ? nowhere.get() : STDIN_FILENO};
   for (const int destination : {options.output, STDERR_FILENO}) {

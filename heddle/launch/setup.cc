@@ -29,17 +29,17 @@ int FreePort() {
 Command InterpreterFor(const Options& options) {
   if (!options.is_module && !std::filesystem::is_directory(options.script))
     ReadFile(options.script);
-  if (!options.shown_ranks.empty() && *options.shown_ranks.rbegin() >= options.ranks) {
-    throw UsageError(fmt::format("a job of {} has no rank {}", Count(options.ranks, "rank"),
+  if (!options.shown_ranks.empty() && *options.shown_ranks.rbegin() >= options.ranks_per_node()) {
+    throw UsageError(fmt::format("a {} of {} has no rank {}", options.nodes > 1 ? "node" : "job",
+                                 Count(options.ranks_per_node(), "rank"),
                                  *options.shown_ranks.rbegin()));
   }
   const std::string ranks = std::to_string(options.ranks);
   Command python{.argv = {options.python}, .environment = options.environment};
   python.environment.insert({{"WORLD_SIZE", ranks},
-                             {"LOCAL_WORLD_SIZE", ranks},
+                             {"LOCAL_WORLD_SIZE", std::to_string(options.ranks_per_node())},
                              {"ROLE_WORLD_SIZE", ranks},
-                             {"GROUP_WORLD_SIZE", "1"},
-                             {"GROUP_RANK", "0"},
+                             {"GROUP_WORLD_SIZE", std::to_string(options.nodes)},
                              {"ROLE_NAME", "default"},
                              {"MASTER_ADDR", "127.0.0.1"},
                              {"MASTER_PORT", std::to_string(FreePort())},
@@ -89,10 +89,12 @@ std::string PreludeFor(const Options& options, int rank, const std::string& boar
   return fmt::format(
       "{}from heddle._launch.runner import Runner\n"
       "from heddle._launch.settings import Settings\n"
-      "run = Runner(ATTACHED, Settings(rank={}, board={}, scratch={}, is_module={:d}, "
+      "run = Runner(ATTACHED, Settings(rank={}, ranks_per_node={}, has_virtual_local_rank={:d}, "
+      "board={}, scratch={}, is_module={:d}, "
       "needs_gpu={:d}, "
       "timeout={}, strict={:d}, checks={}, sharded={}, logs_calls={:d}, record={})).run\n",
-      pyhost::PackagePrelude(), rank, Literal(board), Literal(scratch.string()), options.is_module,
+      pyhost::PackagePrelude(), rank, options.ranks_per_node(), options.has_virtual_local_rank,
+      Literal(board), Literal(scratch.string()), options.is_module,
       options.device == DeviceKind::kCuda, options.timeout.value_or(0), options.strict,
       list(options.checks), list(options.sharded), options.summary || !options.trace.empty(),
       record);

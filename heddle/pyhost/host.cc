@@ -20,30 +20,43 @@ constexpr std::string_view kTracer =
 
 }  // namespace
 
-Host::Host(const Command& python, std::vector<std::string> modules, Deadline deadline) {
-  modules.insert(modules.begin(), "preload");
+Host::Host(const Command& python, std::vector<std::string> modules, Deadline deadline)
+    : Host(python, std::move(modules)) {
+  AwaitImports(deadline);
+}
+
+Host::Host(Command python, std::vector<std::string> modules)
+    : python_(std::move(python)), modules_(std::move(modules)) {
+  modules_.insert(modules_.begin(), "preload");
+  python_.argv.insert(python_.argv.end(), {"-c", std::string(kServer)});
+  python_.group_watches_parent = true;  // The lanes end their scripts.
+  python_.sandbox.may_switch_mounts = true;
+  Start();
+}
+
+void Host::Start() {
+  auto [ours, theirs] = Channel::Pair();
+  python_.channel = theirs.descriptor();
+  server_.emplace(python_);
+  theirs.Close();
+  ours.Send(modules_);
+  channel_ = std::move(ours);
+}
+
+void Host::AwaitImports(Deadline deadline) {
   while (true) {
-    auto [ours, theirs] = Channel::Pair();
-    Command command = python;
-    command.argv.insert(command.argv.end(), {"-c", std::string(kServer)});
-    command.channel = theirs.descriptor();
-    command.group_watches_parent = true;  // The lanes end their scripts.
-    command.sandbox.may_switch_mounts = true;
-    server_.emplace(command);
-    theirs.Close();
-    ours.Send(modules);
-    const auto reply = server_->Await(deadline, ours.descriptor()) == Child::Wake::kReadable
-                           ? ours.Receive()
+    const auto reply = server_->Await(deadline, channel_->descriptor()) == Child::Wake::kReadable
+                           ? channel_->Receive()
                            : std::nullopt;
     if (!reply) {
       const ExitStatus status = server_->Finish(Deadline::After(1));
       throw Error(fmt::format("the fork server {}: {}", status.Describe(),
                               LastLines(server_->output().Take(), 3)));
     }
-    channel_ = std::move(ours);
     if (reply->fields.at(0) == "ready") return;
     left_out_.push_back(reply->fields.at(1));
-    std::erase(modules, left_out_.back());
+    std::erase(modules_, left_out_.back());
+    Start();
   }
 }
 

@@ -18,12 +18,20 @@ class Host {
   // Throws Error if the interpreter cannot serve.
   Host(const Command& python, std::vector<std::string> modules, Deadline deadline);
 
+  // The same in two steps, so that several hosts can import at once.
+  Host(Command python, std::vector<std::string> modules);
+  void AwaitImports(Deadline deadline);
+
   const std::vector<std::string>& left_out_for_cuda() const { return left_out_; }
 
   // A connection that runs one script at a time. Lanes are independent of one another.
   Channel OpenLane();
 
  private:
+  void Start();
+
+  Command python_;
+  std::vector<std::string> modules_;
   std::optional<Process> server_;
   std::optional<Channel> channel_;
   std::vector<std::string> left_out_;

@@ -27,6 +27,11 @@ _HEDDLE_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _STARTING_FOLDER = os.getcwd() + os.sep
 
+_BETWEEN_CALLER_AND_BACKEND = (
+    *("heddle.", "contextlib", "torch.overrides", "torch.utils._device"),
+    *("torch.distributed.distributed_c10d", "torch.distributed.c10d_logger"),
+)
+
 _user_folders: list[str] = []
 
 
@@ -80,6 +85,16 @@ def is_called_by_users_code() -> bool:
         if origin is not Origin.RUNTIME:
             return origin is Origin.USER
     return True
+
+
+def is_direct_call() -> bool:
+    """Whether a script or a library has called torch.distributed itself, on tensors of its own."""
+    for frame in outwards(sys._getframe(1)):
+        if not frame.f_globals.get("__name__", "").startswith(_BETWEEN_CALLER_AND_BACKEND):
+            return origin_of(frame.f_code.co_filename) is not Origin.RUNTIME
+        if "object" in frame.f_code.co_name:
+            return False
+    return False
 
 
 @functools.lru_cache(maxsize=4096)

@@ -92,12 +92,13 @@ disable_function_modes = Name(Feature.BACKEND, "torch", "_C.DisableTorchFunction
 current_raw_stream = Name(Feature.GPU, "torch", "_C._cuda_getCurrentRawStream").get_if_present()
 parse_to = Name(Feature.DEVICE_MAPPING, "torch", "_C._nn._parse_to").get_if_present()
 function_mode_stack = Name(
-    Feature.DEVICE_MAPPING, "torch.overrides", "_get_current_function_mode_stack"
+    Feature.LAUNCH, "torch.overrides", "_get_current_function_mode_stack"
 ).get_if_present()
 sleep_on_stream = Name(Feature.CHECK_KERNEL, "torch.cuda", "_sleep").get_if_present()
 DispatchMode = Name(
-    Feature.CHECK_KERNEL, "torch.utils._python_dispatch", "TorchDispatchMode"
+    Feature.CHECK_KERNEL | Feature.LAUNCH, "torch.utils._python_dispatch", "TorchDispatchMode"
 ).get_if_present()
+tree_map = Name(Feature.LAUNCH, "torch.utils._pytree", "tree_map").get_if_present()
 _dispatch_keys = Name(Feature.BACKEND, "torch", "_C._dispatch_keys").get_if_present()
 _python_key = Name(Feature.BACKEND, "torch", "_C.DispatchKey.Python").get_if_present()
 _graph_task_id = Name(Feature.BACKEND, "torch", "_C._current_graph_task_id").get_if_present()
@@ -106,6 +107,8 @@ _QUEUE_CALLBACK = Name(
     Feature.BACKEND, "torch.autograd", "Variable._execution_engine.queue_callback"
 )
 _PROCESS_GROUPS = Name(Feature.BACKEND, _C10D, "_world.pg_map")
+_GLOO_OPTIONS = Name(Feature.LAUNCH, "torch.distributed", "ProcessGroupGloo._Options")
+_BACKEND_CONFIG = Name(Feature.LAUNCH, _C10D, "BackendConfig")
 _CONSTRUCTORS = Name(Feature.DEVICE_MAPPING, "torch.utils._device", "_device_constructors")
 _SHARD_OFFSET = Name(
     Feature.RECORD_DTENSOR,
@@ -117,9 +120,7 @@ _SHARD_OFFSET = Name(
 
 NEW_PROCESS_GROUP = Name(Feature.LAUNCH, _C10D, "_new_process_group_helper")
 DEFAULT_TIMEOUT = Name(Feature.LAUNCH, _C10D, "_get_default_timeout")
-RUN_BACKWARD = Name(
-    Feature.DEVICE_MAPPING | Feature.RECORD, "torch.autograd", "_engine_run_backward"
-)
+RUN_BACKWARD = Name(Feature.LAUNCH, "torch.autograd", "_engine_run_backward")
 CALL_MODULE = Name(Feature.RECORD, "torch.nn", "Module._call_impl")
 DTENSOR_FROM_LOCAL = Name(
     Feature.CHECK_DTENSOR, "torch.distributed.tensor._api", "_FromTorchTensor.forward"
@@ -137,6 +138,7 @@ Name(Feature.CHECK_DTENSOR, "torch.distributed.tensor", "DTensor._local_tensor")
 # Names that heddle uses where PyTorch has them, and can do without.
 
 COMPILER_MODULE = "torch._dynamo"
+CODE_GENERATOR_MODULE = "torch._inductor.compile_fx"
 DEVICE_INDEX_FUNCTION = "_get_device_index"
 # Wrappers that parallelism adds, by the name under which they hold the real module.
 WRAPPED_MODULE_KEYS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
@@ -147,8 +149,8 @@ REDUCE_SCATTER_OPERATOR = "_reduce_scatter_base_"
 PROCESS_GROUP_METHODS = {
     "_allgather_base": "all_gather_single",
     "_reduce_scatter_base": "reduce_scatter_single",
-    "_start_coalescing": "_begin_batch",
-    "_end_coalescing": "_end_batch",
+    "_start_coalescing": "begin_batch",
+    "_end_coalescing": "end_batch",
     "_wait_for_pending_works": "shutdown",
     "_device_types": "_devices_once_registered",
     "_get_backend": "_serve_as_backend",
@@ -183,6 +185,25 @@ def process_groups() -> dict[Any, tuple[str, Any]]:
     """For each group that has been made, the name of its backend and its store."""
     groups: dict[Any, tuple[str, Any]] = _PROCESS_GROUPS.get()
     return groups
+
+
+def lone_gloo_group() -> Any:
+    """A real one, of this process alone."""
+    gloo = torch.distributed.ProcessGroupGloo
+    options = _GLOO_OPTIONS.get()()
+    options._devices, options._threads = [gloo.create_device(hostname="127.0.0.1")], 1
+    return gloo(torch.distributed.HashStore(), 0, 1, options)
+
+
+def backends_by_device(backend: str) -> dict[str, str]:
+    """As {"cpu": "gloo", "cuda": "nccl"}."""
+    return dict(_BACKEND_CONFIG.get()(torch.distributed.Backend(backend)).device_backend_map)
+
+
+def written_arguments(operator: Any) -> list[tuple[int, str]]:
+    """The positions and names of the arguments that an overload of an operator changes."""
+    arguments = enumerate(operator._schema.arguments)
+    return [(at, one.name) for at, one in arguments if one.alias_info and one.alias_info.is_write]
 
 
 def schema_of(operator: Any) -> Any:

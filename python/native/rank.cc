@@ -18,6 +18,7 @@ namespace {
 
 namespace launch = heddle::launch;
 using heddle::DType;
+using heddle::job::Leeway;
 using launch::Buffer;
 using launch::CallKind;
 using launch::Reduction;
@@ -108,11 +109,12 @@ int64_t heddle_start(const char* address, int64_t ranks, int64_t rank, int64_t i
 }
 
 // Returns the group, for Request::group.
-int64_t heddle_join(const char* key, const char* title, const int64_t* ranks, int64_t count) {
+int64_t heddle_join(const char* key, const char* title, const int64_t* ranks, int64_t count,
+                    int64_t is_nccl) {
   return Guarded([&] {
     const std::vector<int> own(ranks, ranks + count);
     const std::string name = *title == 0 ? "" : title + (" of " + heddle::job::NameRanks(own));
-    return reinterpret_cast<int64_t>(&endpoint->Join(key, name, own));
+    return reinterpret_cast<int64_t>(&endpoint->Join(key, name, own, is_nccl != 0));
   });
 }
 
@@ -150,9 +152,12 @@ int64_t heddle_next_ready(double seconds) {
 int64_t heddle_epoch() { return endpoint->epoch(); }
 
 int64_t heddle_check_for_hang(const int64_t* awaited, int64_t count, int64_t nothing_else_runs,
-                              int64_t epoch) {
+                              int64_t epoch, int64_t leeway) {
   return Guarded([&] {
-    endpoint->CheckForHang({awaited, static_cast<size_t>(count)}, nothing_else_runs != 0, epoch);
+    return endpoint->CheckForHang({{awaited, static_cast<size_t>(count)},
+                                   nothing_else_runs != 0,
+                                   static_cast<uint32_t>(epoch),
+                                   static_cast<Leeway>(leeway)});
   });
 }
 
@@ -230,6 +235,10 @@ void DescribeConstants(Layout& layout) {
                                        {"int64", DType::kI64},
                                        {"uint8", DType::kU8},
                                        {"bool", DType::kBool}});
+  layout.AddConstants<Leeway>("Leeway", {{"none", Leeway::kNone},
+                                         {"host", Leeway::kHost},
+                                         {"other_stream", Leeway::kOtherStream},
+                                         {"buffer", Leeway::kBuffer}});
   layout.AddConstants<int64_t>("Special", {{"job_has_fault", kJobHasFault},
                                            {"any_sender", launch::kAnySender},
                                            {"on_host", launch::kOnHost}});

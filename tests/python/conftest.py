@@ -50,6 +50,7 @@ class Workplace:
         self.environment = {
             **os.environ,
             "HEDDLE_PYTHON": sys.executable,
+            "PYTHONHASHSEED": "0",  # Otherwise each job imports PyTorch several times.
             "TMPDIR": str(folder / "tmp"),
             "PATH": os.path.dirname(_program.path()) + os.pathsep + os.environ["PATH"],
         }

@@ -1,12 +1,14 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from conftest import JOBS
 
 
-def test_every_call_is_served(work, device):
-    run = work.heddle("launch", "-n", 3, "--device", device, JOBS / "collectives.py", "nccl")
+@pytest.mark.parametrize("backend", ["nccl", "heddle"])
+def test_every_call_is_served(work, device, backend):
+    run = work.heddle("launch", "-n", 3, "--device", device, JOBS / "collectives.py", backend)
     run.assert_clean()
     assert run.out == "all served\n" * 3
     assert run.report["device"] == device

@@ -78,7 +78,10 @@ def test_an_error_on_every_rank_is_the_scripts_own_and_is_shown_once(work):
     [
         (["missing.py"], "cannot read missing.py"),
         (["-n", "0", "job.py"], "from 1 to 1024"),
-        (["--nnodes", "2", "job.py"], "this host"),
+        (["--nnodes", "2", "-n", "600", "job.py"], "1 to 1024 ranks, not 1200"),
+        (["--ignore", "deadlock", "job.py"], "no job can go on"),
+        (["--ignore", "drift:job.py", "job.py"], "KIND:FILE:LINE"),
+        (["--no-python", "sh"], "no Python script"),
         (["--check", "nans", "job.py"], "nan, drift, dtensor or all"),
         (["--python", "no-such-python", "job.py"], "no-such-python"),
         (["--trace", "job.py", "job.py"], "job.py"),

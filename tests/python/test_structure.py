@@ -28,7 +28,7 @@ BOUND_BY_THE_RULE = {
     if name != "heddle._torch_internals" and not name.startswith("heddle._check")
 }
 PYTHONS_OWN = {"_bootstrap_inner", "_current_frames", "_getframe", "_io", "_run_module_as_main"}
-PYTHONS_OWN |= {"_shutdown", "_wait_for_tstate_lock", "_worker"}
+PYTHONS_OWN |= {"_shutdown", "_wait_for_tstate_lock", "_worker", "_replace"}
 
 
 def imported_names(tree):

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <linux/futex.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include <climits>
 #include <cstring>
 
+#include "heddle/core/channel.h"
 #include "heddle/core/descriptor.h"
 #include "heddle/core/error.h"
 #include "heddle/core/machine.h"
@@ -23,6 +25,17 @@ namespace heddle::launch {
 namespace {
 
 constexpr int64_t kAlignment = 256;
+
+// Every rank maps the whole board, beside PyTorch and the job's own tensors.
+constexpr rlim_t kPartsOfLimitedAddressSpace = 8;
+
+int64_t Capacity() {
+  rlim_t bytes = CpuDevice().info().memory_bytes;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) == 0)
+    bytes = std::min(bytes, limit.rlim_cur / kPartsOfLimitedAddressSpace);
+  return static_cast<int64_t>(bytes);
+}
 
 struct Topic {
   OffsetPtr<Topic> next;
@@ -45,6 +58,8 @@ struct Board::Header {
   OffsetPtr<RankSlot> slots;
   OffsetPtr<GroupQueues> groups;
   OffsetPtr<Topic> topics;
+  OffsetPtr<const char> waivers;
+  size_t waiver_bytes = 0;
   OffsetPtr<const char> fault;
   std::atomic<size_t> fault_bytes = 0;
 };
@@ -63,9 +78,8 @@ void CallQueue::Remove(const PostedCall& call) {
   if (back_.get() == &call) back_.Set(before);
 }
 
-Board::Board(int ranks)
-    : memory_(CpuDevice().NewSharedMemory(CpuDevice().info().memory_bytes)),
-      header_(new (memory_.data.get()) Header) {
+Board::Board(int ranks, const std::vector<std::string>& waivers)
+    : memory_(CpuDevice().NewSharedMemory(Capacity())), header_(new (memory_.data.get()) Header) {
   if (ranks < 1 || ranks > kMostRanks)
     throw UsageError(fmt::format("a job has 1 to {} ranks, not {}", kMostRanks, ranks));
   // Robust, so that a rank that is killed with the lock does not silence the report of its death.
@@ -78,6 +92,10 @@ Board::Board(int ranks)
   fchmod(memory_.descriptor, S_IRUSR | S_IWUSR);
   header_->ranks = ranks;
   header_->slots.Set(New<RankSlot>(*this, ranks));
+  const std::string packed = PackFields(waivers);
+  header_->waivers.Set(StoreText(packed));
+  header_->waiver_bytes = packed.size();
+  ReadWaivers();
 }
 
 Board::Board(const std::string& address) {
@@ -92,6 +110,17 @@ Board::Board(const std::string& address) {
   }
   memory_ = CpuDevice().OpenSharedMemory({.bytes = status.st_size, .descriptor = file.get()});
   header_ = reinterpret_cast<Header*>(memory_.data.get());
+  ReadWaivers();
+}
+
+void Board::ReadWaivers() {
+  const std::vector<std::string> texts =
+      UnpackFields({header_->waivers.get(), header_->waiver_bytes}).value();
+  for (const std::string& text : texts) waivers_.push_back(job::ParseWaiver(text));
+}
+
+bool Board::IsWaived(job::FaultKind kind, std::span<const std::string> sites) const {
+  return job::IsWaived(waivers_, kind, sites);
 }
 
 std::string Board::address() const {
@@ -113,8 +142,11 @@ std::byte* Board::Allocate(int64_t bytes) {
   int64_t start = header_->used;
   do {
     if (bytes > memory_.bytes - start) {
-      throw OutOfMemoryError(fmt::format("the calls in flight need over the machine's {} of memory",
-                                         FormatBytes(memory_.bytes)));
+      const bool is_limited = memory_.bytes < CpuDevice().info().memory_bytes;
+      throw OutOfMemoryError(
+          fmt::format("the calls in flight need over {}, which is {}", FormatBytes(memory_.bytes),
+                      is_limited ? "their share of the address space that ulimit -v allows"
+                                 : "all of the machine's memory"));
     }
   } while (!header_->used.compare_exchange_weak(start, start + bytes));
   return memory_.data.get() + start;

@@ -14,6 +14,7 @@
 
 #include "heddle/device/device.h"
 #include "heddle/job/fault.h"
+#include "heddle/job/waivers.h"
 #include "heddle/launch/board/call_arguments.h"
 
 namespace heddle::launch {
@@ -66,6 +67,7 @@ struct PostedCall {
   CallKind kind;
   int rank, position, peer, tag;
   int64_t sequence = 0;  // Of a collective, among its rank's in the group.
+  int64_t ticket = 0;    // It counts all of its rank's calls.
   OffsetPtr<GroupQueues> group;
   OffsetPtr<PostedCall> next;
   OffsetPtr<const char> signature, site;
@@ -104,6 +106,7 @@ class CallQueue {
 struct GroupQueues {
   OffsetPtr<GroupQueues> next;
   OffsetPtr<const char> key, name;
+  bool is_nccl = false;
   int size = 0;
   OffsetPtr<int> ranks;
   OffsetPtr<int64_t> last_sequences;
@@ -119,6 +122,8 @@ struct RankSlot {
   std::atomic<int> sleepers = 0;
   int pid = 0;
   bool is_blocked = false;  // Nothing in it runs until one of its awaited calls is matched.
+  job::Leeway leeway = job::Leeway::kNone;
+  int queued_collectives = 0;
   RankEnd end = RankEnd::kNotYet;
   FixedText<200> ending;  // As in "exited with status 3".
   FixedText<1000> ending_site;
@@ -131,13 +136,15 @@ class Board {
  public:
   static constexpr int kMostRanks = 1024;
 
-  explicit Board(int ranks);
+  // `waivers` are as job::ParseWaiver takes them.
+  explicit Board(int ranks, const std::vector<std::string>& waivers = {});
   // Opens another process's. Throws PeerError if that is on another host or is another user's.
   explicit Board(const std::string& address);
 
   // Valid while the process that made the board lives.
   std::string address() const;
   int ranks() const;
+  bool IsWaived(job::FaultKind kind, std::span<const std::string> sites) const;
 
   // NOLINTBEGIN(readability-identifier-naming): for std::lock_guard.
   void lock();
@@ -169,9 +176,11 @@ class Board {
  private:
   struct Header;
   const char* StoreText(std::string_view text);
+  void ReadWaivers();
 
   SharedMemory memory_;
   Header* header_;
+  std::vector<job::Waiver> waivers_;
 };
 
 }  // namespace heddle::launch

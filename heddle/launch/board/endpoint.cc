@@ -5,13 +5,17 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "heddle/core/deadline.h"
 #include "heddle/core/error.h"
 #include "heddle/core/machine.h"
 #include "heddle/core/text.h"
 #include "heddle/job/analysis.h"
+#include "heddle/job/leeway.h"
 #include "heddle/job/mismatch.h"
+#include "heddle/launch/board/queues.h"
+#include "heddle/launch/board/signature.h"
 #include "heddle/launch/board/snapshot.h"
 
 namespace heddle::launch {
@@ -29,47 +33,9 @@ int MatchSize(const PostedCall& posted) {
   return posted.is_point_to_point() ? 2 : posted.group->size;
 }
 
-bool Fits(const PostedCall& send, const PostedCall& receive) {
-  return send.kind == CallKind::kSend && receive.kind == CallKind::kReceive &&
-         send.tag == receive.tag && send.peer == receive.position &&
-         (receive.peer == kAnySender || receive.peer == send.position);
-}
-
-// These two queue the call, and return the match that it completes, if any. They need the lock.
-PostedMatch MatchCollective(PostedCall& posted) {
-  GroupQueues& group = *posted.group.get();
-  posted.sequence = ++group.last_sequences[posted.position];
-  if (group.collectives[posted.position].front() == nullptr) ++group.nonempty_collective_queues;
-  group.collectives[posted.position].Push(posted);
-  PostedMatch match;
-  if (group.nonempty_collective_queues < group.size) return match;
-  for (int position = 0; position < group.size; ++position) {
-    CallQueue& queue = group.collectives[position];
-    match.push_back(queue.front());
-    queue.Remove(*match.back());
-    if (queue.front() == nullptr) --group.nonempty_collective_queues;
-  }
-  return match;
-}
-
-PostedMatch MatchMessage(PostedCall& posted) {
-  const GroupQueues& group = *posted.group.get();
-  for (int position = 0; position < group.size; ++position) {
-    if (posted.peer != kAnySender && posted.peer != position) continue;
-    CallQueue& queue = group.messages[position];
-    for (PostedCall* other = queue.front(); other != nullptr; other = other->next.get()) {
-      if (!Fits(posted, *other) && !Fits(*other, posted)) continue;
-      queue.Remove(*other);
-      return posted.kind == CallKind::kSend ? std::vector{&posted, other}
-                                            : std::vector{other, &posted};
-    }
-  }
-  group.messages[posted.position].Push(posted);
-  return {};
-}
-
 // Such calls cannot disagree, so they need not be parsed. That holds for nearly every collective.
 bool AreIdentical(const PostedMatch& match) {
+  if (NamesGpu(match[0]->signature.get())) return false;
   return std::ranges::all_of(match, [&](const PostedCall* call) {
     return call->is_finite && call->kind != CallKind::kAllToAll &&
            std::strcmp(call->signature.get(), match[0]->signature.get()) == 0 &&
@@ -90,6 +56,8 @@ struct Endpoint::Pending {
   std::vector<Buffer> outputs;
   int64_t* sender;
   std::atomic<int> waiters = 0;
+  // Guarded by the endpoint's mutex. It holds only if the call does end.
+  std::optional<job::Fault> escape;
 
   std::mutex mutex;
   PostedCall* posted;
@@ -112,7 +80,7 @@ Endpoint::Endpoint(Board& board, int rank, Options options)
 }
 
 GroupQueues& Endpoint::Join(std::string_view key, std::string_view name,
-                            const std::vector<int>& ranks) {
+                            const std::vector<int>& ranks, bool is_nccl) {
   const auto is_outside = [&](int rank) { return rank < 0 || rank >= board_.ranks(); };
   if (std::count(ranks.begin(), ranks.end(), rank_) != 1 ||
       std::any_of(ranks.begin(), ranks.end(), is_outside)) {
@@ -120,7 +88,9 @@ GroupQueues& Endpoint::Join(std::string_view key, std::string_view name,
                                  job::NameRanks(ranks)));
   }
   const std::lock_guard guard(board_);
-  return board_.FindOrAddGroup(key, name, ranks);
+  GroupQueues& group = board_.FindOrAddGroup(key, name, ranks);
+  group.is_nccl = is_nccl;
+  return group;
 }
 
 void Endpoint::ThrowIfFaulty() {
@@ -151,18 +121,16 @@ Endpoint::Ticket Endpoint::Post(GroupQueues& group, const CallArguments& call, i
   std::unique_lock lock(mutex_);
   const Ticket ticket = ++last_ticket_;
   pending_[ticket] = pending;
+  posted.ticket = ticket;
   lock.unlock();
 
   std::unique_lock guard(board_);
   slot_.is_blocked = false;
   slot_.last_call_site.Set(call.site);
-  const PostedMatch match =
-      posted.is_point_to_point() ? MatchMessage(posted) : MatchCollective(posted);
-  for (PostedCall* matched : match) {
-    matched->state = PostedCall::State::kMatched;
-    board_.slot(matched->rank).is_blocked = false;
-  }
+  const PostedMatch match = Enqueue(board_, posted);
+  const std::optional<job::Fault> opposite_orders = FindOppositeOrders(board_, match);
   guard.unlock();
+  Suspect(opposite_orders);
   if (!match.empty()) Lead(call, match, posted);
   return ticket;
 }
@@ -175,19 +143,25 @@ void Endpoint::CompareCalls(const PostedMatch& match) {
   job::Match calls;
   for (const job::Call& call : values) calls.push_back(&call);
 
-  if (const auto mismatch = job::FindMismatch(group, calls)) {
-    board_.Raise(*mismatch);
-    return;
-  }
-  const std::optional<job::Fault> suspicion = job::FindDifferentSites(group, calls);
-  if (!suspicion) return;
+  Raise(job::FindDuplicateGpu(group, calls));
+  Raise(job::FindMismatch(group, calls));
+  if (!board_.has_fault()) Suspect(job::FindDifferentSites(group, calls));
+}
+
+void Endpoint::Raise(const std::optional<job::Fault>& fault) {
+  if (fault && !board_.IsWaived(fault->kind, fault->sites)) board_.Raise(*fault);
+}
+
+void Endpoint::Suspect(const std::optional<job::Fault>& suspicion) {
+  if (!suspicion || board_.IsWaived(suspicion->kind, suspicion->sites)) return;
   if (options_.strict) {
     board_.Raise(*suspicion);
     return;
   }
-  std::vector<std::string> sites = suspicion->sites;
-  std::ranges::sort(sites);
-  if (board_.IsFirstToReport(heddle::Join(sites, "\n"))) options_.warn(*suspicion);
+  std::vector<std::string> topic = suspicion->sites;
+  std::ranges::sort(topic);
+  topic.emplace_back(Name(suspicion->kind));
+  if (board_.IsFirstToReport(heddle::Join(topic, "\n"))) options_.warn(*suspicion);
 }
 
 void Endpoint::Lead(const CallArguments& call, const PostedMatch& match, PostedCall& own) {
@@ -267,9 +241,12 @@ bool Endpoint::Await(Ticket ticket, double seconds) {
     return false;
   }
   Deliver(*pending);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   pending_.erase(ticket);
   hang_first_seen_.reset();
+  const std::optional<job::Fault> escape = std::exchange(pending->escape, std::nullopt);
+  lock.unlock();
+  Suspect(escape);
   return true;
 }
 
@@ -297,40 +274,50 @@ void Endpoint::NoteDeadPeers() {
 }
 
 // The caller holds `mutex_`.
-void Endpoint::PublishWaits(std::span<const Ticket> awaited, bool nothing_else_runs,
-                            uint32_t epoch) {
+void Endpoint::PublishWaits(const Waits& waits) {
   const auto is_pending = [&](Ticket ticket) { return pending_.contains(ticket); };
   const std::lock_guard guard(board_);
-  slot_.is_blocked = nothing_else_runs && epoch == slot_.wakeups && !awaited.empty() &&
-                     std::ranges::all_of(awaited, is_pending);
+  slot_.leeway = waits.leeway;
+  slot_.is_blocked = waits.nothing_else_runs && waits.epoch == slot_.wakeups &&
+                     !waits.awaited.empty() && std::ranges::all_of(waits.awaited, is_pending);
   for (const auto& [ticket, pending] : pending_) {
     // What is matched will be delivered, and a callback may then post more.
     if (pending->is_delivered || pending->posted->state != PostedCall::State::kQueued) {
       slot_.is_blocked = false;
     } else {
-      pending->posted->is_awaited = std::ranges::count(awaited, ticket) > 0;
+      pending->posted->is_awaited = std::ranges::count(waits.awaited, ticket) > 0;
     }
   }
 }
 
-void Endpoint::CheckForHang(std::span<const Ticket> awaited, bool nothing_else_runs,
-                            uint32_t epoch) {
+bool Endpoint::CheckForHang(const Waits& waits) {
   const std::lock_guard lock(mutex_);
-  PublishWaits(awaited, nothing_else_runs, epoch);
+  PublishWaits(waits);
   if (options_.watches_peers) NoteDeadPeers();
   const job::JobState state = TakeSnapshot(board_);
   const std::optional<job::Fault> fault = job::FindFault(state);
-  if (!fault) return;
+  if (!fault) return false;
+  const std::vector<int> may_go_on = fault->kind == job::FaultKind::kDeadlock
+                                         ? job::FindRanksThatMayGoOn(state)
+                                         : std::vector<int>();
+  if (std::ranges::count(may_go_on, rank_) > 0) {
+    pending_.at(waits.awaited[0])->escape = job::DescribeEscape(*fault, waits.leeway);
+    const std::lock_guard guard(board_);
+    slot_.is_blocked = false;
+    return true;
+  }
+  if (!may_go_on.empty()) return false;
   if (!hang_first_seen_) hang_first_seen_ = Now();
   if (job::IsSettled(state) || Now() - *hang_first_seen_ >= kSecondsForLatecomers)
     board_.Raise(*fault);
   ThrowIfFaulty();
+  return false;
 }
 
 void Endpoint::ReportStall(double seconds, bool is_fault) {
-  // A stall is a fault once for the job, and a warning once for each line that waits.
+  // A stall is looked into once for each line that waits, as a warning and as a fault.
   std::unique_lock guard(board_);
-  const std::string topic = "stall " + (is_fault ? "" : slot_.last_call_site.text());
+  const std::string topic = (is_fault ? "timeout " : "stall ") + slot_.last_call_site.text();
   guard.unlock();
   if (!board_.IsFirstToReport(topic)) return;
 
@@ -339,8 +326,8 @@ void Endpoint::ReportStall(double seconds, bool is_fault) {
   AddStacks(board_, job::RanksWhoseStacksAreShown(state), state);
   const job::Fault stall = job::FindStall(state).value();
   if (is_fault) {
-    board_.Raise(stall);
-  } else {
+    Raise(stall);
+  } else if (!board_.IsWaived(stall.kind, stall.sites)) {
     options_.warn(stall);
   }
   ThrowIfFaulty();

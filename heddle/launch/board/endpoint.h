@@ -16,7 +16,7 @@ class Endpoint {
   using Ticket = int64_t;
 
   struct Options {
-    bool strict = false;  // Differing call sites are a fault rather than a warning.
+    bool strict = false;  // What is only suspicious is a fault rather than a warning.
     // Without a launcher nobody notes the end of a rank that crashes, so its peers look.
     bool watches_peers = false;
     std::string stack_file;
@@ -26,7 +26,8 @@ class Endpoint {
   Endpoint(Board& board, int rank, Options options);
 
   // `ranks` holds this one. Calls match if `key` and `ranks` are the same. `name` is for messages.
-  GroupQueues& Join(std::string_view key, std::string_view name, const std::vector<int>& ranks);
+  GroupQueues& Join(std::string_view key, std::string_view name, const std::vector<int>& ranks,
+                    bool is_nccl = false);
 
   // Reads the inputs, and waits for no other rank. The outputs must live until Await has returned
   // true, and so must `sender`, where a receive notes the position that it came from.
@@ -41,9 +42,16 @@ class Endpoint {
   // Changes whenever a call of this rank is matched.
   uint32_t epoch() const { return slot_.wakeups; }
 
-  // For a wait that lasts. Tells the other ranks what this one waits for, and whether nothing else
-  // has run in it since `epoch`. Then raises the fault, if the job can never go on.
-  void CheckForHang(std::span<const Ticket> awaited, bool nothing_else_runs, uint32_t epoch);
+  struct Waits {
+    std::span<const Ticket> awaited;
+    bool nothing_else_runs;  // In this rank, since `epoch`.
+    uint32_t epoch;
+    job::Leeway leeway = job::Leeway::kNone;  // Of the first awaited call.
+  };
+
+  // For a wait that lasts. Tells the other ranks what this one waits for, and then raises the fault
+  // if the job can never go on. Returns whether this rank is to use its leeway.
+  bool CheckForHang(const Waits& waits);
 
   // Names the ranks that this one waits for, with their stacks, as a fault or as a warning.
   void ReportStall(double seconds, bool is_fault);
@@ -62,12 +70,15 @@ class Endpoint {
   // The part of the rank whose call, `own`, has completed `match`.
   void Lead(const CallArguments& call, const PostedMatch& match, PostedCall& own);
   void CompareCalls(const PostedMatch& match);
+  // These two do nothing with what is absent or waived.
+  void Raise(const std::optional<job::Fault>& fault);
+  void Suspect(const std::optional<job::Fault>& suspicion);
   void Deliver(Pending& pending);
   // Returns whether none is left.
   bool RetireEndedCopies();
   std::shared_ptr<Pending> Find(Ticket ticket);
   bool SleepUntil(const std::function<bool()>& holds, double seconds);
-  void PublishWaits(std::span<const Ticket> awaited, bool nothing_else_runs, uint32_t epoch);
+  void PublishWaits(const Waits& waits);
   void NoteDeadPeers();
   void ThrowIfFaulty();
 

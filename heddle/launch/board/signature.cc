@@ -19,6 +19,10 @@ std::vector<int64_t> ParseSizes(std::string_view text) {
 
 }  // namespace
 
+bool NamesGpu(std::string_view signature) {
+  return signature.find("\ngpu=") != std::string_view::npos;
+}
+
 job::Call ParseSignature(std::string_view signature) {
   job::Call call;
   for (const std::string_view line : Split(signature, "\n")) {
@@ -35,6 +39,10 @@ job::Call ParseSignature(std::string_view signature) {
       call.dtype = value;
     } else if (field == "device") {
       call.device = value;
+    } else if (field == "gpu") {
+      call.gpu = value;
+    } else if (field == "setup") {
+      call.is_setup = true;
     } else if (field == "peer") {
       call.peer = static_cast<int>(ParseInteger(value, "a call's peer"));
     } else if (field == "tag") {

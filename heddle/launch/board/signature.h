@@ -5,10 +5,11 @@
 //
 //   kind       CallKind's number          operation, reduce_op, dtype, device
 //   peer, tag  `peer` is a rank of the job
+//   gpu        on a first call of NCCL's  setup: the call makes a communicator
 //   shape      sizes with commas between them, on a line for each tensor
 //
-// A field that does not apply is left out. Two collectives with equal signatures always agree, so
-// the usual case costs one comparison of strings.
+// A field that does not apply is left out. Two collectives with equal signatures nearly always
+// agree, so the usual case costs one comparison of strings.
 
 #include <string_view>
 
@@ -18,5 +19,8 @@ namespace heddle::launch {
 
 // Fills the fields named above. Throws UsageError for any other, or for a malformed number.
 job::Call ParseSignature(std::string_view signature);
+
+// Equal signatures that do so disagree, since ranks must be on different GPUs.
+bool NamesGpu(std::string_view signature);
 
 }  // namespace heddle::launch

@@ -41,7 +41,8 @@ std::string WorkingFolder() {
 job::Group ToGroup(const GroupQueues& group) {
   return {.key = group.key.get(),
           .name = group.name.get(),
-          .ranks = {group.ranks.get(), group.ranks.get() + group.size}};
+          .ranks = {group.ranks.get(), group.ranks.get() + group.size},
+          .is_nccl = group.is_nccl};
 }
 
 job::Call ToCall(const PostedCall& posted) {
@@ -66,6 +67,7 @@ job::JobState TakeSnapshot(Board& board) {
     for (int rank = 0; rank < board.ranks(); ++rank) {
       const RankSlot& slot = board.slot(rank);
       state.ranks.push_back({.status = StatusOf(slot),
+                             .leeway = slot.leeway,
                              .ending = slot.ending.text(),
                              .ending_site = slot.ending_site.text(),
                              .last_call_site = slot.last_call_site.text()});

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from heddle import _frames, _torch_internals
+from heddle import _torch_internals
 from heddle._backend import core
 from heddle._backend.job import Job
-from heddle._backend.work import POLL_SECONDS, PendingCalls, Work
+from heddle._backend.lanes import Lane
+from heddle._backend.pending import POLL_SECONDS, PendingCalls
+from heddle._backend.work import Work
 
 _layout = core.layout()
 _BUFFER = _layout.format_of("Buffer", "data bytes")
@@ -40,6 +42,7 @@ RECEIVE = _layout.constant("CallKind", "receive")
 _ANY_SENDER = _layout.constant("Special", "any_sender")
 _ON_HOST = _layout.constant("Special", "on_host")
 
+SETUP = b"\nsetup"  # Ends the signature of a call that only makes a communicator.
 _BITWISE_OPS = ("band", "bor", "bxor")
 # Up to here, a trip through the host is quicker than a second turn of each rank's CUDA context.
 _LARGEST_VIA_HOST = 512 << 10
@@ -64,6 +67,17 @@ class Plan(NamedTuple):
     packed: bytes  # As rank.cc's CallPlan.
     needs_host: bool  # On every rank alike.
     takes_infinity: bool
+    peer: Peer | None
+
+
+class Route(NamedTuple):
+    """How a group's backend carries a call."""
+
+    owner: Any  # That backend.
+    handle: int  # The group on the board.
+    lane: Lane
+    turn: object
+    is_first: bool = False  # Of a connection of NCCL's, which the host then waits for.
 
 
 def _signature(fields: dict[str, object], shapes: Shapes) -> bytes:
@@ -122,6 +136,7 @@ def plan(
         _CALL_PLAN.pack(kind, element, reduction, position, tag),
         needs_host=is_small or not _has_gpu_kernel(op, dtype),
         takes_infinity=op in ("max", "min"),
+        peer=peer,
     )
 
 
@@ -224,30 +239,25 @@ def _pack_buffers(buffers: Tensors) -> bytes:
 
 
 def _submit(
-    work: Work, group: Any, call: Plan, arguments: tuple[bytes, ...], is_async: bool, at_once: bool
+    work: Work, route: Route, arguments: tuple[bytes, ...], is_async: bool, at_once: bool
 ) -> None:
-    """Calls heddle_post with `arguments`. A synchronous call has ended when this returns."""
+    """Calls heddle_post with `arguments`. A synchronous call is waited for."""
     pending, job = work.pending, work.pending.job
     pending.callers.add(threading.get_ident())
-    ticket = 0
-    if at_once:
-        ticket = job.check(job.native.heddle_post(*arguments))
-        if not ticket:
-            if work.epilogue:
-                work.epilogue()
-            work.buffers = None
-            return
-    with pending.changing:
-        work.group = group
-        work.timeout_seconds = job.timeout or group.timeout_seconds
-        work.is_collective = call.kind not in (SEND, RECEIVE)
-        work.is_receive = call.kind == RECEIVE
-        work.ticket = ticket or job.check(job.native.heddle_post(*arguments))
-        if is_async:
-            pending.add(work)
-            return
+    ticket = job.check(job.native.heddle_post(*arguments)) if at_once else 0
+    if at_once and not ticket:
+        if work.epilogue:
+            work.epilogue()
+        work.has_ended, work.buffers = True, None
+        work.note_wait()
+        return
+    work.owner, work.turn = route.owner, route.turn
+    work.timeout_seconds = job.timeout or route.owner.timeout_seconds
+    pending.add(work, lambda: ticket or job.check(job.native.heddle_post(*arguments)), is_async)
+    if is_async:
+        return
     try:
-        work.wait()
+        work.wait_on_host() if route.is_first else work.wait()
     except BaseException:
         # After Ctrl-C, say, the call may still be matched, and write to its tensors.
         pending.abandoned.append(work)
@@ -256,47 +266,50 @@ def _submit(
 
 def post(
     pending: PendingCalls,
-    group: Any,
+    route: Route,
     call: Plan,
+    site: str,
     inputs: Tensors,
     outputs: Tensors,
     result: list[torch.Tensor],
     is_async: bool,
 ) -> Work:
-    """The caller has switched torch function modes off."""
-    job = pending.job
-    work = Work(pending, result)
-    inputs, outputs = [*map(plain, inputs)], [*map(plain, outputs)]
-    gpu = _common_gpu(inputs + outputs, call.operation)
+    """The tensors are plain, and the caller has switched torch function modes off."""
+    job, tensors = pending.job, [*inputs, *outputs]
+    work = Work(pending, result, route.lane)
+    gpu = _common_gpu(tensors, call.operation)
     if pending.works:
         # NCCL runs a group's calls in order, so one may use what an unawaited one writes.
-        spans = [*map(span, inputs + outputs)]
-        pending.drain(lambda earlier: earlier.group is group and earlier.overlaps(spans))
+        spans = [*map(span, tensors)]
+        pending.drain(lambda earlier: earlier.owner is route.owner and earlier.overlaps(spans))
     if is_async:
         work.writes = [*map(span, outputs)]
+    work.tensors, work.is_barrier = tensors, call.kind == BARRIER
+    work.is_receive = call.kind == RECEIVE
+    if inputs and not outputs and not route.is_first:
+        work.bufferable_bytes = sum(x.nbytes for x in inputs)
 
     is_finite = not job.checks_finite or all(_is_finite(x, call.takes_infinity) for x in inputs)
-    via_host = gpu >= 0 and (call.needs_host or not group.shares_gpus())
+    via_host = gpu >= 0 and (call.needs_host or not job.shares_gpus())
     work.buffers, write_backs = _as_buffers(inputs, outputs, via_host)
     if gpu >= 0 and is_async:
         torch.cuda.current_stream(gpu).synchronize()
 
     if job.on_reduction and call.kind in (ALL_REDUCE, REDUCE, REDUCE_SCATTER):
         job.on_reduction()
-    site = _frames.current_site()
-    if write_backs or job.on_call:
+    if write_backs or (job.on_call and not call.signature.endswith(SETUP)):
         work.epilogue = _epilogue(job, call, site, inputs, write_backs, gpu if is_async else -1)
 
     # Each wait for the GPU costs a turn of every rank's context, so a call that blocks its caller
     # takes its place in the caller's stream.
     has_stream = gpu >= 0 and not is_async and not via_host
     # Most calls can end within one trip to the native side. That is not tried while earlier calls
-    # are pending, since those of the group must end first, which Work.wait sees to.
-    at_once = not is_async and not pending.works
+    # are pending, since those of the lane must end first, which Work.wait sees to.
+    at_once = not is_async and not pending.works and not route.lane.running
     if call.kind == RECEIVE:
         work.sender = ctypes.c_int64()
     request = _REQUEST.pack(
-        group.handle(),
+        route.handle,
         _ON_HOST if via_host or gpu < 0 else gpu,
         has_stream,
         _torch_internals.current_raw_stream(gpu) if has_stream else 0,
@@ -307,5 +320,5 @@ def post(
         POLL_SECONDS if at_once else 0,
     )
     arguments = call.packed, request, _pack_buffers(work.buffers), call.signature, os.fsencode(site)
-    _submit(work, group, call, arguments, is_async, at_once)
+    _submit(work, route, arguments, is_async, at_once)
     return work

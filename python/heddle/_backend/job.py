@@ -8,7 +8,7 @@ import faulthandler
 import os
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from heddle import _frames
 from heddle._backend import core
@@ -33,11 +33,15 @@ class Job:
     on_call: Callable[..., None] | None = None
     on_join: Callable[[], None] | None = None
     on_reduction: Callable[[], None] | None = None
+    # The launcher's ranks have these, whose modules import PyTorch.
+    backlog: Any = None
+    claims: Any = None
 
     def __init__(self, board: str, ranks: int, rank: int, stack_file: str, strict: bool) -> None:
         self.ranks, self.rank = ranks, rank
         self.pid = os.getpid()
         self.has_sent_messages = False
+        self._shares_gpus: bool | None = None
         self.native = core.library()
         self._stack = os.open(stack_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         faulthandler.register(self.native.heddle_stack_signal(), self._stack)
@@ -58,6 +62,21 @@ class Job:
         if result == core.layout().constant("Special", "job_has_fault"):
             self.stop(reason)
         raise RuntimeError(f"heddle: {reason}")
+
+    def shares_gpus(self) -> bool:
+        if self._shares_gpus is None:
+            self._shares_gpus = self.native.heddle_shares_gpus() > 0
+            if not self._shares_gpus and self.is_first_to_report("through the host"):
+                print(
+                    "heddle: GPU tensors travel through the host, since this build lacks CUDA or "
+                    "not all GPUs are peers; see `heddle info`",
+                    file=sys.stderr,
+                )
+        return self._shares_gpus
+
+    def name_gpu(self, tensor: Any) -> str:
+        """The GPU that the tensor would lie on in the real job, or nothing if that is not known."""
+        return ""
 
     def is_first_to_report(self, topic: str) -> bool:
         return bool(self.native.heddle_is_first_to_report(topic.encode(errors="replace")))

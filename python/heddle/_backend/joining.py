@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import os
 import sys
 import tempfile
@@ -13,7 +12,7 @@ import torch.distributed as dist
 
 from heddle import _frames
 from heddle._backend.job import Job
-from heddle._backend.work import PendingCalls
+from heddle._backend.pending import PendingCalls
 
 pending: PendingCalls | None = None
 
@@ -59,16 +58,3 @@ def leave(job: Job, error: BaseException | None) -> None:
     if pending and has_ended_well:
         pending.drain(lambda work: not work.is_receive)
     job.leave(error)
-
-
-@functools.cache
-def shares_gpus(job: Job) -> bool:
-    if job.native.heddle_shares_gpus() > 0:
-        return True
-    if job.is_first_to_report("through the host"):
-        print(
-            "heddle: GPU tensors travel through the host, since this build lacks CUDA or not all "
-            "GPUs are peers; see `heddle info`",
-            file=sys.stderr,
-        )
-    return False

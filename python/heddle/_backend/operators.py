@@ -88,7 +88,7 @@ def _serve(group_type: type, name: str, original: Any, keys: Any, *values: Any) 
         arguments.append(options)
     work = getattr(group, method)(*arguments)
     handle = Handle(work)
-    if not work.ticket:
+    if work.has_ended:
         handle.wait()
     return (values[0], handle.boxed()) if len(schema.returns) == 2 else handle.boxed()
 

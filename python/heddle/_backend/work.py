@@ -1,11 +1,9 @@
-"""Calls in flight, and every wait for one."""
+"""What a script holds of a call in flight, and its ways of waiting for one."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
-import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -15,117 +13,20 @@ import torch
 import torch.distributed as dist
 
 from heddle import _torch_internals
-from heddle._backend import threads
-from heddle._backend.job import Job
+from heddle._backend.lanes import Lane
 
-# A wait that lasts this long is shown to the other ranks.
-POLL_SECONDS = 0.05
-# Each look at the job copies its whole state, so a wait that has lasted looks less often.
-SECONDS_OF_FAST_POLLING = 1.0
-SLOW_POLL_SECONDS = 0.2
-SECONDS_BEFORE_A_STALL_WARNING = 30.0
-
+PendingCalls = Any  # That of pending.py, which imports this module.
 Spans = Sequence[tuple[int, int]]
-
-
-class PendingCalls:
-    """The calls of this process that have not ended, and the threads that wait for them."""
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.native = job.native
-        self.await_ticket = job.native.heddle_await
-        # Held from the posting of an asynchronous call until it is in `works`.
-        self.changing = threading.Condition(threading.RLock())
-        self.works: dict[int, Work] = {}
-        self.abandoned: list[Work] = []
-        self.callers: set[int] = set()
-        self._waiting: dict[int, int] = {}
-        self._progress_thread: threading.Thread | None = None
-
-    def add(self, work: Work) -> None:
-        self.works[work.ticket] = work
-        self.changing.notify()
-        if not self._progress_thread:
-            self._progress_thread = threading.Thread(
-                target=self._make_progress, name="heddle", daemon=True
-            )
-            self._progress_thread.start()
-
-    def drain(self, chosen: Callable[[Work], bool]) -> None:
-        if os.getpid() == self.job.pid:
-            for work in list(self.works.values()):
-                if chosen(work):
-                    work.wait()
-
-    def wait(self, ticket: int, timeout_seconds: float) -> None:
-        if self.job.check(self.await_ticket(ticket, POLL_SECONDS)):
-            return
-        start = time.monotonic()
-        self._waiting[threading.get_ident()] = ticket
-        try:
-            while not self.job.check(self.await_ticket(ticket, 0)):
-                self._check_for_hang()
-                waited = self._report_if_stalled(start, timeout_seconds)
-                self.await_ticket(
-                    ticket, POLL_SECONDS if waited < SECONDS_OF_FAST_POLLING else SLOW_POLL_SECONDS
-                )
-        finally:
-            del self._waiting[threading.get_ident()]
-            self._check_for_hang(has_resumed=True)
-
-    def _check_for_hang(self, *, has_resumed: bool = False) -> None:
-        epoch = self.native.heddle_epoch()
-        waiting = dict(self._waiting)
-        idle = bool(waiting) and not has_resumed and threads.are_all_idle(waiting, self.callers)
-        tickets = [
-            *waiting.values(),
-            *(w.ticket for w in list(self.works.values()) if w.polled_since),
-        ]
-        packed = (ctypes.c_int64 * len(tickets))(*tickets)
-        result = self.native.heddle_check_for_hang(packed, len(tickets), idle, epoch)
-        if not has_resumed:
-            self.job.check(result)
-
-    def _report_if_stalled(self, start: float, timeout_seconds: float) -> float:
-        waited = time.monotonic() - start
-        if waited > min(timeout_seconds, SECONDS_BEFORE_A_STALL_WARNING):
-            self.job.check(self.native.heddle_report_stall(waited, waited > timeout_seconds))
-        return waited
-
-    def _make_progress(self) -> None:
-        """Ends calls that nobody waits for, or that are waited for where heddle cannot see."""
-        try:
-            while True:
-                with self.changing:
-                    self.changing.wait_for(lambda: self.works)
-                ticket = self.job.check(self.native.heddle_next_ready(SLOW_POLL_SECONDS))
-                with self.changing:
-                    work = self.works.get(ticket)
-                if ticket:
-                    self.job.check(self.await_ticket(ticket, 0))
-                    if work:
-                        work.end()
-                elif not self._waiting:
-                    self._check_for_hang()
-                    for work in list(self.works.values()):
-                        if work.polled_since:
-                            self._report_if_stalled(work.polled_since, work.timeout_seconds)
-        except RuntimeError as error:
-            with self.changing:
-                self._progress_thread = None
-            for work in list(self.works.values()):
-                work.end(error)
 
 
 class Future(torch.futures.Future):
     """Python's waits go through the work, where a deadlock can be seen."""
 
-    work: Work | None = None
+    work: Work | Batch | None = None
 
     def wait(self) -> Any:
         if work := self.work:
-            work.wait()
+            work.wait_on_host()
         return super().wait()
 
     def then(self, callback: Any) -> Any:
@@ -136,27 +37,30 @@ class Future(torch.futures.Future):
 
 
 class Work(dist.Work):
-    """One call. With a ticket of 0 it has ended; `after` holds the earlier parts of a batch."""
+    """One call. It has a ticket from when it is posted until it has ended."""
 
     ticket = 0
-    after: Sequence[Work] = ()
-    group: object = None
-    is_collective = True
+    has_ended = False
+    start: Callable[[], int] | None = None  # Set while it is held in its lane.
+    turn: object = None
+    owner: object = None  # The group's backend.
     is_receive = False
+    is_barrier = False
+    bufferable_bytes = -1  # Unless it needs something from its partners, or their presence.
     timeout_seconds = 0.0
     buffers: Any = None  # Keeps alive what the native side points to.
+    tensors: Sequence[torch.Tensor] = ()  # The script's own inputs and outputs.
     writes: Spans = ()
     sender: ctypes.c_int64 | None = None
     polled_since = 0.0  # When somebody began to wait for it by polling, or through its future.
     epilogue: Callable[[], None] | None = None
     _future: Future | None = None
     _error: Exception | None = None
-    _ending = threading.RLock()
 
-    def __init__(self, pending: PendingCalls, result: list[torch.Tensor]) -> None:
+    def __init__(self, pending: PendingCalls, result: list[torch.Tensor], lane: Lane) -> None:
         dist.Work.__init__(self)
-        self.pending = pending
-        self.outputs = result
+        self.pending, self.outputs, self.lane = pending, result, lane
+        self.serial = next(pending.serials)
 
     def overlaps(self, spans: Spans) -> bool:
         return any(
@@ -165,59 +69,92 @@ class Work(dist.Work):
             for other_start, other_end in spans
         )
 
+    def can_be_buffered(self) -> bool:
+        size = self.bufferable_bytes
+        return bool(self.ticket) and size >= 0 and self.lane.can_buffer(size)
+
     def end(self, error: Exception | None = None) -> None:
         """Once the outputs are written. Any thread may call it, any number of times."""
-        for part in self.after:
-            if part.ticket and not error:
-                part.wait()
-        with self._ending:
-            if not self.ticket:
+        with self.pending.changing:
+            if self.has_ended:
                 return
             try:
                 if self.epilogue and not error:
                     self.epilogue()
             except Exception as failure:
                 error = failure
-            self._error = error
-            self.pending.works.pop(self.ticket, None)
-            self.ticket, self.buffers, self.epilogue, self.after = 0, None, None, ()
+            self._error, self.has_ended = error, True
+            self.pending.remove(self)
+            self.ticket, self.buffers, self.tensors, self.epilogue = 0, None, (), None
             future = self._future
         if future:
             self._fulfil(future)
 
     def _fulfil(self, future: Future) -> None:
+        self._order()
         if self._error:
             future.set_exception(self._error)
         else:
             future.set_result(self.outputs)
         future.work = None
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        if ticket := self.ticket:
-            if not timeout:
-                self.pending.wait(ticket, self.timeout_seconds)
-            elif not self.pending.job.check(
-                self.pending.await_ticket(ticket, timeout.total_seconds())
-            ):
-                raise RuntimeError(f"heddle: the call has not ended within {timeout}")
-            # As on one stream of NCCL's, a group's earlier collectives have ended too.
-            if self.is_collective and self.pending.works:
-                self.pending.drain(
-                    lambda w: w.group is self.group and w.is_collective and 0 < w.ticket < ticket
-                )
-            self.end()
-        for part in self.after:
-            part.wait()
+    def _next_to_end(self) -> Work | None:
+        with self.pending.changing:
+            return None if self.has_ended else self.lane.first()
+
+    def finish(self, may_run_ahead: bool = False) -> bool:
+        """Ends it and the earlier calls of its lane. That is heddle's wait, and orders nothing."""
+        while work := self._next_to_end():
+            if not self.pending.wait(work, may_run_ahead):
+                return False
+            work.end()
         if self._error:
             raise self._error
         return True
 
+    def _order(self) -> None:
+        if self.lane.is_stream or self.is_barrier:
+            self.lane.release_through(self.serial)
+        else:
+            self.lane.release(self.serial)
+
+    def note_wait(self) -> None:
+        if self.lane.releases:
+            self._order()
+        if self.pending.unordered_sends:
+            self.pending.release_received_sends()
+
+    def wait_on_host(self) -> None:
+        self.finish()
+        self.note_wait()
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if timeout:
+            self._finish_within(timeout)
+        backlog = self.pending.job.backlog
+        if self.has_ended or self.is_barrier or not backlog or not self.lane.is_nccl:
+            self.finish()
+        elif backlog.holds_stream() or not self.finish(may_run_ahead=True):
+            backlog.add_wait(self)
+        self.note_wait()
+        return True
+
+    def _finish_within(self, timeout: timedelta) -> None:
+        deadline = time.monotonic() + timeout.total_seconds()
+        while work := self._next_to_end():
+            seconds = max(0.0, deadline - time.monotonic())
+            if not self.pending.job.check(self.pending.await_ticket(work.ticket, seconds)):
+                raise RuntimeError(f"heddle: the call has not ended within {timeout}")
+            work.end()
+
     def is_completed(self) -> bool:
-        if ticket := self.ticket:
-            self.polled_since = self.polled_since or time.monotonic()
-            if self.pending.job.check(self.pending.await_ticket(ticket, 0)):
-                self.end()
-        return not self.ticket
+        self.polled_since = self.polled_since or time.monotonic()
+        while work := self._next_to_end():
+            if not self.pending.job.check(self.pending.await_ticket(work.ticket, 0)):
+                return False
+            work.end()
+        self.note_wait()
+        return True
 
     def is_success(self) -> bool:
         return not self._error
@@ -237,16 +174,16 @@ class Work(dist.Work):
     def source_rank(self) -> int:
         if self.sender is None:
             raise RuntimeError("only a receive has a source")
-        self.wait()
+        self.wait_on_host()
         return self.sender.value
 
     def get_future(self) -> Future:
-        with self._ending:
+        with self.pending.changing:
             if self._future:
                 return self._future
             future = self._future = Future()
             future.work = self
-            has_ended = not self.ticket
+            has_ended = self.has_ended
         if has_ended:
             self._fulfil(future)
             return future
@@ -254,7 +191,60 @@ class Work(dist.Work):
         # DDP waits in C++ at the end of the backward pass. This wait comes just before.
         if _torch_internals.is_in_backward():
             with contextlib.suppress(RuntimeError):
-                _torch_internals.call_at_end_of_backward(self.wait)
+                _torch_internals.call_at_end_of_backward(self.wait_on_host)
+        return future
+
+
+class Batch(dist.Work):
+    """Several calls that the script holds as one, or none."""
+
+    def __init__(self, parts: Sequence[Work | Batch], result: list[torch.Tensor]) -> None:
+        dist.Work.__init__(self)
+        self._parts, self.outputs = parts, result
+
+    def parts(self) -> Sequence[Work | Batch]:
+        return self._parts
+
+    @property
+    def has_ended(self) -> bool:
+        return all(part.has_ended for part in self._parts)
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return all(part.wait(timeout) for part in self.parts())
+
+    def wait_on_host(self) -> None:
+        for part in self.parts():
+            part.wait_on_host()
+
+    def is_completed(self) -> bool:
+        return all(part.is_completed() for part in self.parts())
+
+    def is_success(self) -> bool:
+        return all(part.is_success() for part in self.parts())
+
+    def synchronize(self) -> None:
+        self.wait()
+
+    block_current_stream = synchronize
+
+    def result(self) -> list[torch.Tensor]:
+        self.wait()
+        return self.outputs
+
+    def get_future(self) -> Future:
+        future = Future()
+        future.work = self
+
+        def fulfil(every: Any) -> None:
+            try:
+                every.wait()
+                future.set_result(self.outputs)
+            except Exception as error:
+                future.set_exception(error)
+            future.work = None
+
+        parts = [part.get_future() for part in self.parts()]
+        torch.futures.collect_all(parts).add_done_callback(fulfil)
         return future
 
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.overrides import TorchFunctionMode
 
 from heddle import _torch_internals
+from heddle._backend.backlog import Backlog
+from heddle._backend.claims import Claims
 from heddle._launch import stand_ins
+from heddle._launch.logical_gpus import LogicalGpus
 from heddle._launch.patches import wrap
+from heddle._launch.tensor_uses import TensorUses, keep_everywhere
 
 _Device = torch.device
 _parse_to = _torch_internals.parse_to
@@ -22,12 +24,12 @@ _parse_to = _torch_internals.parse_to
 _BEFORE_CUDAS_DESERIALIZER = 15
 
 
-class Redirection(TorchFunctionMode):
+class Redirection(TensorUses):
     """Changes every device that a torch function is given. torch.compile traces through this."""
 
-    def __init__(self, gpus: int) -> None:
-        super().__init__()
-        self.gpus = gpus
+    def __init__(self, logical: LogicalGpus, claims: Claims, backlog: Backlog) -> None:
+        super().__init__(claims, backlog)
+        self.logical, self.gpus = logical, logical.real
 
     def real(self, device: Any) -> Any:
         if isinstance(device, str) and (device == "cuda" or device.startswith("cuda:")):
@@ -38,6 +40,8 @@ class Redirection(TorchFunctionMode):
             index = device
         else:
             return device
+        if not torch.compiler.is_dynamo_compiling():
+            self.logical.note(index)
         if self.gpus == 0:
             return "cpu"
         return "cuda" if index is None else f"cuda:{index % self.gpus}"
@@ -60,7 +64,7 @@ class Redirection(TorchFunctionMode):
                 return args[0].clone()
             if kwargs.get("pin_memory"):
                 kwargs = {**kwargs, "pin_memory": False}
-        return func(*args, **kwargs)
+        return TensorUses.__torch_function__(self, func, types, args, kwargs)
 
     def _move_to_gpu(
         self, tensor: Any, device: Any = None, non_blocking: bool = False, **keywords: Any
@@ -73,26 +77,7 @@ class Redirection(TorchFunctionMode):
         return given if index is None else f"{given}:{index}"
 
 
-def _keep_everywhere(mode: Redirection) -> None:
-    """A mode holds in one thread, and not within the functions that it has seen, like backward."""
-
-    def under_mode(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def run(*arguments: Any, **keywords: Any) -> Any:
-            if mode in _torch_internals.function_mode_stack():
-                return function(*arguments, **keywords)
-            with mode:
-                return function(*arguments, **keywords)
-
-        return run
-
-    mode.__enter__()
-    for owner, name in (
-        (threading.Thread, "_bootstrap_inner"),
-        (torch.autograd, _torch_internals.RUN_BACKWARD.attribute),
-    ):
-        setattr(owner, name, under_mode(getattr(owner, name)))
-
+def _map_loaded_storages(mode: Redirection) -> None:
     def restore(storage: Any, location: str) -> Any:
         real = mode.real(location)
         return (
@@ -113,29 +98,33 @@ def _show_constructors_to_compiler() -> None:
     }
 
 
-def _map_visible_devices(gpus: int) -> None:
+def _map_visible_devices(logical: LogicalGpus) -> None:
     """For scripts that pick their GPU by setting CUDA_VISIBLE_DEVICES to their rank."""
-    variable = "CUDA_VISIBLE_DEVICES"
+    variable, gpus = "CUDA_VISIBLE_DEVICES", logical.real
     here = os.environ.get(variable, ",".join(map(str, range(gpus)))).split(",")[:gpus]
 
     class Environment(type(os.environ)):  # type: ignore[misc]
         def __setitem__(self, name: str, value: str) -> None:
             if name == variable and all(word.strip().isdigit() for word in value.split(",")):
-                chosen = (here[int(word) % gpus] for word in value.split(",") if gpus)
+                logical.visible = [int(word) for word in value.split(",")]
+                chosen = (here[index % gpus] for index in logical.visible if gpus)
                 value = ",".join(dict.fromkeys(chosen))
             super().__setitem__(name, value)
 
     os.environ.__class__ = Environment
 
 
-def _map_indices(gpus: int) -> None:
+def _map_indices(logical: LogicalGpus) -> None:
     """torch.cuda and DDP turn a device into its index through a few private functions."""
 
     def modulo_gpus(find: Callable[..., int]) -> Callable[..., int]:
         @functools.wraps(find)
         def run(*arguments: Any, **keywords: Any) -> int:
             index = find(*arguments, **keywords)
-            return index % gpus if index and index > 0 else index
+            if not index or index < 0:
+                return index
+            logical.note(index)
+            return index % logical.real
 
         return run
 
@@ -150,6 +139,8 @@ def _rename_cuda(mode: Redirection) -> None:
     def rename(owner: Any, argument: str) -> None:
         @wrap(owner, "__init__")
         def _(original: Callable[[], None], given: dict[str, Any]) -> None:
+            if owner is DeviceMesh:  # On a GPU it would select that one.
+                mode.logical.note(mode.logical.local_rank)
             given[argument] = mode.real(given.get(argument, "cuda"))
             original()
 
@@ -163,16 +154,18 @@ def _rename_cuda(mode: Redirection) -> None:
         original()
 
 
-def redirect(ranks: int, gpus: int) -> None:
-    if gpus >= ranks:
-        stand_ins.install(ranks, gpus, lambda device: device)
-        return
-    mode = Redirection(gpus)
-    _map_visible_devices(gpus)
-    if gpus:
-        _map_indices(gpus)
+def redirect(logical: LogicalGpus, claims: Claims, backlog: Backlog) -> None:
+    if logical.are_mapped:
+        mode = Redirection(logical, claims, backlog)
+        _map_visible_devices(logical)
+        if logical.real:
+            _map_indices(logical)
+        else:
+            _rename_cuda(mode)
+        stand_ins.install(logical, mode.real)
+        _map_loaded_storages(mode)
+        _show_constructors_to_compiler()
+        keep_everywhere(mode)
     else:
-        _rename_cuda(mode)
-    stand_ins.install(ranks, gpus, mode.real)
-    _keep_everywhere(mode)
-    _show_constructors_to_compiler()
+        stand_ins.install(logical, lambda device: device)
+        keep_everywhere(TensorUses(claims, backlog))

@@ -1,4 +1,4 @@
-"""Redirects torch.distributed to heddle, whatever backend a script names."""
+"""Redirects torch.distributed to heddle, which keeps the rules of the backend that is named."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.distributed as dist
+from torch.distributed import device_mesh
 from torch.distributed import distributed_c10d as c10d
 
 from heddle import _plugin, _torch_internals
@@ -40,7 +42,12 @@ def wrap(owner: Any, name: str, *also: Any) -> Callable[[Callable[..., Any]], No
 def _init_process_group(original: Callable[[], Any], given: dict[str, Any]) -> Any:
     job = Job.current
     assert job
-    given.pop("device_id", None)
+    # PyTorch would look for that GPU among the real ones.
+    device = given.pop("device_id", None)
+    if isinstance(device, int):
+        device = torch.device("cuda", device)
+    if device is not None and given.get("backend") is None:
+        given["backend"] = "nccl"
     if str(given.get("backend")).lower() != "fake":
         if str(given.get("backend")).lower() == "mpi":
             given["backend"] = "heddle"
@@ -51,11 +58,13 @@ def _init_process_group(original: Callable[[], Any], given: dict[str, Any]) -> A
             given.pop("init_method", None)
             path = os.path.join(scratch, f"store{next(_initialisations)}")
             given["store"] = dist.FileStore(path, -1)
-    return original()
+    original()
+    if device is not None and dist.get_backend() != "fake":
+        dist.group.WORLD.bound_device_id = device
 
 
 def _new_group(original: Callable[[], Any], given: dict[str, Any]) -> Any:
-    asked = given["backend"]
+    asked, device = given["backend"], given.get("device_id")
     if asked == "fake":
         return original()
     given.update(backend=dist.Backend("heddle"), device_id=None, backend_options=None)
@@ -63,6 +72,8 @@ def _new_group(original: Callable[[], Any], given: dict[str, Any]) -> Any:
         made, store = original()
     if store is not None:
         _torch_internals.process_groups()[made] = (asked, store)
+        made.bound_device_id = device
+        made.follow(asked)
     return made, store
 
 
@@ -72,16 +83,41 @@ def _default_timeout(original: Callable[[], Any], given: dict[str, Any]) -> Any:
 
 
 def _split_group(_original: Callable[[], Any], given: dict[str, Any]) -> Any:
+    if dist.group.WORLD.bound_device_id is None:
+        raise RuntimeError(
+            "No device associated with the default pg, not safe to split any process groups"
+        )
     parent = given.get("parent_pg") or dist.group.WORLD
+    parent.splits += 1
     for positions in given["split_ranks"]:
         if parent.rank() in positions:
-            return dist.new_group(
+            made = dist.new_group(
                 [dist.get_global_rank(parent, position) for position in positions],
                 timeout=given.get("timeout"),
+                backend=dist.get_backend(parent),
                 use_local_synchronization=True,
                 group_desc=given.get("group_desc"),
             )
+            # Its name depends on how many groups this rank is in.
+            made.key = f"{parent.key}/{parent.splits}"
+            return made
     return None
+
+
+def _batch_isend_irecv(original: Callable[[], Any], given: dict[str, Any]) -> Any:
+    """PyTorch makes a batch only for a group of its own class."""
+    messages = given["p2p_op_list"]
+    if not messages or not isinstance(messages[0], dist.P2POp):
+        return original()
+    group, device = messages[0].group or dist.group.WORLD, messages[0].tensor.device
+    if not hasattr(group, "is_nccl_for") or not group.is_nccl_for(device):
+        return original()
+    group.begin_batch(device)
+    try:
+        original()
+    finally:
+        batch = group.end_batch(device)
+    return [batch]
 
 
 @functools.cache
@@ -90,6 +126,7 @@ def install() -> None:
     _torch_internals.require(_torch_internals.Feature.LAUNCH)
     _plugin.register()
     wrap(c10d, "init_process_group", dist)(_init_process_group)
-    wrap(c10d, "split_group", dist)(_split_group)
+    wrap(c10d, "split_group", dist, device_mesh)(_split_group)
+    wrap(c10d, "batch_isend_irecv", dist)(_batch_isend_irecv)
     wrap(c10d, _torch_internals.NEW_PROCESS_GROUP.attribute)(_new_group)
     wrap(c10d, _torch_internals.DEFAULT_TIMEOUT.attribute)(_default_timeout)

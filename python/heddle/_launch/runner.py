@@ -63,7 +63,13 @@ class Runner:
         """`attached` holds the rank's three standard streams, and its channel to the launcher."""
         *streams, channel = attached
         _take_streams(streams)
-        os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(settings.rank)))
+        node, local_rank = divmod(settings.rank, settings.ranks_per_node)
+        os.environ.update(
+            RANK=str(settings.rank),
+            ROLE_RANK=str(settings.rank),
+            GROUP_RANK=str(node),
+            LOCAL_RANK=str(0 if settings.has_virtual_local_rank else local_rank),
+        )
         stack_file = os.path.join(settings.scratch, f"stack{settings.rank}")
         rank = Rank(channel, settings.board, settings.rank, stack_file, settings.strict)
         rank.timeout, rank.checks_finite = settings.timeout, "nan" in settings.checks

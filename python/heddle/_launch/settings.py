@@ -8,6 +8,8 @@ import dataclasses
 @dataclasses.dataclass(frozen=True)
 class Settings:
     rank: int
+    ranks_per_node: int
+    has_virtual_local_rank: bool
     board: str  # The address of the job's shared memory.
     scratch: str  # A folder that all ranks share.
     is_module: bool

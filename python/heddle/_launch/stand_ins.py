@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ import torch.distributed as dist
 
 from heddle import _frames, _torch_internals
 from heddle._backend import joining
+from heddle._launch.logical_gpus import LogicalGpus
 
 
 def _nothing(*_arguments: Any, **_keywords: Any) -> None:
@@ -40,17 +42,59 @@ class Event:
     query = _always(True)
 
 
-class Stream(contextlib.nullcontext[None]):
+class _Selected(threading.local):
+    streams: tuple[Stream, ...] = ()
+
+
+_selected = _Selected()
+
+
+class Stream:
     def __init__(self, *_arguments: Any, **_keywords: Any) -> None:
-        super().__init__()
+        pass
+
+    def __enter__(self) -> Stream:
+        _selected.streams += (self,)
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        _selected.streams = _selected.streams[:-1]
+
+    def synchronize(self) -> None:
+        _wait_for_backlog()
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
         event.record()
         return event
 
-    wait_event = wait_stream = synchronize = _nothing
+    wait_event = wait_stream = _nothing
     query = _always(True)
+
+
+_DEFAULT_STREAM = Stream()
+
+
+def _stand_in_stream(*_arguments: Any, **_keywords: Any) -> Stream:
+    return _selected.streams[-1] if _selected.streams else _DEFAULT_STREAM
+
+
+def current_stream() -> Hashable:
+    """Something false for the default stream."""
+    if torch.cuda.is_initialized():
+        return int(torch.cuda.current_stream().cuda_stream)
+    return None if _stand_in_stream() is _DEFAULT_STREAM else _stand_in_stream()
+
+
+def _wait_for_backlog() -> None:
+    backlog = joining.pending.job.backlog if joining.pending else None
+    if backlog and backlog.holds_stream():
+        backlog.join()
+
+
+@contextlib.contextmanager
+def _no_effect(*_arguments: Any, **_keywords: Any) -> Iterator[None]:
+    yield
 
 
 def _override(
@@ -78,7 +122,7 @@ def _override(
     module.__class__ = type("module", (type(module),), properties)
 
 
-def _without_a_gpu() -> dict[str, Any]:
+def _without_a_gpu(real: Callable[[Any], Any]) -> dict[str, Any]:
     properties = types.SimpleNamespace(
         name="CPU", major=8, minor=0, total_memory=80 << 30, multi_processor_count=1
     )
@@ -87,7 +131,11 @@ def _without_a_gpu() -> dict[str, Any]:
     return {
         **dict.fromkeys(counters.split(), _always(0)),
         **dict.fromkeys(idle.split(), _nothing),
-        **dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device"), Stream),
+        "Stream": Stream,
+        "stream": lambda stream: stream or _no_effect(),
+        "current_stream": _stand_in_stream,
+        "default_stream": _always(_DEFAULT_STREAM),
+        "device": lambda device: _no_effect(real(device)),
         "Event": Event,
         "get_device_name": _always(properties.name),
         "get_device_capability": _always((properties.major, properties.minor)),
@@ -99,7 +147,7 @@ def _without_a_gpu() -> dict[str, Any]:
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
         "nvtx": types.SimpleNamespace(
-            range_push=_nothing, range_pop=_nothing, mark=_nothing, range=Stream
+            range_push=_nothing, range_pop=_nothing, mark=_nothing, range=_no_effect
         ),
     }
 
@@ -117,31 +165,30 @@ def _generator_class(real: Callable[[Any], Any]) -> type:
     return Kind("Generator", (), {})
 
 
-def install(ranks: int, gpus: int, real: Callable[[Any], Any]) -> None:
-    current = 0
+def install(logical: LogicalGpus, real: Callable[[Any], Any]) -> None:
+    gpus = logical.real
 
     def set_device(device: Any) -> None:
-        nonlocal current
+        real(device)
         if gpus:
             torch.cuda.set_device(device)
         with _torch_internals.disable_function_modes():
-            current = device if isinstance(device, int) else torch.device(device).index or 0
+            logical.current = device if isinstance(device, int) else torch.device(device).index or 0
 
     def synchronize(device: Any = None) -> None:
-        # With NCCL this waits for asynchronous collectives too.
         if joining.pending:
-            joining.pending.drain(lambda work: work.is_collective)
+            joining.pending.synchronize()
         if gpus:
             torch.cuda.synchronize(device)
 
     for_all: dict[str, Any] = {"synchronize": synchronize}
     cuda: dict[str, Any] = {}
-    if gpus < ranks:
+    if logical.are_mapped:
         for_all["set_device"] = set_device
-        cuda = {"device_count": _always(ranks), "current_device": lambda: current}
+        cuda = {"device_count": _always(logical.count), "current_device": lambda: logical.current}
         _override(torch, {"Generator": _generator_class(real)}, {})
     if gpus == 0:
-        cuda |= _without_a_gpu()
+        cuda |= _without_a_gpu(real)
         _override(dist, {"is_nccl_available": _always(True)}, {})
         torch.Tensor.record_stream = _nothing
         # A failing call of a group that is named nccl logs this.
@@ -160,7 +207,10 @@ def install(ranks: int, gpus: int, real: Callable[[Any], Any]) -> None:
     accelerator = {name: cuda[name] for name in shared if name in cuda} | {
         "synchronize": synchronize
     }
-    if gpus < ranks:
-        accelerator |= {"set_device_index": set_device, "current_device_index": lambda: current}
-        accelerator["current_accelerator"] = _always(torch.device(real("cuda")))
+    if logical.are_mapped:
+        accelerator |= {
+            "set_device_index": set_device,
+            "current_device_index": lambda: logical.current,
+        }
+        accelerator["current_accelerator"] = _always(torch.device("cuda" if gpus else "cpu"))
     _override(torch.accelerator, accelerator, {})

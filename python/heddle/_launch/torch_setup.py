@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 import torch
 
 from heddle import _torch_internals
-from heddle._launch import devices, drift, patches, placements, record
+from heddle._backend.backlog import Backlog
+from heddle._backend.claims import Claims
+from heddle._launch import devices, drift, patches, placements, record, stand_ins
+from heddle._launch.logical_gpus import LogicalGpus
 from heddle._launch.rank import Rank
 from heddle._launch.settings import Settings
 from heddle._torch_internals import Feature
 
 
-def _require_torch_internals(settings: Settings, has_too_few_gpus: bool) -> None:
+def _require_torch_internals(settings: Settings, maps_gpus: bool) -> None:
     _torch_internals.require_for_backend()
     features = Feature.LAUNCH
-    if has_too_few_gpus:
+    if maps_gpus:
         features |= Feature.DEVICE_MAPPING
     if "drift" in settings.checks:
         features |= Feature.CHECK_DRIFT
@@ -41,11 +45,13 @@ def prepare(rank: Rank, settings: Settings) -> None:
     gpus = torch.cuda.device_count()
     if settings.needs_gpu and not gpus:
         rank.refuse(f"--device cuda, but the PyTorch of {sys.executable} sees no GPU")
+    logical = LogicalGpus(rank.rank, rank.ranks, settings.ranks_per_node, gpus)
+    logical.are_mapped |= settings.has_virtual_local_rank
     try:
-        _require_torch_internals(settings, gpus < rank.ranks)
+        _require_torch_internals(settings, logical.are_mapped)
     except _torch_internals.UnsupportedTorch as error:
         rank.refuse(f"{error} --python names another interpreter than {sys.executable}.")
-    _report_device(rank, gpus)
+    _report_device(rank, min(gpus, logical.count))
     patches.install()
     patches.scratch = settings.scratch
     if "drift" in settings.checks:
@@ -54,4 +60,9 @@ def prepare(rank: Rank, settings: Settings) -> None:
         placements.watch(rank)
     if settings.record:
         record.watch(rank, *settings.record)
-    devices.redirect(rank.ranks, gpus)
+    rank.name_gpu = logical.describe  # type: ignore[method-assign]
+    rank.claims = Claims(lambda *fields: rank.send("fault", "missing_wait", *fields))
+    rank.backlog = Backlog(stand_ins.current_stream)
+    devices.redirect(logical, rank.claims, rank.backlog)
+    if settings.has_virtual_local_rank:
+        os.environ["CUDA_VISIBLE_DEVICES"] = str(logical.local_rank)

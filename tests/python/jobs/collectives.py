@@ -16,10 +16,10 @@ backend = sys.argv[1]
 dist.init_process_group(backend)
 rank, ranks = dist.get_rank(), dist.get_world_size()
 everyone = range(ranks)
-if backend != "heddle":
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-else:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+is_lenient = backend == "heddle"  # It also takes what NCCL refuses.
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+if not is_lenient:
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 same = functools.partial(torch.testing.assert_close, rtol=0, atol=0)
 
 
@@ -51,7 +51,9 @@ def reductions(size):
         torch.uint8,
         torch.bool,
     ):
-        for op, fold in list(folds.items())[: 4 if dtype.is_floating_point else None]:
+        for op, fold in list(folds.items())[
+            : None if is_lenient and not dtype.is_floating_point else 4
+        ]:
             x = of(rank, size, dtype=dtype)
             dist.all_reduce(x, op)
             same(x, functools.reduce(fold, (of(r, size, dtype=dtype) for r in everyone)))
@@ -104,11 +106,14 @@ def moves(size):
     same(x, of(left, size))
 
 
-def views_and_objects():
+def views():
     x = of(rank, 6, 8)
     dist.all_reduce(x.t()[::2])
     same(x[:, ::2], sum(of(r, 6, 8) for r in everyone)[:, ::2])
     same(x[:, 1::2], of(rank, 6, 8)[:, 1::2])
+
+
+def parameters_and_objects():
     dist.broadcast(weight := torch.nn.Parameter(of(rank, 5)), 0)
     same(weight.data, of(0, 5))
     dist.broadcast(x := torch.tensor([7.0] if rank else 3.0, device=device), 0)
@@ -124,10 +129,13 @@ def views_and_objects():
     same(pieces, [sum(of(r, size) for r in everyone) for size in (3, 9000)])
 
 
-def groups_and_messages():
+def groups():
     halves = [dist.new_group(list(everyone[start::2])) for start in (0, 1)]
     dist.all_reduce(x := of(rank, 5), group=halves[rank % 2])
     same(x, sum(of(r, 5) for r in everyone[rank % 2 :: 2]))
+
+
+def messages():
     if rank == 0:
         senders = {dist.recv(x := empty(1)): x.item() for _ in range(ranks - 1)}
         assert senders == {r: r for r in everyone[1:]}
@@ -199,7 +207,7 @@ def operators():
     same(torch.cat(pieces), gathered)
     same(functional.all_gather_tensor(of(rank, 5), 0, world) + 0, gathered)
 
-    with pytest.raises(RuntimeError, match="cannot reduce float32 by band"):
+    with pytest.raises(Exception, match="cannot reduce float32 by band" if is_lenient else "BAND"):
         dist.all_reduce(empty(1), ReduceOp.BAND)
     with pytest.raises(RuntimeError, match="sparse"):
         dist.all_reduce(empty(2).to_sparse())
@@ -224,9 +232,12 @@ def calls_keep_their_place_in_a_busy_stream():
 for size in (0, 1, 77, 600_001):
     reductions(size)
     moves(size)
-views_and_objects()
-groups_and_messages()
-asynchrony()
+parameters_and_objects()
+groups()
+if is_lenient:
+    views()
+    messages()
+    asynchrony()
 if empty(1).is_cuda:
     calls_keep_their_place_in_a_busy_stream()
 operators()
