@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "heddle/device/cuda/device_scope.h"
 #include "heddle/device/cuda/runtime.h"
 #include "heddle/heddle.h"
 
@@ -22,9 +23,9 @@ double MedianOfThree(const std::function<double()>& sample) {
 
 double PlainRate(void* to, const void* from) {
   const heddle::LogicalGpu gpu(heddle::CudaDevice());
+  const heddle::cuda::StreamScope scope(gpu.stream());
   const auto copy = [&] {
-    Check(cudaMemcpyAsync(to, from, kBytes, cudaMemcpyDefault, heddle::cuda::Native(gpu.stream())),
-          "copying");
+    Check(cudaMemcpyAsync(to, from, kBytes, cudaMemcpyDefault, scope.native()), "copying");
   };
   return MedianOfThree([&] {
     copy();

@@ -14,7 +14,12 @@ struct CudaDevices {
   bool are_all_peers = true;
 };
 
-// Defined in cuda/, or in no_cuda.cc.
+// These are defined in cuda/, or in no_cuda.cc.
+
 CudaDevices FindCudaDevices();
+
+// Enqueues a copy between two GPUs of this process, peers or not. `stream` is on one of them.
+void CopyBetweenGpus(Stream& stream, void* destination, const Device& to, const void* source,
+                     const Device& from, int64_t bytes);
 
 }  // namespace heddle

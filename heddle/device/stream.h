@@ -54,7 +54,8 @@ class Stream {
   // Internal. Takes effect after the work enqueued so far.
   virtual void Free(void* data, int64_t bytes) noexcept = 0;
 
-  // The cudaStream_t, with its device made current on the calling thread. Null on the CPU.
+  // The cudaStream_t, with its device made current on the calling thread, so that the caller can
+  // launch kernels. No other call of heddle changes the current device. Null on the CPU.
   virtual void* NativeHandle() = 0;
 };
 

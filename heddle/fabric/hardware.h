@@ -97,6 +97,10 @@ class Hardware {
   virtual void KeepBusy() = 0;
   // Waits for those repeats, and returns the seconds of each job's timed passes.
   virtual std::vector<double> Finish() = 0;
+
+  // For an owner that must leak it, because copies may hang. It gives the thread back its current
+  // GPU, as the destructor would.
+  virtual void Abandon() {}
 };
 
 std::unique_ptr<Hardware> NewHostHardware(const Options& options);

@@ -77,6 +77,7 @@ class Live final : public Backend {
     if (!in_flight_) return;
     // Copies may still run or hang, and freeing their memory would wait for them.
     std::ignore = buffers_.release();
+    hardware_->Abandon();
     std::ignore = hardware_.release();
   }
 

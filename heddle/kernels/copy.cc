@@ -5,6 +5,7 @@
 #include <array>
 
 #include "heddle/core/error.h"
+#include "heddle/device/cuda_devices.h"
 #include "heddle/kernels/backend.h"
 
 namespace heddle {
@@ -12,12 +13,21 @@ namespace {
 
 // Both are contiguous and of one type.
 void CopyBytes(const Tensor& source, const Tensor& destination) {
+  const Device& from = source.gpu().device();
+  const Device& to = destination.gpu().device();
+  const bool from_gpu = from.kind() == DeviceKind::kCuda;
+  const bool between_gpus =
+      from_gpu && to.kind() == DeviceKind::kCuda && from.info().index != to.info().index;
   // Only a GPU's stream can reach both kinds of memory.
-  const bool from_gpu = source.gpu().device().kind() == DeviceKind::kCuda;
   Stream& leader = (from_gpu ? source : destination).gpu().stream();
   const std::array streams{&source.gpu().stream(), &destination.gpu().stream()};
-  EnqueueJointly(leader, streams,
-                 [&] { leader.CopyBytes(destination.data(), source.data(), source.bytes()); });
+  EnqueueJointly(leader, streams, [&] {
+    if (between_gpus) {
+      CopyBetweenGpus(leader, destination.data(), to, source.data(), from, source.bytes());
+    } else {
+      leader.CopyBytes(destination.data(), source.data(), source.bytes());
+    }
+  });
 }
 
 // Both are on one physical device and of one type.

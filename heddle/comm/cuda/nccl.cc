@@ -104,6 +104,7 @@ class NcclTransport final : public Transport {
  private:
   int RankOf(const Tensor& tensor) const { return rank_of_.at(&tensor.gpu().device()); }
   ncclComm_t CommunicatorOf(const Tensor& tensor) const { return communicators_[RankOf(tensor)]; }
+  // Also makes the device current, which is harmless on the thread that Enqueue starts.
   static cudaStream_t StreamOf(const Tensor& tensor) {
     return static_cast<cudaStream_t>(tensor.gpu().stream().NativeHandle());
   }

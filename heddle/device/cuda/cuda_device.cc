@@ -2,6 +2,7 @@
 
 #include "heddle/core/error.h"
 #include "heddle/device/cuda/cuda_stream.h"
+#include "heddle/device/cuda/device_scope.h"
 #include "heddle/device/cuda/runtime.h"
 #include "heddle/device/cuda_devices.h"
 
@@ -9,6 +10,7 @@ namespace heddle {
 namespace {
 
 using cuda::Check;
+using cuda::DeviceScope;
 
 constexpr int kOldestCapability = 80;
 
@@ -23,15 +25,15 @@ class Gpu final : public Device {
   }
 
   void AwaitForeignWork() override {
-    context_.MakeCurrent();
+    const DeviceScope scope(context_.Primary());
     Check(cudaDeviceSynchronize(), "the GPU reports");
   }
 
   SharedMemory NewSharedMemory(int64_t bytes) override {
-    context_.MakeCurrent();
+    const DeviceScope scope(context_.Primary());
     void* data = nullptr;
     Check(cudaMalloc(&data, bytes), "allocating memory to share");
-    SharedMemory shared{.data = {static_cast<std::byte*>(data), cudaFree}, .bytes = bytes};
+    SharedMemory shared{.data = Own(data, cudaFree), .bytes = bytes};
     cudaIpcMemHandle_t handle;
     Check(cudaIpcGetMemHandle(&handle, data), "sharing GPU memory");
     shared.token.assign(handle.reserved, sizeof(handle.reserved));
@@ -39,16 +41,23 @@ class Gpu final : public Device {
   }
 
   SharedMemory OpenSharedMemory(const SharedMemory& remote) override {
-    context_.MakeCurrent();
+    const DeviceScope scope(context_.Primary());
     cudaIpcMemHandle_t handle{};
     remote.token.copy(handle.reserved, sizeof(handle.reserved));
     void* data = nullptr;
     Check(cudaIpcOpenMemHandle(&data, handle, cudaIpcMemLazyEnablePeerAccess),
           "opening shared GPU memory");
-    return {.data = {static_cast<std::byte*>(data), cudaIpcCloseMemHandle}, .bytes = remote.bytes};
+    return {.data = Own(data, cudaIpcCloseMemHandle), .bytes = remote.bytes};
   }
 
  private:
+  std::shared_ptr<std::byte> Own(void* data, cudaError_t (*release)(void*)) {
+    return {static_cast<std::byte*>(data), [primary = context_.Primary(), release](std::byte* own) {
+              const DeviceScope scope(primary);
+              release(own);
+            }};
+  }
+
   cuda::Context context_;
 };
 
@@ -96,6 +105,16 @@ CudaDevices FindCudaDevices() {
     }
   }
   return found;
+}
+
+// cudaMemcpyAsync refuses a pool's memory on another GPU unless the pool has granted access, which
+// only a peer can get. This call needs no access, and goes through the host where it must.
+void CopyBetweenGpus(Stream& stream, void* destination, const Device& to, const void* source,
+                     const Device& from, int64_t bytes) {
+  const cuda::StreamScope scope(stream);
+  Check(cudaMemcpyPeerAsync(destination, to.info().index, source, from.info().index, bytes,
+                            scope.native()),
+        "copying between GPUs");
 }
 
 }  // namespace heddle

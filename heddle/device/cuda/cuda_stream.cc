@@ -42,6 +42,7 @@ class CudaEvent final : public Event {
  public:
   CudaEvent(Context& context, bool timed, std::shared_ptr<HostFailure> failure)
       : context_(context),
+        primary_(context.Primary()),
         timed_(timed),
         event_(context.BorrowEvent(timed)),
         failure_(std::move(failure)) {}
@@ -49,14 +50,19 @@ class CudaEvent final : public Event {
   CudaEvent& operator=(const CudaEvent&) = delete;
   ~CudaEvent() override { context_.ReturnEvent(timed_, event_); }
 
-  bool IsDone() const override { return cudaEventQuery(event_) != cudaErrorNotReady; }
+  bool IsDone() const override {
+    const DeviceScope scope(primary_);
+    return cudaEventQuery(event_) != cudaErrorNotReady;
+  }
 
   void Synchronize() const override {
+    const DeviceScope scope(primary_);
     Check(cudaEventSynchronize(event_), "waiting for the GPU");
     failure_->Rethrow(/*clear=*/false);
   }
 
   double SecondsSince(const Event& other) const override {
+    const DeviceScope scope(primary_);
     cudaEvent_t origin = dynamic_cast<const CudaEvent&>(other).event_;
     for (cudaEvent_t event : {origin, event_})
       Check(cudaEventSynchronize(event), "waiting for the GPU");
@@ -69,6 +75,7 @@ class CudaEvent final : public Event {
 
  private:
   Context& context_;
+  const PrimaryContext& primary_;
   bool timed_;
   cudaEvent_t event_;
   std::shared_ptr<HostFailure> failure_;
@@ -86,7 +93,8 @@ class SpareBlocks {
     return blocks_.extract(block).mapped();
   }
 
-  // Returns false if the block should go back to the pool.
+  // Returns false if the block should go back to the pool. Keep and Release need the stream's GPU
+  // to be selected.
   bool Keep(void* data, int64_t bytes, cudaStream_t stream) {
     if (bytes > kLargestBlock) return false;
     // Sizes that are no longer asked for must not hold the room for ever.
@@ -118,7 +126,7 @@ class SpareBlocks {
 class CudaStream final : public Stream {
  public:
   explicit CudaStream(Context& context) : context_(context) {
-    context_.MakeCurrent();
+    const DeviceScope scope(primary_);
     Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
   }
   CudaStream(Context& context, cudaStream_t adopted)
@@ -126,6 +134,7 @@ class CudaStream final : public Stream {
   CudaStream(const CudaStream&) = delete;
   CudaStream& operator=(const CudaStream&) = delete;
   ~CudaStream() override {
+    const DeviceScope scope(primary_);
     spare_.Release(stream_);
     if (!is_adopted_) cudaStreamDestroy(stream_);
   }
@@ -135,6 +144,7 @@ class CudaStream final : public Stream {
 
   void Wait(const EventPtr& event) override {
     if (const auto* own = dynamic_cast<const CudaEvent*>(event.get())) {
+      const DeviceScope scope(primary_);
       Check(cudaStreamWaitEvent(stream_, own->native()), "waiting for an event");
     } else {
       event->Synchronize();
@@ -142,6 +152,7 @@ class CudaStream final : public Stream {
   }
 
   void Synchronize() override {
+    const DeviceScope scope(primary_);
     Check(cudaStreamSynchronize(stream_), "waiting for the GPU");
     failure_->Rethrow(/*clear=*/true);
   }
@@ -153,18 +164,21 @@ class CudaStream final : public Stream {
     const auto invoke = [](void* owned) {
       (*std::unique_ptr<HostTask>(static_cast<HostTask*>(owned)))();
     };
+    const DeviceScope scope(primary_);
     Check(cudaLaunchHostFunc(stream_, invoke, owner.get()), "enqueuing a host task");
     std::ignore = owner.release();
   }
 
   void CopyBytes(void* destination, const void* source, int64_t bytes) override {
-    Check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, Native(*this)), "copying");
+    const DeviceScope scope(primary_);
+    Check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream_), "copying");
   }
 
   void* Allocate(int64_t bytes) override {
     void* data = spare_.Take(bytes);
     if (data != nullptr) return data;
-    cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), Native(*this));
+    const DeviceScope scope(primary_);
+    cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, context_.Pool(), stream_);
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       spare_.Release(stream_);
@@ -177,23 +191,28 @@ class CudaStream final : public Stream {
   }
 
   void Free(void* data, int64_t bytes) noexcept override {
+    const DeviceScope scope(primary_);
     // The owner of an adopted stream may be capturing a graph, whose memory must not be reused.
     if (is_adopted_ || !spare_.Keep(data, bytes, stream_)) cudaFreeAsync(data, stream_);
   }
 
   void* NativeHandle() override {
-    context_.MakeCurrent();
+    primary_.MakeCurrent();
     return stream_;
   }
 
+  const PrimaryContext& primary() const { return primary_; }
+
  private:
   EventPtr NewEvent(bool timed) {
+    const DeviceScope scope(primary_);
     auto event = std::make_shared<CudaEvent>(context_, timed, failure_);
     Check(cudaEventRecord(event->native(), stream_), "recording an event");
     return event;
   }
 
   Context& context_;
+  const PrimaryContext& primary_ = context_.Primary();
   cudaStream_t stream_ = nullptr;
   bool is_adopted_ = false;
   SpareBlocks spare_;
@@ -202,7 +221,15 @@ class CudaStream final : public Stream {
 
 }  // namespace
 
-void Context::MakeCurrent() const { Check(cudaSetDevice(index_), "opening the GPU"); }
+StreamScope::StreamScope(Stream& stream)
+    : device_(dynamic_cast<CudaStream&>(stream).primary()),
+      native_(static_cast<cudaStream_t>(stream.NativeHandle())) {}
+
+const PrimaryContext& Context::Primary() {
+  const std::lock_guard lock(mutex_);
+  if (!primary_) primary_.emplace(index_);
+  return *primary_;
+}
 
 cudaMemPool_t Context::Pool() {
   const std::lock_guard lock(mutex_);
@@ -223,7 +250,6 @@ cudaEvent_t Context::BorrowEvent(bool timed) {
   const std::lock_guard lock(mutex_);
   cudaEvent_t event = nullptr;
   if (spare_events_[timed].empty()) {
-    MakeCurrent();
     Check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming),
           "creating an event");
   } else {

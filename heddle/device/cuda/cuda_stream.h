@@ -4,8 +4,10 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
+#include "heddle/device/cuda/device_scope.h"
 #include "heddle/device/stream.h"
 
 namespace heddle::cuda {
@@ -15,7 +17,10 @@ class Context {
  public:
   explicit Context(int index) : index_(index) {}
 
-  void MakeCurrent() const;
+  // The first call opens the GPU, and may throw DeviceError.
+  const PrimaryContext& Primary();
+
+  // Pool and BorrowEvent need this GPU to be selected.
 
   // A pool of our own keeps freed memory for reuse, and leaves the settings of the default pool to
   // the host program.
@@ -28,6 +33,7 @@ class Context {
  private:
   int index_;
   std::mutex mutex_;
+  std::optional<PrimaryContext> primary_;
   cudaMemPool_t pool_ = nullptr;
   std::vector<cudaEvent_t> spare_events_[2];  // Without timing, and with.
 };

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "heddle/core/error.h"
+#include "heddle/device/cuda/device_scope.h"
 
 namespace heddle::cuda {
 namespace {
@@ -24,8 +25,13 @@ struct PinnedBlock {
 void Check(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Or the next launch would be blamed too.
-  const std::string message =
+  std::string message =
       fmt::format("{}: {} ({})", what, cudaGetErrorString(status), cudaGetErrorName(status));
+  if (status == cudaErrorUnsupportedPtxVersion) {
+    message +=
+        ". This build has no machine code for the GPU, and the driver is too old to compile its "
+        "PTX. Build heddle on this machine, or name the GPU's architecture in CUDAARCHS.";
+  }
   if (status == cudaErrorMemoryAllocation) throw OutOfMemoryError(message);
   throw DeviceError(message);
 }
@@ -34,7 +40,7 @@ void Upload(Stream& stream, void* destination, const void* source, int64_t bytes
   static std::mutex mutex;
   static auto& blocks = *new std::list<PinnedBlock>;  // Least recently used first.
   const std::lock_guard lock(mutex);
-  cudaStream_t native = Native(stream);
+  const StreamScope scope(stream);
   auto block = std::find_if(blocks.begin(), blocks.end(), [&](const PinnedBlock& candidate) {
     return candidate.bytes >= static_cast<size_t>(bytes) &&
            (!candidate.last_read || candidate.last_read->IsDone());
@@ -46,7 +52,8 @@ void Upload(Stream& stream, void* destination, const void* source, int64_t bytes
   }
   blocks.splice(blocks.end(), blocks, block);
   std::memcpy(block->data, source, bytes);
-  Check(cudaMemcpyAsync(destination, block->data, bytes, cudaMemcpyHostToDevice, native), "upload");
+  Check(cudaMemcpyAsync(destination, block->data, bytes, cudaMemcpyHostToDevice, scope.native()),
+        "upload");
   block->last_read = stream.Record();
 }
 

@@ -10,6 +10,7 @@
 #include "heddle/core/affinity.h"
 #include "heddle/core/error.h"
 #include "heddle/core/machine.h"
+#include "heddle/device/cuda/device_scope.h"
 #include "heddle/device/cuda/runtime.h"
 #include "heddle/device/logical_gpu.h"
 #include "heddle/fabric/backend.h"
@@ -30,6 +31,11 @@ constexpr int kEgmBetweenHosts = 143;
 
 std::string VersionText(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+// Makes the stream's GPU current, and returns the stream's handle.
+cudaStream_t SelectGpuOf(Stream& stream) {
+  return static_cast<cudaStream_t>(stream.NativeHandle());
 }
 
 // Holds streams back while their work is enqueued, so that launches are not in the timed interval.
@@ -56,13 +62,18 @@ class Gate {
   CUdeviceptr address_;
 };
 
+// It selects GPUs as it goes, since the driver's calls for memory need a current context up to the
+// last release. Its end restores the caller's device, so one thread must make, use and destroy it.
 class CudaHardware final : public Hardware {
  public:
   CudaHardware(const Options& options, std::vector<Device*> devices)
-      : options_(options), devices_(std::move(devices)) {
+      : restore_device_(std::in_place, cuda::PrimaryContext(devices.at(0)->info().index)),
+        options_(options),
+        devices_(std::move(devices)) {
     Check(cudaDriverGetVersion(&driver_version_), "asking for the driver's version");
     for (Device* device : devices_) {
       mismatch_counts_.push_back(utility_gpus_.emplace_back(*device).Allocate(16));
+      SelectGpuOf(utility_gpus_.back().stream());
       has_sm90_.push_back(kernels::Load());
     }
   }
@@ -184,7 +195,7 @@ class CudaHardware final : public Hardware {
         if (pass > last) continue;
         if (++enqueued > kMostPassesBehindTheGate || run.job.engine == Engine::kLatency)
           gate.Open();
-        if (pass == 0 && gated) gate.Hold(cuda::Native(*run.stream));
+        if (pass == 0 && gated) gate.Hold(SelectGpuOf(*run.stream));
         if (pass > 0 || run.job.warm_up) Enqueue(run, pass);
         if (pass == 0) run.start = run.stream->RecordTimed();
         if (pass == last) run.end = run.stream->RecordTimed();
@@ -217,6 +228,8 @@ class CudaHardware final : public Hardware {
     return seconds;
   }
 
+  void Abandon() override { restore_device_.reset(); }
+
  private:
   struct Running {
     Job job;
@@ -227,7 +240,7 @@ class CudaHardware final : public Hardware {
   };
 
   int Index(int gpu) const { return devices_[gpu]->info().index; }
-  cudaStream_t UtilityStream(int gpu) const { return cuda::Native(utility_gpus_[gpu].stream()); }
+  cudaStream_t UtilityStream(int gpu) const { return SelectGpuOf(utility_gpus_[gpu].stream()); }
 
   bool Has(int gpu, int attribute) const {
     int value = 0;
@@ -272,7 +285,7 @@ class CudaHardware final : public Hardware {
 
   void Enqueue(const Running& run, int pass) const {
     const Job& job = run.job;
-    cudaStream_t stream = cuda::Native(*run.stream);
+    cudaStream_t stream = SelectGpuOf(*run.stream);
     const int processors = devices_[job.gpu]->info().processors;
     if (job.engine == Engine::kCe) {
       run.stream->CopyBytes(job.to, job.SourceOf(pass), job.bytes);
@@ -287,6 +300,7 @@ class CudaHardware final : public Hardware {
     }
   }
 
+  std::optional<cuda::DeviceScope> restore_device_;  // First, so that it ends last.
   const Driver& driver_ = Driver::Real();
   Options options_;
   std::vector<Device*> devices_;

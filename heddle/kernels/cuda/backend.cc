@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "heddle/device/cuda/device_scope.h"
 #include "heddle/kernels/cuda/kernels.h"
 #include "heddle/kernels/operands.h"
 
@@ -19,6 +20,7 @@ bool IsHopper(const LogicalGpu& gpu) {
 
 void Matmul(const LogicalGpu& gpu, const MatmulParams& p) {
   if (!Is16BitFloat(p.dtype)) return MatmulOnCudaCores(gpu, p);
+  const StreamScope scope(gpu.stream());  // For MapSlabs.
   const bool on_hopper =
       IsHopper(gpu) && std::max({p.m, p.n, p.k}) < 1 << 24 && p.m * p.n < int64_t{1} << 40;
   const bool is_gated = p.b_up != nullptr;
@@ -31,6 +33,7 @@ void Matmul(const LogicalGpu& gpu, const MatmulParams& p) {
 
 void Attention(const LogicalGpu& gpu, const AttentionParams& p) {
   if (!Is16BitFloat(p.dtype)) return AttentionOnCudaCores(gpu, p);
+  const StreamScope scope(gpu.stream());  // For MapSlabs.
   if (!IsHopper(gpu) || !AttentionOnHopper(gpu, p)) AttentionOnTensorCores(gpu, p);
 }
 

@@ -4,7 +4,7 @@
 
 #include "heddle/core/error.h"
 #include "heddle/core/shared_library.h"
-#include "heddle/device/cuda/runtime.h"
+#include "heddle/device/cuda/device_scope.h"
 #include "heddle/kernels/cuda/kernels.h"
 #include "heddle/kernels/cuda/workspace.h"
 #include "heddle/kernels/libraries.h"
@@ -87,7 +87,7 @@ bool MatmulByCublas(const LogicalGpu& gpu, const MatmulParams& p) {
   static std::mutex mutex;
   static auto& handles = *new std::map<int, cublasLtHandle_t>;
   static auto& plans = *new std::map<Shape, std::optional<Plan>>;
-  cudaStream_t stream = Native(gpu.stream());
+  const StreamScope scope(gpu.stream());
   const int index = gpu.device().info().index;
   const std::lock_guard lock(mutex);
   cublasLtHandle_t& handle = handles[index];
@@ -105,7 +105,7 @@ bool MatmulByCublas(const LogicalGpu& gpu, const MatmulParams& p) {
   const float zero = 0;
   if (!HEDDLE_CUBLAS(cublasLtMatmul, handle, &plan->product, &one, p.b, &plan->b, p.a, &plan->a,
                      &zero, p.c, &plan->c, p.c, &plan->c, &plan->choice.algo, workspace.get(),
-                     bytes, stream)) {
+                     bytes, scope.native())) {
     throw DeviceError("cuBLASLt failed to multiply");
   }
   return true;

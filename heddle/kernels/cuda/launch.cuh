@@ -5,6 +5,7 @@
 
 #include "heddle/core/error.h"
 #include "heddle/core/sizes.h"
+#include "heddle/device/cuda/device_scope.h"
 #include "heddle/device/cuda/runtime.h"
 #include "heddle/device/logical_gpu.h"
 
@@ -21,13 +22,13 @@ template <typename... Params>
 void Launch(const LogicalGpu& gpu, void (*kernel)(Params...), LaunchShape shape,
             const std::type_identity_t<Params>&... params) {
   if (shape.blocks > INT_MAX) throw UsageError("the problem needs over 2^31 thread blocks");
-  cudaStream_t stream = Native(gpu.stream());
+  const StreamScope scope(gpu.stream());
   if (shape.shared_bytes > 48 << 10) {
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                shape.shared_bytes),
           "asking for shared memory");
   }
-  kernel<<<dim3(shape.blocks, shape.blocks_y), shape.threads, shape.shared_bytes, stream>>>(
+  kernel<<<dim3(shape.blocks, shape.blocks_y), shape.threads, shape.shared_bytes, scope.native()>>>(
       params...);
   Check(cudaGetLastError(), "launching one of heddle's kernels");
 }

@@ -4,6 +4,7 @@
 
 #include "heddle/core/error.h"
 #include "heddle/core/shared_library.h"
+#include "heddle/device/cuda/device_scope.h"
 #include "heddle/device/cuda/runtime.h"
 
 namespace heddle::cuda {
@@ -33,6 +34,7 @@ CUtensorMap MapSlabs(const void* data, std::initializer_list<int64_t> sizes,
 
 void LaunchEarly(const LogicalGpu& gpu, const void* kernel, const ClusterLaunch& launch,
                  const void* params) {
+  const StreamScope scope(gpu.stream());
   cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
                                        {cudaLaunchAttributeClusterDimension}};
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
@@ -40,7 +42,7 @@ void LaunchEarly(const LogicalGpu& gpu, const void* kernel, const ClusterLaunch&
   const cudaLaunchConfig_t config{.gridDim = dim3(launch.blocks),
                                   .blockDim = dim3(launch.threads),
                                   .dynamicSmemBytes = static_cast<size_t>(launch.shared_bytes),
-                                  .stream = Native(gpu.stream()),
+                                  .stream = scope.native(),
                                   .attrs = attributes,
                                   .numAttrs = launch.cluster > 1 ? 2U : 1U};
   // The most that there is, because other threads may be launching with other amounts.

@@ -9,7 +9,8 @@
 namespace heddle::cuda {
 
 // For TMA: a tensor of 16-bit elements, innermost dim first, that is read in slabs of `box_rows`.
-// `strides` are those of the outer dims, in elements and multiples of 8.
+// `strides` are those of the outer dims, in elements and multiples of 8. The driver refuses
+// the call unless a GPU is selected.
 CUtensorMap MapSlabs(const void* data, std::initializer_list<int64_t> sizes,
                      std::initializer_list<int64_t> strides, int box_rows);
 
