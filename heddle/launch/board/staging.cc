@@ -108,7 +108,7 @@ const SharedMemory& Staging::TakeFromGpu(int gpu, int64_t bytes, const PostedCal
   if (fit == gpu_blocks_.end()) {
     bytes = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(bytes, kGpuPageBytes)));
     fit = gpu_blocks_.emplace(bytes, GpuBlock{CudaDevice(gpu).NewSharedMemory(bytes), gpu});
-    opened_[fit->second.memory.token] = fit->second.memory;
+    own_[fit->second.memory.token] = fit->second.memory.data.get();
   }
   fit->second.user = &user;
   return fit->second.memory;
@@ -118,8 +118,12 @@ std::byte* Staging::BufferOf(const PostedCall& posted, int gpu) {
   if (gpu == kOnHost || posted.starts[posted.inputs] == 0) return posted.host_buffer.get();
   const std::lock_guard lock(mutex_);
   const std::string token = posted.gpu_token.text();
-  if (!opened_.contains(token)) opened_[token] = CudaDevice(gpu).OpenSharedMemory({.token = token});
-  return opened_[token].data.get();
+  // A process cannot open its own token. The block is on another GPU only when a rank sends to
+  // itself, which is a copy and needs no mapping.
+  if (const auto own = own_.find(token); own != own_.end()) return own->second;
+  SharedMemory& opened = opened_[{gpu, token}];
+  if (!opened.data) opened = CudaDevice(gpu).OpenSharedMemory({.token = token});
+  return opened.data.get();
 }
 
 bool Staging::HasGpuReaders() {

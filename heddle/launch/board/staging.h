@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "heddle/device/logical_gpu.h"
 #include "heddle/launch/board/board.h"
@@ -56,7 +57,10 @@ class Staging {
   std::vector<Block> in_use_;
   std::multimap<int64_t, std::byte*> spare_;
   std::multimap<int64_t, GpuBlock> gpu_blocks_;
-  std::map<std::string, SharedMemory> opened_;  // By token; this rank's own too.
+  std::map<std::string, std::byte*> own_;  // The addresses of `gpu_blocks_`, by token.
+  // Other ranks' blocks, by this rank's GPU and the token. A mapping serves only the GPU that made
+  // it.
+  std::map<std::pair<int, std::string>, SharedMemory> opened_;
   std::map<int, LogicalGpu> gpus_;
 };
 
