@@ -72,6 +72,35 @@ TEST(ProcessesOnTheCpu, TheSameBuildRunsUnderMpich) {
               ContainsRegex("process 1 .* stalled"));
 }
 
+// Process 1 makes a call of another size, which only a process of the same job can notice.
+CommandResult RunMismatchUnderMpich(const std::map<std::string, std::string>& environment,
+                                    const std::vector<std::string>& flags = {}) {
+  return RunUnderMpi(3, {HeddleProgram().parent_path() / "test_odd_process", "size", "cpu"},
+                     environment, "mpirun.mpich", flags);
+}
+
+TEST(ProcessesOnTheCpu, HydrasPmiPortGivesOneJob) {
+  SKIP_WITHOUT_PROGRAM("mpirun.mpich");
+  EXPECT_THAT(RunMismatchUnderMpich({}, {"-pmi-port"}).output,
+              HasSubstr("different calls:\n  process 1 "));
+  // As on one node of a Slurm job, where srun starts Hydra's proxy.
+  EXPECT_THAT(RunMismatchUnderMpich({{"SLURM_STEP_NUM_TASKS", "1"}}, {"-pmi-port"}).output,
+              HasSubstr("different calls:\n  process 1 "));
+}
+
+TEST(ProcessesOnTheCpu, TheSameBuildRunsOnTheStandardAbi) {
+  SKIP_WITHOUT_PROGRAM("mpirun.mpich");
+  const ScratchFolder folder;
+  const Path library = folder / "libmpi_abi.so";
+  const CommandResult built =
+      RunCommand({.argv = {"cc", "-shared", "-fPIC", "tests/mpi/standard_abi.c",
+                           "-l:libmpich.so.12", "-o", library}},
+                 Deadline::After(120));
+  ASSERT_TRUE(built.status.ok()) << built.output;
+  EXPECT_THAT(RunMismatchUnderMpich({{"HEDDLE_MPI_LIBRARY", library}}).output,
+              HasSubstr("different calls:\n  process 1 "));
+}
+
 TEST(ProcessesOnTheCpu, CallsThatDifferAreSetAgainstTheMajority) {
   SKIP_WITHOUT_PROGRAM("mpirun");
   for (const auto& [fault, call] : {std::pair{"size", "AllReduce .sum. of f32 from .5."},

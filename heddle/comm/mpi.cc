@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <functional>
 
@@ -15,20 +16,33 @@ namespace {
 
 using Handle = Mpi::Handle;
 
-// 0 if the launcher does not say.
+// 0 if the variable is not set.
+int NumberIn(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? static_cast<int>(std::strtol(value, nullptr, 10)) : 0;
+}
+
+// Under -pmi-port, MPICH's launcher Hydra gives an address at which to ask for the job's size.
+bool HasPmiPort() { return std::getenv("PMI_PORT") && std::getenv("PMI_ID"); }
+
+// The job has at least this many processes. 0 if the launcher does not say.
 int LaunchedSize() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* value = std::getenv(name))
-      return static_cast<int>(std::strtol(value, nullptr, 10));
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (std::getenv(name)) return NumberIn(name);
   }
-  return 0;
+  // Within a Slurm job, the step's tasks are Hydra's proxies.
+  if (HasPmiPort()) return std::max(NumberIn("MPI_LOCALNRANKS"), NumberIn("PMI_ID") + 1);
+  return NumberIn("SLURM_STEP_NUM_TASKS");
 }
 
 SharedLibrary OpenLibrary() {
   if (SharedLibrary::Program().Find<void>("MPI_Init_thread")) return SharedLibrary::Program();
-  std::vector<std::string> names{"libmpi.so.40", "libmpich.so.12", "libmpi.so.12"};
-  if (std::getenv("PMI_SIZE") && !std::getenv("OMPI_COMM_WORLD_SIZE") && !std::getenv("PMIX_RANK"))
-    std::swap(names.front(), names.back());
+  const bool prefers_mpich = (std::getenv("PMI_SIZE") || HasPmiPort()) &&
+                             !std::getenv("OMPI_COMM_WORLD_SIZE") && !std::getenv("PMIX_RANK");
+  using Names = std::vector<std::string>;
+  const Names names =
+      prefers_mpich ? Names{"libmpi.so.12", "libmpich.so.12", "libmpi_abi.so.1", "libmpi.so.40"}
+                    : Names{"libmpi.so.40", "libmpich.so.12", "libmpi.so.12", "libmpi_abi.so.1"};
 
   // The launcher's own library comes before the system's.
   std::vector<std::string> paths;
@@ -53,19 +67,62 @@ SharedLibrary OpenLibrary() {
                   reason));
 }
 
-// Room for either library's MPI_Status.
+// Room for any library's MPI_Status.
 struct alignas(8) Status {
   int fields[16] = {};
 };
 
+// What differs between the binary interfaces.
+struct Abi {
+  Handle world;
+  Handle byte;
+  Handle errors_return;
+  int any_source;
+  int thread_serialised;
+  int source_field;  // The position of MPI_SOURCE in a Status.
+};
+
+constexpr Abi kStandardAbi{.world = 0x101,
+                           .byte = 0x247,
+                           .errors_return = 0x143,
+                           .any_source = -1,
+                           .thread_serialised = 2048,
+                           .source_field = 0};
+constexpr Abi kMpichAbi{.world = 0x44000000,
+                        .byte = 0x4c00010d,
+                        .errors_return = 0x54000001,
+                        .any_source = -2,
+                        .thread_serialised = 2,
+                        .source_field = 2};
+
+Abi AbiOf(const SharedLibrary& library) {
+  // Every library of MPI 5 has this call. One that keeps an ABI of its own answers -1.
+  int major = -1;
+  int minor = -1;
+  if (auto* get_version = library.Find<int(int*, int*)>("MPI_Abi_get_version"))
+    get_version(&major, &minor);
+  if (major == 1) return kStandardAbi;
+  if (major != -1) {
+    throw DeviceError(fmt::format(
+        "the MPI library has version {}.{} of the standard ABI, and heddle knows version 1. "
+        "Name that MPI's libmpi.so in HEDDLE_MPI_LIBRARY.",
+        major, minor));
+  }
+  if (library.Find<void>("ompi_mpi_comm_world") == nullptr) return kMpichAbi;
+  const auto address = [&](const char* symbol) {
+    return reinterpret_cast<Handle>(library.Require<void>(symbol));
+  };
+  return {.world = address("ompi_mpi_comm_world"),
+          .byte = address("ompi_mpi_byte"),
+          .errors_return = address("ompi_mpi_errors_return"),
+          .any_source = -1,
+          .thread_serialised = 2,
+          .source_field = 0};
+}
+
 }  // namespace
 
 struct Mpi::Interface {
-  Handle Constant(const char* open_mpi_symbol, Handle mpich_value) const {
-    return open_mpi ? reinterpret_cast<Handle>(library.Require<void>(open_mpi_symbol))
-                    : mpich_value;
-  }
-
   template <typename... Arguments>
   std::function<void(Arguments...)> Function(const char* name) const {
     return [name, function = library.Require<int(Arguments...)>(name)](Arguments... arguments) {
@@ -86,12 +143,7 @@ struct Mpi::Interface {
   }
 
   SharedLibrary library = OpenLibrary();
-  bool open_mpi = library.Find<void>("ompi_mpi_comm_world") != nullptr;
-  Handle world = Constant("ompi_mpi_comm_world", 0x44000000);
-  Handle byte = Constant("ompi_mpi_byte", 0x4c00010d);
-  Handle errors_return = Constant("ompi_mpi_errors_return", 0x54000001);
-  int any_source = open_mpi ? -1 : -2;
-  int source_field = open_mpi ? 0 : 2;
+  Abi abi = AbiOf(library);
 
   // Looked up once, since waits call them all the time.
   std::function<void(Handle*, int*, Status*)> test = Function<Handle*, int*, Status*>("MPI_Test");
@@ -100,7 +152,7 @@ struct Mpi::Interface {
 };
 
 bool Mpi::Launched() {
-  return LaunchedSize() > 1 || (LaunchedSize() == 0 && std::getenv("PMIX_RANK"));
+  return LaunchedSize() > 1 || HasPmiPort() || (LaunchedSize() == 0 && std::getenv("PMIX_RANK"));
 }
 
 Mpi::Mpi() : api_(std::make_unique<Interface>()) {}
@@ -119,15 +171,15 @@ bool Mpi::IsInitialised() const { return api_->Flag("MPI_Initialized"); }
 bool Mpi::IsFinalised() const { return api_->Flag("MPI_Finalized"); }
 
 void Mpi::Initialise() {
-  constexpr int kThreadSerialised = 2;
+  const int required = api_->abi.thread_serialised;
   int provided = 0;
-  api_->Invoke("MPI_Init_thread", nullptr, nullptr, kThreadSerialised, &provided);
-  if (provided < kThreadSerialised) throw DeviceError(Describe() + " was built without threads");
+  api_->Invoke("MPI_Init_thread", nullptr, nullptr, required, &provided);
+  if (provided < required) throw DeviceError(Describe() + " was built without threads");
 }
 
 void Mpi::Join() {
-  api_->Invoke("MPI_Comm_dup", api_->world, &communicator_);
-  api_->Invoke("MPI_Comm_set_errhandler", communicator_, api_->errors_return);
+  api_->Invoke("MPI_Comm_dup", api_->abi.world, &communicator_);
+  api_->Invoke("MPI_Comm_set_errhandler", communicator_, api_->abi.errors_return);
   api_->Invoke("MPI_Comm_rank", communicator_, &rank_);
   api_->Invoke("MPI_Comm_size", communicator_, &size_);
   if (LaunchedSize() <= size_) return;
@@ -141,8 +193,8 @@ std::vector<std::string> Mpi::AllGather(const std::string& text, int most_bytes)
   std::string own = text.substr(0, most_bytes - 1);
   own.resize(most_bytes);
   std::string all(own.size() * size_, '\0');
-  api_->Invoke("MPI_Allgather", own.data(), most_bytes, api_->byte, all.data(), most_bytes,
-               api_->byte, communicator_);
+  api_->Invoke("MPI_Allgather", own.data(), most_bytes, api_->abi.byte, all.data(), most_bytes,
+               api_->abi.byte, communicator_);
   std::vector<std::string> texts;
   for (size_t at = 0; at < all.size(); at += own.size()) texts.emplace_back(&all[at]);
   return texts;
@@ -152,13 +204,13 @@ void Mpi::Finalise() { api_->Invoke("MPI_Finalize"); }
 
 Handle Mpi::StartSend(const void* data, int bytes, int to, int tag) {
   Handle request = 0;
-  api_->Invoke("MPI_Isend", data, bytes, api_->byte, to, tag, communicator_, &request);
+  api_->Invoke("MPI_Isend", data, bytes, api_->abi.byte, to, tag, communicator_, &request);
   return request;
 }
 
 Handle Mpi::StartReceive(void* data, int bytes, int from, int tag) {
   Handle request = 0;
-  api_->Invoke("MPI_Irecv", data, bytes, api_->byte, from, tag, communicator_, &request);
+  api_->Invoke("MPI_Irecv", data, bytes, api_->abi.byte, from, tag, communicator_, &request);
   return request;
 }
 
@@ -172,10 +224,10 @@ bool Mpi::IsDone(Handle& request) {
 std::optional<Mpi::Arrival> Mpi::Probe(int tag) {
   int found = 0;
   Status status;
-  api_->probe(api_->any_source, tag, communicator_, &found, &status);
+  api_->probe(api_->abi.any_source, tag, communicator_, &found, &status);
   if (found == 0) return std::nullopt;
-  Arrival arrival{status.fields[api_->source_field], 0};
-  api_->Invoke("MPI_Get_count", &status, api_->byte, &arrival.bytes);
+  Arrival arrival{status.fields[api_->abi.source_field], 0};
+  api_->Invoke("MPI_Get_count", &status, api_->abi.byte, &arrival.bytes);
   return arrival;
 }
 

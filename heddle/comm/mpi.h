@@ -1,8 +1,9 @@
 #pragma once
 
-// The few MPI calls that heddle makes. The library is opened at run time, through either of the two
-// binary interfaces in use, so one build serves Open MPI and the MPICH family (Intel MPI, MVAPICH,
-// Cray MPICH) and starts where there is neither. Failed calls throw PeerError.
+// The few MPI calls that heddle makes. The library is opened at run time, through any of the three
+// binary interfaces in use. So one build serves Open MPI, the MPICH family (Intel MPI, MVAPICH,
+// Cray MPICH) and MPI 5's standard ABI, and starts where there is none. Failed calls throw
+// PeerError.
 
 #include <cstdint>
 #include <memory>
@@ -14,7 +15,7 @@ namespace heddle::comm {
 
 class Mpi {
  public:
-  // A pointer for Open MPI, an int for MPICH. Both travel in a register.
+  // An int for MPICH, and a pointer for the others. Both travel in a register.
   using Handle = uintptr_t;
 
   // Whether mpirun or srun started this program as one of several.

@@ -6,7 +6,8 @@ namespace heddle::testing {
 
 CommandResult RunUnderMpi(int count, const std::vector<std::string>& argv,
                           const std::map<std::string, std::string>& environment,
-                          const std::string& launcher) {
+                          const std::string& launcher,
+                          const std::vector<std::string>& launcher_flags) {
   const bool mpich =
       Contains(RunCommand({.argv = {launcher, "--version"}}, Deadline::After(60)).output, "HYDRA");
   Command command{.argv = {launcher, "-np", std::to_string(count)}, .environment = environment};
@@ -14,6 +15,7 @@ CommandResult RunUnderMpi(int count, const std::vector<std::string>& argv,
       mpich ? std::vector<std::string>{"-iface", "lo"}
             : std::vector<std::string>{"--oversubscribe", "--bind-to", "none"};
   command.argv.insert(command.argv.end(), flags.begin(), flags.end());
+  command.argv.insert(command.argv.end(), launcher_flags.begin(), launcher_flags.end());
   command.argv.insert(command.argv.end(), {"sh", "-c", R"(NCCL_HOSTID=host$$ exec "$@")", "sh"});
   command.argv.insert(command.argv.end(), argv.begin(), argv.end());
   command.environment.insert({{"OMPI_ALLOW_RUN_AS_ROOT", "1"},

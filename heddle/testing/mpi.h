@@ -8,7 +8,8 @@ namespace heddle::testing {
 // alone. NCCL takes each copy for another host, so that they can share one GPU.
 CommandResult RunUnderMpi(int count, const std::vector<std::string>& argv,
                           const std::map<std::string, std::string>& environment = {},
-                          const std::string& launcher = "mpirun");
+                          const std::string& launcher = "mpirun",
+                          const std::vector<std::string>& launcher_flags = {});
 
 #define SKIP_WITHOUT_PROGRAM(name) \
   if (!::heddle::FindProgram(name)) GTEST_SKIP() << (name) << " is not installed"
