@@ -16,6 +16,18 @@ include(GoogleTest)
 gtest_discover_tests(heddle_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
 
+# The fake CUDA comes first in the link, so its functions replace the runtime's. It exports the
+# driver's, which heddle looks up by name.
+if(HEDDLE_HAS_CUDA)
+  file(GLOB fake_cuda_sources CONFIGURE_DEPENDS tests/cuda/*.cc)
+  add_executable(heddle_fake_cuda_tests ${fake_cuda_sources})
+  target_link_libraries(heddle_fake_cuda_tests PRIVATE
+    heddle heddle_options CUDA::toolkit GTest::gmock GTest::gtest_main)
+  target_compile_options(heddle_fake_cuda_tests PRIVATE -O0)
+  target_link_options(heddle_fake_cuda_tests PRIVATE -rdynamic LINKER:--allow-multiple-definition)
+  gtest_discover_tests(heddle_fake_cuda_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endif()
+
 # Programs that tests start, such as under mpirun.
 file(GLOB helper_sources CONFIGURE_DEPENDS tests/programs/*.cc)
 foreach(source ${helper_sources})
