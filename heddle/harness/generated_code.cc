@@ -59,16 +59,18 @@ extern "C" void heddle_launch({}) {{
 std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) {
   std::string prelude;
   if (!Contains(text, "#include")) {
-    std::vector<std::string_view> headers{"assert.h", "float.h", "math.h",   "stdbool.h",
-                                          "stdint.h", "stdio.h", "stdlib.h", "string.h"};
+    std::vector<std::string_view> headers{"assert.h",  "float.h",  "math.h",
+                                          "stdbool.h", "stddef.h", "stdint.h",
+                                          "stdio.h",   "stdlib.h", "string.h"};
     if (!IsC(source)) headers.insert(headers.end(), {"algorithm", "cmath", "vector"});
     if (kind == DeviceKind::kCuda)
       headers.insert(headers.end(), {"cuda_fp16.h", "cuda_bf16.h", "mma.h"});
     if (kind == DeviceKind::kCuda && Contains(text, "fp8")) headers.emplace_back("cuda_fp8.h");
-    if (Contains(text, "_mm"))
-      headers.push_back(kind == DeviceKind::kCuda ? "stddef.h" : "immintrin.h");
     for (const std::string_view header : headers) prelude += fmt::format("#include <{}>\n", header);
     if (kind == DeviceKind::kCuda) prelude += "using namespace nvcuda;\n";
+    // Only x86 has this header, and a name such as naive_mm also contains the intrinsics' prefix.
+    if (kind != DeviceKind::kCuda && Contains(text, "_mm"))
+      prelude += "#if defined(__x86_64__) || defined(__i386__)\n#include <immintrin.h>\n#endif\n";
   }
   if (kind == DeviceKind::kCuda) {
     prelude += fmt::format(R"(extern "C" __attribute__((weak)) const char* {}() {{

@@ -1,4 +1,5 @@
 #include "heddle/harness/elf_file.h"
+#include "heddle/harness/generated_code.h"
 #include "heddle/harness/infer_call.h"
 #include "heddle/harness/protocol.h"
 #include "heddle/ops/registry.h"
@@ -15,6 +16,20 @@ TEST(KernelFile, IsKnownByItsName) {
   EXPECT_EQ(KernelFile::Parse("flash.py").kind, KernelFile::Kind::kPython);
   EXPECT_EQ(KernelFile::Parse("libflash.so.2").kind, KernelFile::Kind::kSharedLibrary);
   EXPECT_EQ(KernelFile::Parse("my.so.d/flash.cu").kind, KernelFile::Kind::kSource);
+}
+
+TEST(Prelude, IncludesIntrinsicsOnlyForX86) {
+  const ScratchFolder folder;
+  WriteFile(folder / "prelude.c", Prelude("kernel.c", "void naive_mm(void) {}", DeviceKind::kCpu));
+  // This lists the headers without looking for them, so the macros alone decide.
+  const auto headers_for = [&](const char* target) {
+    return RunCommand({.argv = {"cc", "-M", "-MG", "-nostdinc", "-I", folder.path(), "-undef",
+                                target, folder / "prelude.c"}},
+                      Deadline::After(60))
+        .output;
+  };
+  EXPECT_THAT(headers_for("-D__x86_64__"), ::testing::HasSubstr("immintrin.h"));
+  EXPECT_THAT(headers_for("-D__aarch64__"), ::testing::Not(::testing::HasSubstr("immintrin.h")));
 }
 
 TEST(Protocol, CarriesBytesThatAreNoTextAndDropsWhatIsNoObject) {
