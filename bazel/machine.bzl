@@ -28,9 +28,21 @@ def _gencode(architecture):
     codes = {"real": "sm_{0}", "virtual": "compute_{0}"}.get(architecture.split("-")[-1], "[sm_{0},compute_{0}]")
     return ("-gencode=arch=compute_{0},code=" + codes).format(number)
 
+def _default_architectures(ctx, nvcc):
+    """As in cmake/cuda.cmake: sm_80, sm_90 with its PTX, and this machine's later GPUs."""
+    architectures = ["80-real", "90"]
+    if nvcc and ctx.which("nvidia-smi"):
+        listed = ctx.execute(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], timeout = 20)
+        installed = listed.stdout.replace(".", "").splitlines()
+        for code in run(ctx, [nvcc, "--list-gpu-code"]).splitlines():
+            number = code.removeprefix("sm_")
+            if number in installed and number.isdigit() and int(number) > 90:
+                architectures.append(number + "-real")
+    return ";".join(architectures)
+
 def _cuda(ctx):
     nvcc = _find_nvcc(ctx)
-    architectures = (ctx.getenv("CUDAARCHS") or "80-real;90").split(";")
+    architectures = (ctx.getenv("CUDAARCHS") or _default_architectures(ctx, nvcc)).split(";")
     version = "0.0"
     runtime = []
     if nvcc:

@@ -33,6 +33,19 @@ if(HEDDLE_HAS_CUDA)
   if(NOT CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
     # Not `native`: clusters build on a login node. Later GPUs compile the sm_90 PTX at start.
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    # A driver that is older than the toolkit cannot do so, so this machine's later GPUs get code of
+    # their own. Adding all of them would nearly double the time that nvcc takes.
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+      OUTPUT_VARIABLE installed ERROR_QUIET TIMEOUT 20)
+    execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE known)
+    string(REPLACE "." "" installed "${installed}")
+    string(REGEX MATCHALL "[0-9]+" known "${known}")
+    foreach(number ${known})
+      if(number GREATER 90 AND installed MATCHES "(^|\n)${number}\n")
+        list(APPEND CMAKE_CUDA_ARCHITECTURES ${number}-real)
+      endif()
+    endforeach()
+    list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
   endif()
   enable_language(CUDA)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)
