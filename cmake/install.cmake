@@ -38,7 +38,7 @@ if(SKBUILD)
 endif()
 
 install(DIRECTORY python/heddle/ DESTINATION ${private_dir}
-  FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
+  FILES_MATCHING PATTERN *.py PATTERN *.cc PATTERN *.h PATTERN __pycache__ EXCLUDE)
 
 # Only heddle.h and what it reaches are installed.
 set(pending heddle/heddle.h)

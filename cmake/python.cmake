@@ -1,9 +1,9 @@
 # The Python package, laid out in python/heddle of the build folder with links to its sources.
 set(package_dir ${PROJECT_BINARY_DIR}/python/heddle)
 file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/heddle
-  python/heddle/*.py python/heddle/*.pyi python/heddle/py.typed)
+  python/heddle/*.py python/heddle/*.pyi python/heddle/*.cc python/heddle/*.h python/heddle/py.typed)
 # A module that has been removed or renamed must not leave its link behind.
-file(GLOB_RECURSE earlier_links ${package_dir}/*.py)
+file(GLOB_RECURSE earlier_links ${package_dir}/*.py ${package_dir}/*.cc ${package_dir}/*.h)
 foreach(link ${earlier_links})
   if(NOT EXISTS ${link})
     file(REMOVE ${link})

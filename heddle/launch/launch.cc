@@ -5,6 +5,7 @@
 //   ["warning", packed fault]
 //   ["fault", kind, headline, what, site, what, site...]
 //   ["failure", how, site]      an exception has ended the script
+//   ["untested", reason]        that exception is heddle's doing
 //   ["joined"]                  it uses a process group
 //   ["recorded"]                a module's result is on disk
 //   ["call", signature, site, bytes, start, end]
@@ -82,11 +83,12 @@ class Launcher {
     DecideOutcome();
     if (recording_ && !recording_->is_usable() && recording_->has_earlier_one())
       Notice(fmt::format("{} still holds the earlier recording", options_.record.string()));
-    report_.untested =
-        WhyUntested(options_, report_,
-                    {.has_joined = has_joined_,
-                     .has_compared_replicas = value_checks_.HasCompared(job::FaultKind::kDrift),
-                     .has_recorded = recording_ && recording_->is_usable()});
+    if (!report_.untested)
+      report_.untested =
+          WhyUntested(options_, report_,
+                      {.has_joined = has_joined_,
+                       .has_compared_replicas = value_checks_.HasCompared(job::FaultKind::kDrift),
+                       .has_recorded = recording_ && recording_->is_usable()});
     for (RankProcess& process : processes_) {
       process.script.reset();
       for (Relay& relay : process.relays) relay.Pump(/*at_end=*/true);
@@ -193,6 +195,8 @@ class Launcher {
       Notice("warning: " + report_.warnings.back().message);
     } else if (type == "failure") {
       process.exception = {process.rank, fields.at(1), fields.at(2)};
+    } else if (type == "untested") {
+      if (!report_.untested) report_.untested = fields.at(1);
     } else if (type == "joined") {
       has_joined_ = true;
     } else if (type == "recorded") {
@@ -235,7 +239,11 @@ class Launcher {
     }
     report_.fault = value_checks_.FirstFault(/*now=*/true);
     if (!report_.fault) report_.fault = board_.fault();
-    if (report_.fault) return;
+    // The other ranks then wait for the one that heddle has let down.
+    if (report_.untested && report_.fault && report_.fault->kind == job::FaultKind::kCrash)
+      report_.fault.reset();
+    if (report_.fault) report_.untested.reset();
+    if (report_.fault || report_.untested) return;
     // What fails on every rank is the script's own failure, and no fault among ranks.
     if (exceptions.size() == processes_.size()) {
       if (processes_.size() > 1) Notice("every rank failed:" + job::ListActivities(exceptions));

@@ -30,6 +30,7 @@ class Feature(enum.Flag):
     GPU = enum.auto()  # Tensors on a GPU. A PyTorch without CUDA lacks these names.
     LAUNCH = enum.auto()  # Serving whatever backend the script names.
     DEVICE_MAPPING = enum.auto()  # Fewer GPUs than ranks.
+    CPU_GPUS = enum.auto()  # No GPU. The package of that name uses these names itself.
     RECORD = enum.auto()
     RECORD_DTENSOR = enum.auto()  # Required at first use, since DTensor is slow to import.
     CHECK_DRIFT = enum.auto()
@@ -134,6 +135,13 @@ Name(Feature.RECORD, "torch.nn", "Module()._parameters")
 Name(Feature.RECORD, "torch.nn", "Module()._buffers")
 Name(Feature.RECORD, "torch", "Tensor._version")
 Name(Feature.CHECK_DTENSOR, "torch.distributed.tensor", "DTensor._local_tensor")
+
+_OF_ACCELERATOR = "getDeviceIndex setDeviceIndex getStream setStream getDeviceStats getMemoryInfo"
+for _function in [*_OF_ACCELERATOR.split(), "resetPeakStats", "resetAccumulatedStats"]:
+    Name(Feature.CPU_GPUS, "torch", f"_C._accelerator_{_function}")
+Name(Feature.CPU_GPUS, "torch", "_C._DisableTorchDispatch")
+Name(Feature.CPU_GPUS, "torch", "cuda._get_device_index")
+Name(Feature.CPU_GPUS, "torch", "_TorchCompileInductorWrapper")
 
 # Names that heddle uses where PyTorch has them, and can do without.
 

@@ -22,10 +22,12 @@ MODULES = {
     for file in PACKAGE.rglob("*.py")
 }
 # The worker of `check` only recognises some of PyTorch's modules by name, and needs none of them.
+# The stand-in for GPUs is an implementation of private names.
 BOUND_BY_THE_RULE = {
     name: tree
     for name, tree in MODULES.items()
-    if name != "heddle._torch_internals" and not name.startswith("heddle._check")
+    if name != "heddle._torch_internals"
+    and not name.startswith(("heddle._check", "heddle._launch.cpu_gpus"))
 }
 PYTHONS_OWN = {"_bootstrap_inner", "_current_frames", "_getframe", "_io", "_run_module_as_main"}
 PYTHONS_OWN |= {"_shutdown", "_wait_for_tstate_lock", "_worker", "_replace"}

@@ -11,19 +11,24 @@ import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
 import torch
 
 from heddle import _frames, _torch_internals
-from heddle._backend import storages
+from heddle._backend import rules, storages
 from heddle._backend.storages import Tensors
 from heddle._backend.work import Batch, Work
 
 # CUDA's queue is about this long, and the host waits once it is full.
 _MOST_QUEUED = 1024
+
+
+def _current_stream() -> int:
+    """0 for the default stream."""
+    return int(torch.cuda.current_stream().cuda_stream) if torch.cuda.is_initialized() else 0
 
 
 def _on_meta(value: Any) -> Any:
@@ -58,13 +63,11 @@ class _QueuedCall(Batch):
 
 
 class Backlog:
-    def __init__(self, current_stream: Callable[[], Hashable]) -> None:
-        """`current_stream` gives something false for the default stream."""
+    def __init__(self) -> None:
         self.is_active = False
-        self._current_stream = current_stream
         self._lock = threading.Lock()
         self._queue: collections.deque[Callable[[], object]] = collections.deque()
-        self._streams: set[Hashable] = set()
+        self._streams: set[int] = set()
         self._storages: weakref.WeakSet[Any] = weakref.WeakSet()
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
@@ -75,10 +78,10 @@ class Backlog:
             return "none"
         if _torch_internals.is_in_backward() or not _frames.is_direct_call():
             return "none"
-        return "other_stream" if self._current_stream() else "host"
+        return "other_stream" if _current_stream() else "host"
 
     def holds_stream(self) -> bool:
-        return self.is_active and self._current_stream() in self._streams
+        return self.is_active and _current_stream() in self._streams
 
     def holds(self, tensors: Tensors) -> bool:
         return any(storages.storage_of(tensor) in self._storages for tensor in tensors)
@@ -88,7 +91,7 @@ class Backlog:
             self.join()
         with self._lock:
             self._queue.append(step)
-            self._streams.add(self._current_stream())
+            self._streams.add(_current_stream())
             self._storages.update(map(storages.storage_of, tensors))
             if not self.is_active:
                 self.is_active = True
@@ -134,7 +137,7 @@ class Backlog:
     @staticmethod
     def _between_synchronisations(step: Callable[[], object]) -> None:
         """This thread is not on the script's stream."""
-        has_gpu = torch.cuda.is_initialized()
+        has_gpu = torch.cuda.is_initialized() and not rules.cuda_is_on_host
         if has_gpu:
             torch.cuda.synchronize()
         step()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from heddle import _torch_internals
-from heddle._backend import core
+from heddle._backend import core, rules
 from heddle._backend.job import Job
 from heddle._backend.lanes import Lane
 from heddle._backend.pending import POLL_SECONDS, PendingCalls
@@ -170,12 +170,12 @@ def _is_finite(tensor: torch.Tensor, takes_infinity: bool) -> bool:
 
 
 def _common_gpu(tensors: Tensors, operation: str) -> int:
-    """The index of the GPU that all lie on, which is negative for the CPU."""
+    """The index of the GPU that all lie on, which is negative for the memory of the CPU."""
     gpu: int = tensors[0].get_device() if tensors else -1
     for tensor in tensors[1:]:
         if tensor.get_device() != gpu or tensor.dtype != tensors[0].dtype:
             raise ValueError(f"the tensors of {operation} must share one device and one dtype")
-    return gpu
+    return -1 if rules.cuda_is_on_host else gpu
 
 
 def _as_buffers(

@@ -86,10 +86,9 @@ class Group(dist.ProcessGroup):
     def follow(self, asked: str) -> None:
         """Takes on the rules of a backend, which is named as init_process_group takes it."""
         by_device = {} if asked == "heddle" else _torch_internals.backends_by_device(asked)
-        if not rules.has_gpu():
-            # All tensors look alike there, so only a backend that gets all of them can be followed.
-            named = set(by_device.values()) if asked != "undefined" else set()
-            by_device = dict.fromkeys(("cpu", "cuda"), named.pop()) if len(named) == 1 else {}
+        # With no GPU here, a script that names no backend may well be meant for CPUs.
+        if asked == "undefined" and rules.cuda_is_on_host:
+            by_device["cpu"] = "gloo"
         made = {
             name: backends.BY_NAME.get(name, backends.Backend)(self._pending, self)
             for name in set(by_device.values()) or {"heddle"}
@@ -352,7 +351,7 @@ class Group(dist.ProcessGroup):
         # While it is being made, PyTorch 2.16 would attach a flight recorder to each one's Backend.
         if self not in _torch_internals.process_groups():
             return ()
-        return _DEVICES[1:] if self._on_cpu.is_nccl and rules.has_gpu() else _DEVICES
+        return _DEVICES[1:] if self._on_cpu.is_nccl else _DEVICES
 
     def _serve_as_backend(self, device: Any) -> Group:
         return self

@@ -14,10 +14,7 @@ from heddle import _torch_internals
 Tensors = Sequence[torch.Tensor]
 
 
-@functools.cache
-def has_gpu() -> bool:
-    """Without one, the script's GPU tensors lie on the CPU too, and look like the others."""
-    return bool(torch.cuda.device_count())
+cuda_is_on_host = False  # The launcher has put the CPU behind that device.
 
 
 class Rules:
@@ -64,7 +61,7 @@ class NcclRules(Rules):
     _COPIED = {("all_gather", True), ("reduce_scatter", False)}
 
     def check_elements(self, operation: str, op: str, dtype: torch.dtype, is_cuda: bool) -> None:
-        if has_gpu() and not is_cuda:
+        if not is_cuda:
             raise RuntimeError("No backend type associated with device type cpu")
         if dtype not in self._TYPES and (op or dtype in self._NAMES):
             raise TypeError(

@@ -1,4 +1,4 @@
-"""Maps the script's GPUs onto the ones that are here, or onto the CPU."""
+"""Maps the script's GPUs onto the ones that are here."""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.distributed.device_mesh import DeviceMesh
 
 from heddle import _torch_internals
 from heddle._backend.backlog import Backlog
 from heddle._backend.claims import Claims
 from heddle._launch import stand_ins
 from heddle._launch.logical_gpus import LogicalGpus
-from heddle._launch.patches import wrap
 from heddle._launch.tensor_uses import TensorUses, keep_everywhere
 
 _Device = torch.device
@@ -42,8 +40,6 @@ class Redirection(TensorUses):
             return device
         if not torch.compiler.is_dynamo_compiling():
             self.logical.note(index)
-        if self.gpus == 0:
-            return "cpu"
         return "cuda" if index is None else f"cuda:{index % self.gpus}"
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -59,11 +55,6 @@ class Redirection(TensorUses):
             args = (self.real(args[0]), *args[1:])
         elif func is torch.Tensor.cuda:
             return self._move_to_gpu(*args, **kwargs)
-        elif self.gpus == 0:
-            if func is torch.Tensor.pin_memory:
-                return args[0].clone()
-            if kwargs.get("pin_memory"):
-                kwargs = {**kwargs, "pin_memory": False}
         return TensorUses.__torch_function__(self, func, types, args, kwargs)
 
     def _move_to_gpu(
@@ -107,8 +98,8 @@ def _map_visible_devices(logical: LogicalGpus) -> None:
         def __setitem__(self, name: str, value: str) -> None:
             if name == variable and all(word.strip().isdigit() for word in value.split(",")):
                 logical.visible = [int(word) for word in value.split(",")]
-                chosen = (here[index % gpus] for index in logical.visible if gpus)
-                value = ",".join(dict.fromkeys(chosen))
+                if gpus:
+                    value = ",".join(dict.fromkeys(here[index % gpus] for index in logical.visible))
             super().__setitem__(name, value)
 
     os.environ.__class__ = Environment
@@ -133,35 +124,12 @@ def _map_indices(logical: LogicalGpus) -> None:
         vars(module)[name] = modulo_gpus(vars(module)[name])
 
 
-def _rename_cuda(mode: Redirection) -> None:
-    """For what takes the name of a kind of device, and is no torch function."""
-
-    def rename(owner: Any, argument: str) -> None:
-        @wrap(owner, "__init__")
-        def _(original: Callable[[], None], given: dict[str, Any]) -> None:
-            if owner is DeviceMesh:  # On a GPU it would select that one.
-                mode.logical.note(mode.logical.local_rank)
-            given[argument] = mode.real(given.get(argument, "cuda"))
-            original()
-
-    rename(DeviceMesh, "device_type")
-    rename(torch.autocast, "device_type")
-    rename(torch.amp.GradScaler, "device")
-
-    @wrap(torch.nn.parallel.DistributedDataParallel, "__init__")
-    def _(original: Callable[[], None], given: dict[str, Any]) -> None:
-        given.update(device_ids=None, output_device=None)
-        original()
-
-
 def redirect(logical: LogicalGpus, claims: Claims, backlog: Backlog) -> None:
+    if logical.are_mapped or not logical.real:
+        _map_visible_devices(logical)
     if logical.are_mapped:
         mode = Redirection(logical, claims, backlog)
-        _map_visible_devices(logical)
-        if logical.real:
-            _map_indices(logical)
-        else:
-            _rename_cuda(mode)
+        _map_indices(logical)
         stand_ins.install(logical, mode.real)
         _map_loaded_storages(mode)
         _show_constructors_to_compiler()

@@ -14,7 +14,7 @@ class LogicalGpus:
         self.count, self.real = per_node, real
         self.node, self.local_rank = divmod(rank, per_node)
         self.has_several_nodes = ranks > per_node
-        self.are_mapped = real < per_node or self.has_several_nodes
+        self.are_mapped = real > 0 and (real < per_node or self.has_several_nodes)
         self.current = 0
         self.visible: list[int] | None = None  # Once the script has set CUDA_VISIBLE_DEVICES.
         self._named: set[int] = set()
@@ -30,13 +30,11 @@ class LogicalGpus:
 
     def describe(self, tensor: Any) -> str:
         """Empty if it cannot be told. Any mapped index may come back as 0, so that says nothing."""
-        if not self.are_mapped:
-            if tensor is None:
-                return ""
-            return f"the GPU {torch.cuda.get_device_properties(tensor.device).uuid}"
-        if tensor is None or not (self._named or self.real) or self._named - {0, self.current}:
+        if tensor is None or self._named - {0, self.current}:
             return ""
-        index = self.current
+        if self.real and not self.are_mapped:
+            return f"the GPU {torch.cuda.get_device_properties(tensor.device).uuid}"
+        index = self.current if self.are_mapped else tensor.device.index
         if self.visible is not None:
             if index >= len(self.visible):
                 return ""

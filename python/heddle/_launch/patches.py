@@ -47,7 +47,7 @@ def _init_process_group(original: Callable[[], Any], given: dict[str, Any]) -> A
     if isinstance(device, int):
         device = torch.device("cuda", device)
     if device is not None and given.get("backend") is None:
-        given["backend"] = "nccl"
+        given["backend"] = dist.get_default_backend_for_device(device)
     if str(given.get("backend")).lower() != "fake":
         if str(given.get("backend")).lower() == "mpi":
             given["backend"] = "heddle"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import sys
+from types import FrameType
 from typing import Any
 
 import torch.distributed as dist
@@ -35,6 +37,11 @@ def _examine(rank: Rank, made: Any) -> None:
             )
 
 
+def _is_pytorchs(caller: FrameType) -> bool:
+    """PyTorch knows what it reads, as where trunc_normal_ asks whether its own shard is done."""
+    return str(caller.f_globals.get("__name__")).startswith("torch.")
+
+
 def watch(rank: Rank) -> None:
     from torch.distributed.tensor import DTensor  # Not at the top, because it is slow to import.
 
@@ -52,7 +59,8 @@ def watch(rank: Rank) -> None:
         read = getattr(DTensor, name)
 
         def guarded(self: Any) -> Any:
-            if any(placement.is_partial() for placement in self.placements):
+            is_partial = any(placement.is_partial() for placement in self.placements)
+            if is_partial and not _is_pytorchs(sys._getframe(1)):
                 headline = "a Partial is read, which may give one rank's term; use full_tensor()"
                 value = f"{name} of {self.placements}"
                 rank.report_value(

@@ -16,6 +16,7 @@ from heddle._backend.job import Job
 
 class Rank(Job):
     has_launcher = True
+    has_real_gpu = False
 
     def __init__(self, channel: int, board: str, rank: int, stack_file: str, strict: bool) -> None:
         self._channel = socket.socket(fileno=channel)

@@ -20,6 +20,7 @@ from typing import Any
 
 from heddle import _frames
 from heddle._backend import job
+from heddle._launch.cpu_gpus import limits
 from heddle._launch.rank import Rank
 from heddle._launch.settings import Settings
 
@@ -134,6 +135,8 @@ class Runner:
         if self._rank.is_first_to_report("".join(traceback.format_exception(error))):
             sys.excepthook(type(error), error, trace)
         _, how, site = job.describe_ending(error)
+        if not self._rank.has_real_gpu and limits.is_stand_ins(error):
+            self._rank.send("untested", limits.explain(self._rank.rank, how, site))
         self._rank.failure = f"rank {self._rank.rank} {how}"
         self._rank.send("failure", how, site)
 

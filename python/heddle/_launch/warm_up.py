@@ -42,7 +42,9 @@ def warm_up(script: str) -> None:
     # Not at the top, because they import PyTorch.
     from heddle import _torch_internals
     from heddle._launch import patches
+    from heddle._launch.cpu_gpus import setup as cpu_gpus
 
+    cpu_gpus.install()
     patches.install()
     modules, uses_the_compiler = imports_of(script)
     if uses_the_compiler:

@@ -1,0 +1,37 @@
+"""Tells an error that a real GPU would not have given from a fault of the script's."""
+
+from __future__ import annotations
+
+import re
+
+from heddle._check.errors import is_interpreters_own
+
+_SIGNS = re.compile(
+    "|".join(
+        [
+            r"heddle's stand-in for a GPU",
+            r"from the '\w*CUDA' backend",
+            r"DispatchStub: missing kernel|Triton's interpreter",
+            r"not compiled with CUDA|built without (USE_)?CUDA|without CUDA support",
+            r"no NVIDIA driver|No CUDA GPUs|CUDA driver|0 active drivers|no CUDA-capable device",
+            r"CUDA_HOME|\bnvcc\b|libcuda|libnvidia|NVML|working [Tt]riton|ATen_cuda library",
+            r"instantiate dummy base class|has no attribute '_(cuda|nccl)_",
+            r"No module named '(triton|flash_attn|apex|transformer_engine|amp_C|\w+_cuda)\b",
+        ]
+    )
+)
+
+
+def is_stand_ins(error: BaseException | None) -> bool:
+    if error and is_interpreters_own(error):
+        return True
+    while error and not _SIGNS.search(str(error)):
+        error = error.__cause__
+    return error is not None
+
+
+def explain(rank: int, how: str, site: str) -> str:
+    return (
+        f"rank {rank} {how}, at {site}. That needs a real GPU. It is a limit of heddle's stand-in "
+        "on the CPU, and no bug in your job. Run it on one GPU, or turn that part off."
+    )

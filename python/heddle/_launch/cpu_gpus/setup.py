@@ -1,0 +1,54 @@
+"""Makes the GPUs, before the ranks part and before any library has looked for them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from typing import Any
+
+import torch
+
+from heddle import _torch_internals
+from heddle._backend import rules
+from heddle._check.triton_interpreter import mend_interpreter
+from heddle._errors import Error
+from heddle._launch.cpu_gpus import library
+
+# A lone node may have more GPUs than ranks, as where each rank takes two.
+_FEWEST_ON_A_LONE_NODE = 8
+
+_kept: list[Any] = []
+
+
+@functools.cache
+def real_gpus() -> int:
+    return int(torch.cuda.device_count())
+
+
+@functools.cache
+def install() -> str:
+    """Does nothing where there is a real GPU. Returns why it has failed, or nothing."""
+    if real_gpus():
+        return ""
+    try:
+        _torch_internals.require(_torch_internals.Feature.CPU_GPUS)
+        native = library.load()
+    except (Error, OSError) as error:
+        return str(error)
+    # Not at the top, because they use what has just been required.
+    from heddle._launch.cpu_gpus import kernels, torch_cuda
+
+    usable = shown = int(os.environ["LOCAL_WORLD_SIZE"])
+    if os.environ["GROUP_WORLD_SIZE"] == "1":
+        usable = max(shown, _FEWEST_ON_A_LONE_NODE)
+    usable = min(usable, torch.iinfo(torch.int8).max)
+    native.heddle_install_gpus(usable)
+    torch_cuda.install(shown, usable)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That kernels are replaced.
+        _kept.append(kernels.install())
+    rules.cuda_is_on_host = True
+    os.environ["TRITON_INTERPRET"] = "1"
+    mend_interpreter()
+    return ""
