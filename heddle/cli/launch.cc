@@ -109,6 +109,8 @@ std::vector<Option> Options(Flags& flags) {
        [&](Text text) { options.ranks = ParseRanks(text); }},
       {"--nnodes", "K", "How many logical nodes, all on this host (default: 1)",
        [&](Text text) { options.nodes = ParseNodes(text); }},
+      {"--spawns", "", "Run the script once, as on a host with N GPUs; it starts the ranks itself",
+       Enable(options.spawns)},
       {"-m,--module", "", "The script is a module's name", Enable(options.is_module)},
       PythonOption(options.python),
       {"--device", "cpu|cuda", "What stands for the script's GPUs (default: cuda if there is one)",

@@ -40,7 +40,12 @@ std::string Describe(const Call& call) {
 }
 
 std::string Describe(const Call& call, const Group& group) {
-  return group.name.empty() ? Describe(call) : Describe(call) + " in " + group.name;
+  std::string text = Describe(call);
+  if (!group.name.empty()) text += " in " + group.name;
+  if (!call.subject.empty()) text += " for " + call.subject;
+  if (!call.library_site.empty()) text += ", made by " + call.library_site;
+  if (!call.script_site.empty()) text += ", under " + call.script_site;
+  return text;
 }
 
 void Validate(const JobState& state) {

@@ -102,8 +102,11 @@ struct Call {
   bool is_setup = false;
   // Of an all-to-all, for each of the group's ranks.
   std::vector<int64_t> bytes_to_send, bytes_to_receive;
-  bool is_finite = true;  // False if its inputs are known to hold a NaN or an Inf.
-  std::string site;       // As file:line.
+  bool is_finite = true;     // False if its inputs are known to hold a NaN or an Inf.
+  std::string site;          // As file:line.
+  std::string subject;       // What it is for, as in "the gradient of head.weight".
+  std::string library_site;  // Where a library made it, on behalf of `site`.
+  std::string script_site;  // The main script's line that led to `site`, if that is another file's.
 };
 
 struct JobState {
@@ -118,7 +121,7 @@ struct JobState {
 // "all_reduce(sum) of float32[8, 32]", "recv of int64[2] from rank 3 with tag 7".
 std::string Describe(const Call& call);
 
-// The same, followed by the group's name if it has one.
+// The same, followed by what is known of the group, the subject and the other frames.
 std::string Describe(const Call& call, const Group& group);
 
 // Throws Error if a group or a call names a rank or a group that `state` lacks.

@@ -12,8 +12,7 @@ std::optional<std::string> WhyUntested(const Options& options, const Report& rep
     return fmt::format(
         "none of the {} ranks joined a process group and used it, so they ran as separate programs "
         "and nothing between them was tested. Call torch.distributed.init_process_group in the "
-        "script. A framework that sees no GPU may run as a single process; accelerate and Trainer "
-        "use the ranks with cpu=True or use_cpu=True.",
+        "script, or ask the framework for several GPUs.",
         options.ranks);
   }
   // `--check all` asks only for the checks that apply to the job.

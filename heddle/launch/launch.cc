@@ -1,4 +1,5 @@
 // The launcher's loop. Each rank has a channel, on which it sends these messages:
+//   ["hello", rank, ranks]      from a spawned process; the reply is [board, folder, records]
 //   ["device", kind, notice]    what stands for the script's GPUs
 //   ["refuse", reason]          the job cannot be run as asked
 //   ["notice", text]
@@ -33,6 +34,7 @@
 #include "heddle/launch/rank_process.h"
 #include "heddle/launch/recording_folder.h"
 #include "heddle/launch/setup.h"
+#include "heddle/launch/spawned_ranks.h"
 #include "heddle/launch/value_checks.h"
 
 namespace heddle::launch {
@@ -61,19 +63,23 @@ class Launcher {
       : options_(options),
         progress_(progress),
         files_(FilesOf(options)),
-        board_(options.ranks, options.waivers),
-        servers_(InterpreterFor(options), Preloads(), options.ranks),
+        board_(std::in_place, options.ranks, options.waivers),
+        servers_(InterpreterFor(options), Preloads(), options.spawns ? 1 : options.ranks),
         call_log_(!options.trace.empty()),
         report_{.ranks = options.ranks} {
     for (const std::string& module : servers_.left_out_for_cuda())
       Notice(fmt::format("importing {} starts CUDA, so each rank imports it anew", module));
     if (!options.record.empty()) recording_.emplace(options.record, options.ranks, files_);
-    for (int rank = 0; rank < options.ranks; ++rank)
+    if (options.spawns) {
+      spawned_.emplace(scratch_.path());
+      processes_.emplace_back(kNoRank, servers_.OpenLane(0));
+    }
+    for (int rank = 0; rank < options.ranks && !options.spawns; ++rank)
       processes_.emplace_back(rank, servers_.OpenLane(rank));
     const Path recording = recording_ ? recording_->target() : Path();
     for (RankProcess& process : processes_) {
-      process.Start(
-          options, PreludeFor(options, process.rank, board_.address(), scratch_.path(), recording));
+      process.Start(options, PreludeFor(options, process.rank, board_->address(), scratch_.path(),
+                                        recording));
     }
     signals_ = options.take_signals();
   }
@@ -107,9 +113,9 @@ class Launcher {
   void WatchRanks() {
     const auto has_ended = [](const RankProcess& process) { return process.status.has_value(); };
     while (!std::ranges::all_of(processes_, has_ended) && !deadline_.expired() &&
-           !board_.has_fault()) {
-      Poll();
-      if (const auto fault = value_checks_.FirstFault(/*now=*/false)) board_.Raise(*fault);
+           !board_->has_fault()) {
+      if (!Poll() && spawned_) spawned_->NoteDeaths(*board_);
+      if (const auto fault = value_checks_.FirstFault(/*now=*/false)) board_->Raise(*fault);
     }
     const Deadline last_messages = Deadline::After(kSecondsForLastMessages);
     while (Poll()) {
@@ -125,6 +131,11 @@ class Launcher {
       polled.push_back({process.status ? -1 : process.lane.descriptor(), POLLIN});
       for (Relay& relay : process.relays) polled.push_back({relay.pipe().read_end(), POLLIN});
     }
+    if (spawned_) {
+      for (const Connection& member : spawned_->members())
+        polled.push_back({member.channel ? member.channel->descriptor() : -1, POLLIN});
+      polled.push_back({spawned_->listener(), POLLIN});
+    }
     if (poll(polled.data(), polled.size(), kPollMilliseconds) <= 0) return false;
     auto next = polled.begin();
     const auto next_is_ready = [&] { return (next++)->revents != 0; };
@@ -136,6 +147,12 @@ class Launcher {
       for (Relay& relay : process.relays) {
         if (next_is_ready()) relay.Pump(/*at_end=*/false);
       }
+    }
+    if (spawned_) {
+      for (Connection& member : spawned_->members()) {
+        if (next_is_ready()) ReadMessages(member);
+      }
+      if (next_is_ready()) spawned_->Accept();
     }
     return true;
   }
@@ -154,7 +171,7 @@ class Launcher {
     deadline_ = Deadline::After(std::min(seconds, deadline_.seconds_left()));
   }
 
-  void ReadMessages(RankProcess& process) {
+  void ReadMessages(Connection& process) {
     for (int count = 0; count < kMostMessagesInARow && process.channel; ++count) {
       if (WaitReadable({process.channel->descriptor()}, Deadline::After(0)) != 0) return;
       if (const std::optional<Channel::Message> message = process.channel->Receive()) {
@@ -165,7 +182,13 @@ class Launcher {
     }
   }
 
-  void HandleMessage(RankProcess& process, const std::vector<std::string>& fields) {
+  void Admit(Connection& process, int rank, int ranks) {
+    if (spawned_->Admit(process, rank, ranks)) board_.emplace(ranks, options_.waivers);
+    const bool records = spawned_->jobs() == 1 && ranks == options_.ranks;
+    process.channel->Send({board_->address(), spawned_->folder(), records ? "1" : ""});
+  }
+
+  void HandleMessage(Connection& process, const std::vector<std::string>& fields) {
     const std::string& type = fields.at(0);
     if (type == "call") {
       job::Call call = ParseSignature(fields.at(1));
@@ -176,7 +199,7 @@ class Launcher {
                            .end = std::stod(fields.at(5))});
     } else if (type == "sample") {
       const job::FaultKind kind = job::ParseFaultKind(fields.at(3));
-      if (board_.IsWaived(kind, {&fields.at(6), 1})) return;
+      if (board_->IsWaived(kind, {&fields.at(6), 1})) return;
       value_checks_.Add({.topic = fields.at(1),
                          .ranks = std::stoi(fields.at(2)),
                          .kind = kind,
@@ -189,7 +212,7 @@ class Launcher {
         steps.push_back({process.rank, fields[i], fields[i + 1]});
       const job::Fault fault =
           job::MakeFault(job::ParseFaultKind(fields.at(1)), {process.rank}, fields.at(2), steps);
-      if (!board_.IsWaived(fault.kind, fault.sites)) board_.Raise(fault);
+      if (!board_->IsWaived(fault.kind, fault.sites)) board_->Raise(fault);
     } else if (type == "warning") {
       report_.warnings.push_back(UnpackFault(fields.at(1)));
       Notice("warning: " + report_.warnings.back().message);
@@ -197,6 +220,8 @@ class Launcher {
       process.exception = {process.rank, fields.at(1), fields.at(2)};
     } else if (type == "untested") {
       if (!report_.untested) report_.untested = fields.at(1);
+    } else if (type == "hello") {
+      Admit(process, std::stoi(fields.at(1)), std::stoi(fields.at(2)));
     } else if (type == "joined") {
       has_joined_ = true;
     } else if (type == "recorded") {
@@ -216,7 +241,7 @@ class Launcher {
     const ExitStatus status = process.script->Finish(Deadline::After(1));
     process.status = status;
     progress_.Detail(fmt::format("heddle: rank {} {}", process.rank, status.Describe()));
-    board_.NoteEnd(process.rank, EndOf(status), status.Describe());
+    if (process.rank != kNoRank) board_->NoteEnd(process.rank, EndOf(status), status.Describe());
     if (status.ok()) return;
     if (report_.status.ok()) report_.status = status;
     if (ending_signal_ == 0)
@@ -229,26 +254,34 @@ class Launcher {
     std::vector<job::Activity> exceptions;
     for (const RankProcess& process : processes_) {
       if (!process.status) cut_short.push_back(process.rank);
+      if (process.rank == kNoRank) continue;
       if (process.exception) exceptions.push_back(*process.exception);
       if (process.exception || (process.status && process.status->signal != 0))
         crashed.push_back(process.rank);
+    }
+    // A script that ends well has dealt with its ranks' failures.
+    if (spawned_ && !report_.status.ok()) {
+      for (const Connection& member : spawned_->members()) {
+        if (member.exception) exceptions.push_back(*member.exception);
+        if (member.exception) crashed.push_back(member.rank);
+      }
     }
     if (ending_signal_ != 0) {
       if (!cut_short.empty()) report_.status = {.signal = ending_signal_};
       return;
     }
     report_.fault = value_checks_.FirstFault(/*now=*/true);
-    if (!report_.fault) report_.fault = board_.fault();
+    if (!report_.fault) report_.fault = board_->fault();
     // The other ranks then wait for the one that heddle has let down.
     if (report_.untested && report_.fault && report_.fault->kind == job::FaultKind::kCrash)
       report_.fault.reset();
     if (report_.fault) report_.untested.reset();
     if (report_.fault || report_.untested) return;
     // What fails on every rank is the script's own failure, and no fault among ranks.
-    if (exceptions.size() == processes_.size()) {
-      if (processes_.size() > 1) Notice("every rank failed:" + job::ListActivities(exceptions));
+    if (std::ssize(exceptions) == board_->ranks()) {
+      if (exceptions.size() > 1) Notice("every rank failed:" + job::ListActivities(exceptions));
     } else if (!crashed.empty()) {
-      report_.fault = job::DescribeCrash(TakeSnapshot(board_), crashed);
+      report_.fault = job::DescribeCrash(TakeSnapshot(*board_), crashed);
     } else if (!cut_short.empty()) {
       Notice(fmt::format("a rank {}, so {} had to end too", report_.status.Describe(),
                          job::NameRanks(cut_short)));
@@ -260,7 +293,8 @@ class Launcher {
   RunFiles files_;
   ScratchFolder scratch_;
   std::optional<RecordingFolder> recording_;
-  Board board_;
+  std::optional<Board> board_;  // It is replaced for each job that a script spawns.
+  std::optional<SpawnedRanks> spawned_;
   ForkServers servers_;
   std::list<RankProcess> processes_;
   ValueChecks value_checks_;

@@ -20,6 +20,7 @@ struct Options {
   int nodes = 1;
   std::string script;
   bool is_module = false;
+  bool spawns = false;                  // The script runs once, and starts the ranks itself.
   bool has_virtual_local_rank = false;  // Each rank sees only its own GPU.
   std::vector<std::string> arguments;
   std::string python = "python3";

@@ -5,27 +5,24 @@
 #include <string>
 
 #include "heddle/core/channel.h"
-#include "heddle/job/activity.h"
+#include "heddle/launch/connection.h"
 #include "heddle/launch/launch.h"
 #include "heddle/launch/relay.h"
 #include "heddle/pyhost/host.h"
 
 namespace heddle::launch {
 
-// The launcher's side of one rank: its process, and its connections to that.
-struct RankProcess {
-  RankProcess(int own, Channel connection) : rank(own), lane(std::move(connection)) {}
+// A process that the launcher has started: a rank, or a script that spawns its own.
+struct RankProcess : Connection {
+  RankProcess(int own, Channel connection) : Connection{own}, lane(std::move(connection)) {}
 
   // Has the fork server run the script after `prelude`, with its output led where `options` says.
   void Start(const Options& options, const std::string& prelude);
 
-  int rank;
-  Channel lane;                    // To the fork server, which reports the rank's end on it.
-  std::optional<Channel> channel;  // To the rank itself, until that closes it.
+  Channel lane;  // To the fork server, which reports the process's end on it.
   std::list<Relay> relays;
   std::optional<pyhost::Script> script;
   std::optional<ExitStatus> status;
-  std::optional<job::Activity> exception;  // That ended the script.
 };
 
 }  // namespace heddle::launch

@@ -24,6 +24,21 @@ int FreePort() {
   return found ? ntohs(address.sin_port) : kTorchrunsDefault;
 }
 
+std::map<std::string, std::string> TorchrunsVariables(const Options& options) {
+  const std::string ranks = std::to_string(options.ranks);
+  return {{"WORLD_SIZE", ranks},
+          {"LOCAL_WORLD_SIZE", std::to_string(options.ranks_per_node())},
+          {"ROLE_WORLD_SIZE", ranks},
+          {"GROUP_WORLD_SIZE", std::to_string(options.nodes)},
+          {"ROLE_NAME", "default"},
+          {"MASTER_ADDR", "127.0.0.1"},
+          {"MASTER_PORT", std::to_string(FreePort())},
+          {"TORCHELASTIC_RUN_ID", "none"},
+          {"TORCHELASTIC_RESTART_COUNT", "0"},
+          {"TORCHELASTIC_MAX_RESTARTS", "0"},
+          {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
+}
+
 }  // namespace
 
 Command InterpreterFor(const Options& options) {
@@ -34,21 +49,16 @@ Command InterpreterFor(const Options& options) {
                                  Count(options.ranks_per_node(), "rank"),
                                  *options.shown_ranks.rbegin()));
   }
-  const std::string ranks = std::to_string(options.ranks);
+  if (options.spawns && (options.nodes > 1 || options.label || !options.shown_ranks.empty()))
+    throw UsageError(
+        "--spawns runs one script on one node, so it takes no --nnodes, --label or "
+        "--local-ranks-filter");
   Command python{.argv = {options.python}, .environment = options.environment};
-  python.environment.insert({{"WORLD_SIZE", ranks},
-                             {"LOCAL_WORLD_SIZE", std::to_string(options.ranks_per_node())},
-                             {"ROLE_WORLD_SIZE", ranks},
-                             {"GROUP_WORLD_SIZE", std::to_string(options.nodes)},
-                             {"ROLE_NAME", "default"},
-                             {"MASTER_ADDR", "127.0.0.1"},
-                             {"MASTER_PORT", std::to_string(FreePort())},
-                             {"TORCHELASTIC_RUN_ID", "none"},
-                             {"TORCHELASTIC_RESTART_COUNT", "0"},
-                             {"TORCHELASTIC_MAX_RESTARTS", "0"},
-                             {"TORCHELASTIC_USE_AGENT_STORE", "False"},
-                             // The usual check starts CUDA, which does not survive a fork.
-                             {"PYTORCH_NVML_BASED_CUDA_CHECK", "1"}});
+  if (!options.spawns) python.environment.merge(TorchrunsVariables(options));
+  python.environment["HEDDLE_LAYOUT"] =
+      fmt::format("{}x{}", options.nodes, options.ranks_per_node());
+  // The usual check starts CUDA, which does not survive a fork.
+  python.environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1";
   if (options.ranks > 1 && std::getenv("OMP_NUM_THREADS") == nullptr)
     python.environment["OMP_NUM_THREADS"] = "1";
   if (options.device == DeviceKind::kCpu) python.environment["CUDA_VISIBLE_DEVICES"] = "";
@@ -89,12 +99,13 @@ std::string PreludeFor(const Options& options, int rank, const std::string& boar
   return fmt::format(
       "{}from heddle._launch.runner import Runner\n"
       "from heddle._launch.settings import Settings\n"
-      "run = Runner(ATTACHED, Settings(rank={}, ranks_per_node={}, has_virtual_local_rank={:d}, "
+      "run = Runner(ATTACHED, Settings(rank={}, ranks={}, ranks_per_node={}, "
+      "has_virtual_local_rank={:d}, "
       "board={}, scratch={}, is_module={:d}, "
       "needs_gpu={:d}, "
       "timeout={}, strict={:d}, checks={}, sharded={}, logs_calls={:d}, record={})).run\n",
-      pyhost::PackagePrelude(), rank, options.ranks_per_node(), options.has_virtual_local_rank,
-      Literal(board), Literal(scratch.string()), options.is_module,
+      pyhost::PackagePrelude(), rank, options.ranks, options.ranks_per_node(),
+      options.has_virtual_local_rank, Literal(board), Literal(scratch.string()), options.is_module,
       options.device == DeviceKind::kCuda, options.timeout.value_or(0), options.strict,
       list(options.checks), list(options.sharded), options.summary || !options.trace.empty(),
       record);

@@ -28,7 +28,7 @@ _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _STARTING_FOLDER = os.getcwd() + os.sep
 
 _BETWEEN_CALLER_AND_BACKEND = (
-    *("heddle.", "contextlib", "torch.overrides", "torch.utils._device"),
+    *("heddle.", "contextlib", "typing_extensions", "torch.overrides", "torch.utils._device"),
     *("torch.distributed.distributed_c10d", "torch.distributed.c10d_logger"),
 )
 
@@ -87,10 +87,14 @@ def is_called_by_users_code() -> bool:
     return True
 
 
+def only_passes_calls_on(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith(_BETWEEN_CALLER_AND_BACKEND))
+
+
 def is_direct_call() -> bool:
     """Whether a script or a library has called torch.distributed itself, on tensors of its own."""
     for frame in outwards(sys._getframe(1)):
-        if not frame.f_globals.get("__name__", "").startswith(_BETWEEN_CALLER_AND_BACKEND):
+        if not only_passes_calls_on(frame):
             return origin_of(frame.f_code.co_filename) is not Origin.RUNTIME
         if "object" in frame.f_code.co_name:
             return False
@@ -101,6 +105,10 @@ def is_direct_call() -> bool:
 def _format_site(file: str, line: int) -> str:
     name = os.path.normpath(file).removeprefix(_STARTING_FOLDER).replace("\n", "\\n")
     return f"{name}:{line}"
+
+
+def site_of(frame: FrameType) -> str:
+    return _format_site(frame.f_code.co_filename, frame.f_lineno)
 
 
 def user_site(innermost_first: Iterable[tuple[str, int]]) -> str:
@@ -115,18 +123,21 @@ def user_site(innermost_first: Iterable[tuple[str, int]]) -> str:
     return in_library
 
 
+def calling_frames() -> Iterator[FrameType]:
+    """Innermost first. Autograd's threads for GPUs work for the main one's backward()."""
+    yield from outwards(sys._getframe(1))
+    if threading.current_thread().daemon:
+        yield from outwards(sys._current_frames().get(threading.main_thread().ident or 0))
+
+
 def current_site() -> str:
-    # Every collective comes through here, so the usual case builds no list.
+    # Every collective comes through here, so the usual case uses no generator.
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if origin_of(frame.f_code.co_filename) is Origin.USER:
-            return _format_site(frame.f_code.co_filename, frame.f_lineno)
+            return site_of(frame)
         frame = frame.f_back
-    # On a GPU, autograd has threads of its own, which work for the main one's backward().
-    frames = list(outwards(sys._getframe(1)))
-    if threading.current_thread().daemon:
-        frames += outwards(sys._current_frames().get(threading.main_thread().ident or 0))
-    return user_site((one.f_code.co_filename, one.f_lineno) for one in frames)
+    return user_site((one.f_code.co_filename, one.f_lineno) for one in calling_frames())
 
 
 def site_of_exception(error: BaseException) -> str:

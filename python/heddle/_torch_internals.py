@@ -102,6 +102,9 @@ DispatchMode = Name(
 tree_map = Name(Feature.LAUNCH, "torch.utils._pytree", "tree_map").get_if_present()
 _dispatch_keys = Name(Feature.BACKEND, "torch", "_C._dispatch_keys").get_if_present()
 _python_key = Name(Feature.BACKEND, "torch", "_C.DispatchKey.Python").get_if_present()
+_record_function = Name(
+    Feature.BACKEND, "torch", "_C._profiler._RecordFunctionFast"
+).get_if_present()
 _graph_task_id = Name(Feature.BACKEND, "torch", "_C._current_graph_task_id").get_if_present()
 
 _QUEUE_CALLBACK = Name(
@@ -130,8 +133,9 @@ DTENSOR_FROM_LOCAL = Name(
 # Attributes of objects, which the functions below read directly.
 
 Name(Feature.BACKEND, "torch", "ops.aten.add.default._schema")
-Name(Feature.RECORD | Feature.CHECK_DRIFT, "torch.nn", "Module()._modules")
-Name(Feature.RECORD, "torch.nn", "Module()._parameters")
+Name(Feature.BACKEND, "torch.autograd.profiler", "_is_profiler_enabled")
+Name(Feature.LAUNCH, "torch.nn", "Module()._modules")
+Name(Feature.LAUNCH, "torch.nn", "Module()._parameters")
 Name(Feature.RECORD, "torch.nn", "Module()._buffers")
 Name(Feature.RECORD, "torch", "Tensor._version")
 Name(Feature.CHECK_DTENSOR, "torch.distributed.tensor", "DTensor._local_tensor")
@@ -212,6 +216,23 @@ def written_arguments(operator: Any) -> list[tuple[int, str]]:
     """The positions and names of the arguments that an overload of an operator changes."""
     arguments = enumerate(operator._schema.arguments)
     return [(at, one.name) for at, one in arguments if one.alias_info and one.alias_info.is_write]
+
+
+def fsdp_unit_of(frame: Any) -> str:
+    """The unit that a frame of FSDP's works on, and nothing for any other frame."""
+    file = frame.f_code.co_filename
+    if file.endswith("_fsdp_param_group.py"):
+        name = getattr(frame.f_locals.get("self"), "_module_fqn", None)
+    elif file.endswith("fsdp/_runtime_utils.py") and "handle" in frame.f_locals:
+        name = type(getattr(frame.f_locals["handle"], "_fully_sharded_module", None)).__name__
+    else:
+        return ""
+    return f"the FSDP unit {name}" if name else "FSDP's root unit"
+
+
+def profiler_span(name: str) -> Any:
+    """It is no operator, which a dispatch mode would see. None unless the profiler is on."""
+    return _record_function(name) if torch.autograd.profiler._is_profiler_enabled else None
 
 
 def schema_of(operator: Any) -> Any:

@@ -209,3 +209,35 @@ def test_norm_weights_that_drift_under_tensor_parallelism(work):
 def test_the_example_that_hangs(work):
     run = work.heddle("launch", "-n", 4, ROOT / "examples/reduce/moe_job.py")
     assert (run.fault["kind"], run.fault["ranks"]) == ("deadlock", [0])
+
+
+def test_a_call_names_its_parameter_and_the_line_that_led_to_it(work):
+    work.write("import torch.distributed as d\ndef total(x): d.all_reduce(x)", "sums.py", "")
+    body = """
+        import sums
+        net = torch.nn.Sequential(torch.nn.Linear(6, 3), torch.nn.Linear(3, 2)).cuda()
+        net(x).sum().backward()
+        sums.total(net[rank].weight.grad)  # call
+    """
+    message = work.launch(body, ranks=2).fault["message"]
+    assert f"for the gradient of 1.weight, under {work.site('call')}, at sums.py:2" in message
+
+
+def test_a_call_names_its_fsdp_unit(work):
+    body = """
+        from torch.distributed.fsdp import fully_shard
+        net = torch.nn.Sequential(torch.nn.Linear(6, 6), torch.nn.Linear(6, 2))
+        fully_shard(net[1]), fully_shard(net)
+        if rank:
+            net[0].register_forward_hook(lambda *_: dist.barrier())
+        net(x)
+    """
+    assert "for the FSDP unit 1" in work.launch(body, ranks=2).fault["message"]
+
+
+def test_a_partial_that_pytorch_itself_reads_is_no_fault(work):
+    body = """
+        from torch.distributed.fsdp import fully_shard
+        torch.nn.init.trunc_normal_(fully_shard(torch.nn.Linear(8, 8)).weight)
+    """
+    work.launch(body, "--check", "dtensor", ranks=2).assert_clean()

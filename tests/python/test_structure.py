@@ -30,7 +30,7 @@ BOUND_BY_THE_RULE = {
     and not name.startswith(("heddle._check", "heddle._launch.cpu_gpus"))
 }
 PYTHONS_OWN = {"_bootstrap_inner", "_current_frames", "_getframe", "_io", "_run_module_as_main"}
-PYTHONS_OWN |= {"_shutdown", "_wait_for_tstate_lock", "_worker", "_replace"}
+PYTHONS_OWN |= {"_shutdown", "_wait_for_tstate_lock", "_worker", "_replace", "_bootstrap"}
 
 
 def imported_names(tree):

@@ -41,6 +41,12 @@ job::Call ParseSignature(std::string_view signature) {
       call.device = value;
     } else if (field == "gpu") {
       call.gpu = value;
+    } else if (field == "subject") {
+      call.subject = value;
+    } else if (field == "library_site") {
+      call.library_site = value;
+    } else if (field == "script_site") {
+      call.script_site = value;
     } else if (field == "setup") {
       call.is_setup = true;
     } else if (field == "peer") {

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from heddle import _frames
-from heddle._backend import calls, rules
+from heddle._backend import calls, context, rules
 from heddle._backend.calls import Plan, Route, Tensors
 from heddle._backend.lanes import Lane
 from heddle._backend.pending import PendingCalls
@@ -75,6 +75,9 @@ class Backend:
         is_async: bool,
     ) -> Work | Batch:
         site, tensors = _frames.current_site(), [*inputs, *outputs]
+        names = self._job.parameters
+        if more := context.describe(names.describe(tensors[0]) if names and tensors else ""):
+            call = call._replace(signature=call.signature + more)
         route, call = self._route(call, site, tensors)
         claims, backlog = self._job.claims, self._job.backlog
         if claims and claims.any:

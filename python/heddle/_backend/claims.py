@@ -30,10 +30,10 @@ class Claim(NamedTuple):
 class Claims:
     """The buffers that calls still own. It keeps no tensor alive."""
 
-    def __init__(self, report: Callable[..., None]) -> None:
-        """`report` takes a headline, and then what was done and where, twice."""
+    report: Callable[..., None]  # It takes a headline, and then what was done and where, twice.
+
+    def __init__(self) -> None:
         self.any = False
-        self._report = report
         self._lock = threading.RLock()
         self._by_storage: weakref.WeakKeyDictionary[Any, dict[object, Claim]]
         self._by_storage = weakref.WeakKeyDictionary()
@@ -102,7 +102,7 @@ class Claims:
             return
         self._reported.add((claim.site, site))
         buffer = "output" if claim.is_output else "input"
-        self._report(
+        self.report(
             f"the {buffer} of an asynchronous {claim.operation} is used before a wait for it",
             *(f"begins the {claim.operation}", claim.site),
             *(f"then {verb} its {buffer} in {name}", site),

@@ -59,6 +59,13 @@ def _without_function_modes(method: Callable[..., Call]) -> Callable[..., Call]:
     return run
 
 
+def _post(backend: backends.Backend, call: calls.Plan, *more: Any) -> Call:
+    if span := _torch_internals.profiler_span(f"{backend.name}:{call.operation}"):
+        with span:
+            return backend.post(call, *more)
+    return backend.post(call, *more)
+
+
 def _op_of(opts: Any) -> Any:
     return getattr(opts, "reduceOp", _SUM if opts is None else opts)
 
@@ -139,7 +146,7 @@ class Group(dist.ProcessGroup):
         tag = tag if backend.arguments.has_tags else 0
         name = _REPORTED_AS.get(name, name)
         call = calls.plan(name, kind, first.dtype, first.is_cuda, shapes, op_name, peer, tag)
-        return backend.post(call, inputs, outputs, result, getattr(opts, "asyncOp", True))
+        return _post(backend, call, inputs, outputs, result, getattr(opts, "asyncOp", True))
 
     def _peer(self, opts: Any) -> Peer:
         """`opts` is a position in the group, or a collective's options with their root."""
@@ -312,7 +319,7 @@ class Group(dist.ProcessGroup):
         if backend.is_stream and torch.cuda.is_initialized():
             torch.cuda.current_stream().synchronize()
         call = calls.plan("barrier", calls.BARRIER, torch.uint8, False, ())
-        return backend.post(call, [], [], [], getattr(opts, "asyncOp", True))
+        return _post(backend, call, [], [], [], getattr(opts, "asyncOp", True))
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False

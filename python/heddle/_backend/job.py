@@ -36,6 +36,7 @@ class Job:
     # The launcher's ranks have these, whose modules import PyTorch.
     backlog: Any = None
     claims: Any = None
+    parameters: Any = None
 
     def __init__(self, board: str, ranks: int, rank: int, stack_file: str, strict: bool) -> None:
         self.ranks, self.rank = ranks, rank

@@ -41,7 +41,8 @@ def join(store: Any, ranks: list[int], position: int) -> PendingCalls:
     if (world, ranks[position], os.getpid()) != (job.ranks, job.rank, job.pid):
         raise RuntimeError(
             f"heddle: process {job.pid} is rank {job.rank} of {job.ranks}, but process "
-            f"{os.getpid()} asks to be rank {ranks[position]} of {world}"
+            f"{os.getpid()} asks to be rank {ranks[position]} of {world}. A script that starts its "
+            "own ranks needs `heddle launch --spawns`"
         )
     # accelerate makes a group even where it goes on as a single process, so a library's counts only
     # from its first call.

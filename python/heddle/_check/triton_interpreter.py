@@ -9,13 +9,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import importlib.machinery
 import inspect
 import os
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
+
+from heddle._imports import after_import
 
 # The types that NumPy lacks, by Triton's name and PyTorch's.
 NARROW = {"bf16": "bfloat16", "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
@@ -156,32 +157,10 @@ class Mender:
         return tl.tensor(self._interpreter.TensorHandle(values.numpy(), dtype), kind)
 
 
-class _AfterImport:
-    """A kernel may import Triton at any time, also in the middle of its first call."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, _target: Any = None) -> Any:
-        spec: Any = name == "triton" and importlib.machinery.PathFinder.find_spec(name, path)
-        if not spec or not spec.loader:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_mend(module: Any) -> None:
-            execute(module)
-            Mender().mend()
-
-        spec.loader.exec_module = execute_and_mend
-        return spec
-
-
 @functools.cache
 def mend_interpreter() -> None:
-    if os.environ.get("TRITON_INTERPRET") != "1":
-        return
-    if "triton" in sys.modules:
-        Mender().mend()
-    else:
-        sys.meta_path.insert(0, _AfterImport)
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        after_import("triton", lambda: Mender().mend())
 
 
 def is_interpreting() -> bool:

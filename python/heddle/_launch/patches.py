@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import os
+import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,11 @@ from torch.distributed import distributed_c10d as c10d
 
 from heddle import _plugin, _torch_internals
 from heddle._backend.job import Job
+from heddle._launch.rank import Rank
 
 _initialisations = itertools.count()
-scratch = ""  # The job's folder, which a rank learns only after the fork.
+# With --spawns, it makes this process a rank, given which one and of how many.
+join: Callable[[int, int], Rank] | None = None
 
 
 def wrap(owner: Any, name: str, *also: Any) -> Callable[[Callable[..., Any]], None]:
@@ -39,9 +42,21 @@ def wrap(owner: Any, name: str, *also: Any) -> Callable[[Callable[..., Any]], No
     return decorate
 
 
+def _become_rank(given: dict[str, Any]) -> Rank:
+    in_url = dict(
+        urllib.parse.parse_qsl(urllib.parse.urlsplit(given.get("init_method") or "").query)
+    )
+    place = []
+    for name in ("rank", "world_size"):
+        value = given.get(name, -1)
+        if value == -1 and (value := in_url.get(name, os.environ.get(name.upper()))) is None:
+            raise ValueError(f"environment variable {name.upper()} expected, but not set")
+        place.append(int(value))
+    assert join
+    return join(*place)
+
+
 def _init_process_group(original: Callable[[], Any], given: dict[str, Any]) -> Any:
-    job = Job.current
-    assert job
     # PyTorch would look for that GPU among the real ones.
     device = given.pop("device_id", None)
     if isinstance(device, int):
@@ -51,12 +66,14 @@ def _init_process_group(original: Callable[[], Any], given: dict[str, Any]) -> A
     if str(given.get("backend")).lower() != "fake":
         if str(given.get("backend")).lower() == "mpi":
             given["backend"] = "heddle"
+        job = Job.current or _become_rank(given)
+        assert isinstance(job, Rank)
         for name, own in (("rank", job.rank), ("world_size", job.ranks)):
             given[name] = own if given.get(name, -1) == -1 else given[name]
         # A file needs no port, so any number of jobs can run at once.
         if given.get("store") is None:
             given.pop("init_method", None)
-            path = os.path.join(scratch, f"store{next(_initialisations)}")
+            path = os.path.join(job.scratch, f"store{next(_initialisations)}")
             given["store"] = dist.FileStore(path, -1)
     original()
     if device is not None and dist.get_backend() != "fake":

@@ -1,35 +1,31 @@
-"""This process as a rank of `heddle launch`, with its channel to the launcher."""
+"""This process as a rank of `heddle launch`."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import signal
-import socket
-import sys
-import threading
+from collections.abc import Callable
 from typing import NoReturn
 
-from heddle import _frames, _wire
+from heddle import _frames
 from heddle._backend.job import Job
+from heddle._launch.link import Link, await_launcher
+from heddle._launch.settings import Settings
 
 
 class Rank(Job):
     has_launcher = True
-    has_real_gpu = False
 
-    def __init__(self, channel: int, board: str, rank: int, stack_file: str, strict: bool) -> None:
-        self._channel = socket.socket(fileno=channel)
-        self._channel.set_inheritable(False)
-        self._sending = threading.Lock()
+    def __init__(self, link: Link, settings: Settings) -> None:
+        self.send = link.send
+        self.scratch = settings.scratch
         self.failure = ""  # How the script failed, once it has.
+        self.at_end: list[Callable[[], None]] = []
+        self.timeout, self.checks_finite = settings.timeout, "nan" in settings.checks
         self.on_join = lambda: self.send("joined")
-        super().__init__(board, int(os.environ["WORLD_SIZE"]), rank, stack_file, strict)
-
-    def send(self, *fields: object) -> None:
-        """The messages are listed in heddle/launch/launch.cc."""
-        with self._sending, contextlib.suppress(OSError):
-            _wire.send(self._channel, *fields)
+        if settings.logs_calls:
+            self.on_call = lambda *fields: self.send("call", *fields)
+        stack_file = os.path.join(settings.scratch, f"stack{settings.rank}")
+        super().__init__(settings.board, settings.ranks, settings.rank, stack_file, settings.strict)
 
     def report_value(
         self,
@@ -49,14 +45,4 @@ class Rank(Job):
         self.send("warning", packed)
 
     def stop(self, fault: str) -> NoReturn:
-        """The launcher reports the fault, once, and ends every rank."""
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        while True:
-            signal.pause()
-
-    def refuse(self, reason: str) -> NoReturn:
-        """Ends the job with status 2."""
-        self.send("refuse", reason)
-        self.stop(reason)
+        await_launcher()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import collections
 import dataclasses
 import fnmatch
@@ -314,9 +313,8 @@ def watch(rank: Rank, folder: str, steps: int, patterns: list[str], most_bytes: 
         return run
 
     def finish() -> None:
-        if os.getpid() == rank.pid:
-            recorder.write_gradients()
-            recorder.end("failure" if rank.failure else "done", rank.failure)
+        recorder.write_gradients()
+        recorder.end("failure" if rank.failure else "done", rank.failure)
 
     _torch_internals.CALL_MODULE.replace(call_recorded)
     _torch_internals.RUN_BACKWARD.replace(backward_recorded)
@@ -324,4 +322,4 @@ def watch(rank: Rank, folder: str, steps: int, patterns: list[str], most_bytes: 
         owner.zero_grad = after_writing_gradients(owner.zero_grad)
     optimizers.register_optimizer_step_pre_hook(lambda *_: recorder.write_gradients())
     rank.on_reduction = recorder.note_reduction
-    atexit.register(finish)
+    rank.at_end.append(finish)

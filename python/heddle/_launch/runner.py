@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import fcntl
+import functools
 import gc
 import importlib.util
 import io
@@ -12,6 +13,7 @@ import os
 import pkgutil
 import runpy
 import signal
+import socket
 import sys
 import termios
 import traceback
@@ -19,8 +21,8 @@ import types
 from typing import Any
 
 from heddle import _frames
-from heddle._backend import job
-from heddle._launch.cpu_gpus import limits
+from heddle._launch import ending, spawns
+from heddle._launch.link import Link
 from heddle._launch.rank import Rank
 from heddle._launch.settings import Settings
 
@@ -64,6 +66,12 @@ class Runner:
         """`attached` holds the rank's three standard streams, and its channel to the launcher."""
         *streams, channel = attached
         _take_streams(streams)
+        self._link, self._settings = Link(socket.socket(fileno=channel)), settings
+        self._error: BaseException | None = None
+        self._pid = os.getpid()
+        if settings.rank < 0:
+            spawns.prepare_script(settings)
+            return
         node, local_rank = divmod(settings.rank, settings.ranks_per_node)
         os.environ.update(
             RANK=str(settings.rank),
@@ -71,24 +79,19 @@ class Runner:
             GROUP_RANK=str(node),
             LOCAL_RANK=str(0 if settings.has_virtual_local_rank else local_rank),
         )
-        stack_file = os.path.join(settings.scratch, f"stack{settings.rank}")
-        rank = Rank(channel, settings.board, settings.rank, stack_file, settings.strict)
-        rank.timeout, rank.checks_finite = settings.timeout, "nan" in settings.checks
-        if settings.logs_calls:
-            rank.on_call = lambda *fields: rank.send("call", *fields)
-        self._rank, self._settings = rank, settings
-        self._error: BaseException | None = None
+        Rank(self._link, settings)
 
     def _prepare_torch(self) -> None:
         if importlib.util.find_spec("torch"):
             from heddle._launch import torch_setup  # Not at the top, because it imports PyTorch.
 
-            torch_setup.prepare(self._rank, self._settings)
+            join = functools.partial(spawns.join, self._settings)
+            torch_setup.prepare(self._link, self._settings, join)
             return
         lack = f"{sys.executable} has no PyTorch; --python names another"
         if self._settings.needs_gpu:
-            self._rank.refuse(lack)
-        self._rank.send("device", "cpu", lack)
+            self._link.refuse(lack)
+        self._link.send("device", "cpu", lack)
 
     def _execute(self, main: types.ModuleType) -> None:
         script = sys.argv[0]
@@ -97,7 +100,7 @@ class Runner:
             with contextlib.suppress(ImportError, ValueError):
                 package = importlib.util.find_spec(script.partition(".")[0])
             if not package:
-                self._rank.refuse(f"{sys.executable} has no module {script}")
+                self._link.refuse(f"{sys.executable} has no module {script}")
             for folder in package.submodule_search_locations or ():
                 _frames.add_user_folder(folder)
             runpy._run_module_as_main(script)  # type: ignore[attr-defined]
@@ -118,8 +121,7 @@ class Runner:
             self._execute(main)
         except SystemExit as leaving:
             self._error = leaving
-            if leaving.code:
-                self._rank.failure = f"rank {self._rank.rank} exited with {leaving.code!r}"
+            ending.report(leaving, self._link)
             raise
         except BaseException as error:
             self._error = error
@@ -132,23 +134,16 @@ class Runner:
         while trace and trace.tb_frame.f_globals is globals():
             trace = trace.tb_next
         error.__traceback__ = trace
-        if self._rank.is_first_to_report("".join(traceback.format_exception(error))):
+        rank = ending.own_rank()
+        if not rank or rank.is_first_to_report("".join(traceback.format_exception(error))):
             sys.excepthook(type(error), error, trace)
-        _, how, site = job.describe_ending(error)
-        if not self._rank.has_real_gpu and limits.is_stand_ins(error):
-            self._rank.send("untested", limits.explain(self._rank.rank, how, site))
-        self._rank.failure = f"rank {self._rank.rank} {how}"
-        self._rank.send("failure", how, site)
+        ending.report(error, self._link)
 
     def _end(self) -> None:
-        if os.getpid() != self._rank.pid:
+        if os.getpid() != self._pid:
             return
         _flush_open_files()
-        # That module imports PyTorch, and without it the script can have made no call.
-        if joining := sys.modules.get("heddle._backend.joining"):
-            joining.leave(self._rank, self._error)
-        else:
-            self._rank.leave(self._error)
+        ending.leave(self._error)
         if isinstance(self._error, KeyboardInterrupt):
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.raise_signal(signal.SIGINT)

@@ -7,7 +7,8 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    rank: int
+    rank: int  # Negative for a script that spawns its own ranks.
+    ranks: int
     ranks_per_node: int
     has_virtual_local_rank: bool
     board: str  # The address of the job's shared memory.

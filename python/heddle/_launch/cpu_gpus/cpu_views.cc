@@ -8,8 +8,9 @@ namespace heddle::cpu_gpus {
 namespace {
 
 at::Tensor Like(const at::Tensor& model, c10::Storage storage, c10::DispatchKey key) {
-  auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage),
-                                                         c10::DispatchKeySet(key), model.dtype());
+  c10::DispatchKeySet keys(key);
+  if (model._is_zerotensor()) keys = keys.add(c10::DispatchKey::ZeroTensor);  // It has no data.
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, model.dtype());
   c10::TensorImpl& made = *tensor.unsafeGetTensorImpl();
   made.set_sizes_and_strides(model.sizes(), model.strides(), model.storage_offset());
   made._set_conj(model.is_conj());

@@ -127,6 +127,11 @@ def _(*given: Any) -> Any:
     return decomposition_table[aten._fused_rms_norm_backward.default](*given)
 
 
+@_kernel("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor")
+def _(*_given: Any) -> bool:
+    return False
+
+
 def _biased(gates: Any, bias: Any) -> Any:
     return gates if bias is None else gates + bias
 

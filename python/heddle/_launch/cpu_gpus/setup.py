@@ -13,7 +13,7 @@ from heddle import _torch_internals
 from heddle._backend import rules
 from heddle._check.triton_interpreter import mend_interpreter
 from heddle._errors import Error
-from heddle._launch.cpu_gpus import library
+from heddle._launch.cpu_gpus import library, limits
 
 # A lone node may have more GPUs than ranks, as where each rank takes two.
 _FEWEST_ON_A_LONE_NODE = 8
@@ -31,6 +31,7 @@ def install() -> str:
     """Does nothing where there is a real GPU. Returns why it has failed, or nothing."""
     if real_gpus():
         return ""
+    limits.apply = True
     try:
         _torch_internals.require(_torch_internals.Feature.CPU_GPUS)
         native = library.load()
@@ -39,9 +40,8 @@ def install() -> str:
     # Not at the top, because they use what has just been required.
     from heddle._launch.cpu_gpus import kernels, torch_cuda
 
-    usable = shown = int(os.environ["LOCAL_WORLD_SIZE"])
-    if os.environ["GROUP_WORLD_SIZE"] == "1":
-        usable = max(shown, _FEWEST_ON_A_LONE_NODE)
+    nodes, shown = map(int, os.environ["HEDDLE_LAYOUT"].split("x"))
+    usable = shown if nodes > 1 else max(shown, _FEWEST_ON_A_LONE_NODE)
     usable = min(usable, torch.iinfo(torch.int8).max)
     native.heddle_install_gpus(usable)
     torch_cuda.install(shown, usable)
