@@ -21,11 +21,22 @@ INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 PRECOMPILED = re.compile(r" -Winvalid-pch -include \S+")
 # For files outside this build: the stubs of a build without CUDA, and the example kernels.
 PLAIN_FLAGS = ["-std=c++20", f"-I{ROOT}", f"-isystem{ROOT}/.deps/conda/include"]
+# These are compiled against the user's PyTorch, and include one another by their names alone.
+AGAINST_TORCH = ROOT / "python/heddle/_launch/cpu_gpus"
+
+
+@functools.cache
+def torch_flags() -> list[str]:
+    python = os.environ.get("HEDDLE_TEST_PYTHON") or ROOT / ".deps/python/bin/python3"
+    query = "import torch.utils.cpp_extension as e; print(*e.include_paths(), sep=chr(10))"
+    folders = subprocess.check_output([python, "-c", query], text=True).splitlines()
+    return [f"-isystem{folder}" for folder in folders]
 
 
 @functools.cache
 def reached_from(path: Path) -> frozenset[Path]:
-    headers = (ROOT / name for name in INCLUDE.findall(path.read_text()))
+    folder = AGAINST_TORCH if path.parent == AGAINST_TORCH else ROOT
+    headers = (folder / name for name in INCLUDE.findall(path.read_text()))
     return frozenset({path}).union(*(reached_from(h) for h in headers if h.exists()))
 
 
@@ -38,6 +49,8 @@ def passes(source: Path, command: str | None, build_dir: Path, cache: Path) -> b
     if stamp.exists():
         return True
     how = ["-p", str(build_dir), "--extra-arg=-Wno-error"] if command else ["--", *PLAIN_FLAGS]
+    if source.parent == AGAINST_TORCH:
+        how += torch_flags()
     result = subprocess.run(
         ["clang-tidy", "--quiet", str(source), *how], capture_output=True, text=True, check=False
     )
@@ -58,7 +71,7 @@ def main(build: Path, cache: Path) -> int:
     commands = {Path(entry["file"]): entry["command"] for entry in entries}
     sources = [
         source
-        for folder in ("heddle", "tests", "examples", "benchmarks")
+        for folder in ("heddle", "tests", "examples", "benchmarks", AGAINST_TORCH)
         for source in sorted((ROOT / folder).rglob("*.cc"))
         # These need headers that the machine lacks if the build leaves them out.
         if source in commands or source.parent.name not in ("cuda", "benchmarks")

@@ -20,6 +20,7 @@ constexpr std::pair<FaultKind, std::string_view> kNames[] = {
     {FaultKind::kDuplicateGpu, "duplicate_gpu"},
     {FaultKind::kMissingWait, "missing_wait"},
     {FaultKind::kMayHang, "may_hang"},
+    {FaultKind::kStridesIgnored, "strides_ignored"},
     {FaultKind::kCallSite, "call_site"},
     {FaultKind::kNotFinite, "not_finite"},
     {FaultKind::kDrift, "drift"},

@@ -19,6 +19,7 @@ enum class FaultKind : uint8_t {
   kDuplicateGpu,
   kMissingWait,
   kMayHang,
+  kStridesIgnored,
   kCallSite,
   kNotFinite,
   kDrift,

@@ -4,7 +4,7 @@
 //   ["refuse", reason]          the job cannot be run as asked
 //   ["notice", text]
 //   ["warning", packed fault]
-//   ["fault", kind, headline, what, site, what, site...]
+//   ["fault", kind, headline, what, site, what, site...], or the same as a "suspicion"
 //   ["failure", how, site]      an exception has ended the script
 //   ["untested", reason]        that exception is heddle's doing
 //   ["joined"]                  it uses a process group
@@ -188,6 +188,25 @@ class Launcher {
     process.channel->Send({board_->address(), spawned_->folder(), records ? "1" : ""});
   }
 
+  void Warn(job::Fault warning) {
+    Notice("warning: " + warning.message);
+    report_.warnings.push_back(std::move(warning));
+  }
+
+  void HandleFinding(int rank, const std::vector<std::string>& fields, bool is_fault) {
+    std::vector<job::Activity> steps;
+    for (size_t i = 3; i + 1 < fields.size(); i += 2)
+      steps.push_back({rank, fields[i], fields[i + 1]});
+    job::Fault finding =
+        job::MakeFault(job::ParseFaultKind(fields.at(1)), {rank}, fields.at(2), steps);
+    if (board_->IsWaived(finding.kind, finding.sites)) return;
+    if (is_fault) {
+      board_->Raise(finding);
+    } else if (board_->IsFirstToReport(fields.at(1) + " " + fields.back())) {
+      Warn(std::move(finding));
+    }
+  }
+
   void HandleMessage(Connection& process, const std::vector<std::string>& fields) {
     const std::string& type = fields.at(0);
     if (type == "call") {
@@ -206,16 +225,10 @@ class Launcher {
                          .headline = fields.at(4),
                          .value = {process.rank, fields.at(5), fields.at(6)},
                          .is_always_fault = fields.at(7) == "1"});
-    } else if (type == "fault") {
-      std::vector<job::Activity> steps;
-      for (size_t i = 3; i + 1 < fields.size(); i += 2)
-        steps.push_back({process.rank, fields[i], fields[i + 1]});
-      const job::Fault fault =
-          job::MakeFault(job::ParseFaultKind(fields.at(1)), {process.rank}, fields.at(2), steps);
-      if (!board_->IsWaived(fault.kind, fault.sites)) board_->Raise(fault);
+    } else if (type == "fault" || type == "suspicion") {
+      HandleFinding(process.rank, fields, type == "fault" || options_.strict);
     } else if (type == "warning") {
-      report_.warnings.push_back(UnpackFault(fields.at(1)));
-      Notice("warning: " + report_.warnings.back().message);
+      Warn(UnpackFault(fields.at(1)));
     } else if (type == "failure") {
       process.exception = {process.rank, fields.at(1), fields.at(2)};
     } else if (type == "untested") {

@@ -72,12 +72,12 @@ def scaled_sum_of(rank, dtype):
     return reduced(full(rank + 1, dtype=dtype), dist._make_nccl_premul_sum(2.0))
 
 
-@program(needs_gpu=True)
+@program
 def cpu_tensor(rank):
     return reduced(torch.ones(4))
 
 
-@program(needs_gpu=True)
+@program
 def cpu_message(rank):
     (dist.send if rank else dist.recv)(torch.ones(4), 1 - rank)
 
@@ -97,7 +97,7 @@ def gpu_tensor_on_gloo(rank):
     return reduced(full(2.0))
 
 
-@program(backend="gloo", needs_gpu=True)
+@program(backend="gloo")
 def gpu_message_on_gloo(rank):
     tensor = full(rank)
     (dist.send if rank else dist.recv)(tensor, 1 - rank)
@@ -158,7 +158,7 @@ def reduce_scatter_from(rank, make):
     return own.tolist()
 
 
-@variants(LAYOUTS)
+@variants(LAYOUTS, warning="strides_ignored")
 def reduce_scatter_tensor_from(rank, make):
     dist.reduce_scatter_tensor(own := full(0, 2), make(rank))
     return own.tolist()
@@ -178,7 +178,7 @@ def all_to_all_from(rank, make):
     return [piece.tolist() for piece in received]
 
 
-@variants(LAYOUTS)
+@variants(LAYOUTS, warning="strides_ignored")
 def scatter_from(rank, make):
     own = torch.zeros(make(rank).shape, device="cuda")
     dist.scatter(own, None if rank else [make(1), make(2)], 0)

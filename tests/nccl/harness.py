@@ -23,7 +23,7 @@ class Program:
     backend: str | None = "nccl"
     eager: bool = False  # The group is made with device_id.
     shares_gpu: bool = False  # Every rank stays on GPU 0.
-    needs_gpu: bool = False  # The CPU cannot show it, because it has only one kind of tensor.
+    needs_gpu: bool = False  # Without one, heddle allows for a job that is meant for CPUs.
     fault: str = ""  # What heddle must report where NCCL ends, with values that mean nothing.
     warning: str = ""  # What heddle must warn of where NCCL ends by luck.
 

@@ -92,7 +92,7 @@ def host_stops_at(rank, step):
     return crossing(rank, step)
 
 
-@program(needs_gpu=True)
+@program
 def host_stops_at_item_of_another_tensor(rank):
     return crossing(rank, lambda x, y: (dist.all_reduce(x), y[0].item()))
 

@@ -117,7 +117,7 @@ def test_recordings_that_leave_the_main_thing_out_are_no_pass(work):
     record(work, "whole", 1, work.write(MODEL), "whole")
     for mode, reason in (
         ("raises", "actual run ended early: rank 0"),
-        ("exits", "exited with 3"),
+        ("exits", "exited with status 3"),
         ("forward", "no gradient of a parameter"),
         ("short", "result was not compared"),
         ("nan", "output of layers.0 is NaN"),

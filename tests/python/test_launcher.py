@@ -129,7 +129,7 @@ def test_signals_are_passed_on_and_nothing_is_left(work, victim):
 
 def test_shared_memory_is_private_and_outside_dev_shm(work):
     body = """
-        dist.all_reduce(torch.ones(20 << 20))
+        dist.all_reduce(torch.ones(20 << 20, device="cuda"))
         maps = [line.split()[5] for line in open("/proc/self/maps") if " rw-s " in line]
         assert "/memfd:heddle" in maps
         assert not any(name.startswith("/dev/shm/") and "KMP" not in name for name in maps), maps

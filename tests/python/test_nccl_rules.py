@@ -70,8 +70,6 @@ def test_what_ends_by_luck_is_a_warning(work, device, name):
 
 @pytest.mark.parametrize("name", list(filter(fault_of, PROGRAMS)))
 def test_what_hangs_or_means_nothing_is_a_fault(work, device, name):
-    if PROGRAMS[name].needs_gpu and device == "cpu":
-        pytest.skip("the CPU cannot show it")
     run, _ = launch(work, device, [name])
     assert (run.status, run.fault and run.fault["kind"]) == (1, fault_of(name)), run.err
 

@@ -12,11 +12,13 @@ def test_ranks_that_never_join_are_untested(work):
     assert (run.status, run.report["untested"]) == (7, None)
 
 
-def test_a_framework_that_runs_as_a_single_process_is_untested(work):
-    body = "accelerate.Accelerator(cpu=bool(sys.argv[1:])).wait_for_everyone()"
+def test_a_group_that_a_framework_makes_counts_once_it_is_used(work):
+    body = (
+        "accelerator = accelerate.Accelerator()\nif sys.argv[1:]: accelerator.wait_for_everyone()"
+    )
     work.write(body, preamble="import accelerate, sys\n")
     assert work.heddle("launch", "-n", 2, "--device", "cpu", "job.py").status == 2
-    work.heddle("launch", "-n", 2, "--device", "cpu", "job.py", "cpu").assert_clean()
+    work.heddle("launch", "-n", 2, "--device", "cpu", "job.py", "wait").assert_clean()
 
 
 def test_drift_with_no_step_is_untested(work):

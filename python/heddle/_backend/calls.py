@@ -68,6 +68,7 @@ class Plan(NamedTuple):
     needs_host: bool  # On every rank alike.
     takes_infinity: bool
     peer: Peer | None
+    is_widened: bool  # 8-bit floats are reduced as float32.
 
 
 class Route(NamedTuple):
@@ -109,7 +110,12 @@ def plan(
     """`shapes` must be the same on every rank, except those of an all-to-all."""
     type_name = str(dtype).removeprefix("torch.")
     dtypes = _layout.constants["DType"]
-    if op and (type_name not in dtypes or (op in _BITWISE_OPS and dtype.is_floating_point)):
+    is_widened = bool(op) and type_name.startswith("float8")
+    if (
+        op
+        and not is_widened
+        and (type_name not in dtypes or (op in _BITWISE_OPS and dtype.is_floating_point))
+    ):
         raise RuntimeError(f"heddle cannot reduce {type_name} by {op}")
     fields: dict[str, object] = {
         "kind": kind,
@@ -124,7 +130,7 @@ def plan(
     # The inputs of a premul_sum have been multiplied already.
     reduction = reductions.get(op, reductions["sum"])
     # A call that reduces nothing only moves bytes, of any type.
-    element = dtypes[type_name if op else "uint8"]
+    element = dtypes["float32" if is_widened else type_name if op else "uint8"]
     without_peer = _ANY_SENDER if kind == RECEIVE else 0
     position = peer.position if peer else without_peer
     size = sum(torch.Size(shape).numel() for shape in shapes) * dtype.itemsize
@@ -137,6 +143,7 @@ def plan(
         needs_host=is_small or not _has_gpu_kernel(op, dtype),
         takes_infinity=op in ("max", "min"),
         peer=peer,
+        is_widened=is_widened,
     )
 
 
@@ -179,7 +186,7 @@ def _common_gpu(tensors: Tensors, operation: str) -> int:
 
 
 def _as_buffers(
-    inputs: Tensors, outputs: Tensors, via_host: bool
+    inputs: Tensors, outputs: Tensors, via_host: bool, is_widened: bool
 ) -> tuple[list[torch.Tensor], list[tuple[torch.Tensor, torch.Tensor]]]:
     """The tensors that the native side gets, and each output that it gets a temporary for.
 
@@ -188,12 +195,16 @@ def _as_buffers(
     buffers = [*inputs, *outputs]
     write_backs = []
     for index, tensor in enumerate(buffers):
-        if not via_host and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+        is_plain = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+        if is_plain and not (via_host or is_widened):
             continue
         # PyTorch keeps pinned memory until the copy from it has ended.
         device = "cpu" if via_host else tensor.device
         temporary = torch.empty(
-            tensor.shape, dtype=tensor.dtype, device=device, pin_memory=via_host
+            tensor.shape,
+            dtype=torch.float32 if is_widened else tensor.dtype,
+            device=device,
+            pin_memory=via_host,
         )
         buffers[index] = temporary
         if index < len(inputs):
@@ -291,7 +302,7 @@ def post(
 
     is_finite = not job.checks_finite or all(_is_finite(x, call.takes_infinity) for x in inputs)
     via_host = gpu >= 0 and (call.needs_host or not job.shares_gpus())
-    work.buffers, write_backs = _as_buffers(inputs, outputs, via_host)
+    work.buffers, write_backs = _as_buffers(inputs, outputs, via_host, call.is_widened)
     if gpu >= 0 and is_async:
         torch.cuda.current_stream(gpu).synchronize()
 

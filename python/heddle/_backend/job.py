@@ -75,6 +75,9 @@ class Job:
                 )
         return self._shares_gpus
 
+    def suspect(self, kind: str, headline: str, what: str) -> None:
+        """Of the current line. Only the launcher's ranks keep rules that can give cause."""
+
     def name_gpu(self, tensor: Any) -> str:
         """The GPU that the tensor would lie on in the real job, or nothing if that is not known."""
         return ""

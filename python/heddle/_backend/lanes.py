@@ -9,7 +9,8 @@ from typing import Any
 
 Work = Any  # That of work.py, which imports this module.
 
-# What a connection of NCCL's takes before its receiver has come, as tests/nccl measures it.
+# What a connection of NCCL's takes before its receiver has come.
+# tests/nccl has programs on both sides.
 MOST_BUFFERED_CALLS = 8
 MOST_BUFFERED_BYTES = 1 << 20
 

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from heddle import _torch_internals
+from heddle._backend.job import Job
 
 Tensors = Sequence[torch.Tensor]
 
@@ -59,10 +60,17 @@ class NcclRules(Rules):
     _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
     # By operation and whether they are outputs, the tensors that PyTorch copies for NCCL.
     _COPIED = {("all_gather", True), ("reduce_scatter", False)}
+    # And those that it hands over without a look at their strides.
+    _UNCHECKED = {("reduce_scatter_tensor", False), ("reduce_scatter_tensor", True)}
+    _UNCHECKED |= {("scatter", False), ("scatter", True), ("gather", True)}
+    # PyTorch builds these from sends and receives, and words its errors differently there.
+    _OF_MESSAGES = ("all_to_all", "all_to_all_single", "gather", "scatter")
 
     def check_elements(self, operation: str, op: str, dtype: torch.dtype, is_cuda: bool) -> None:
         if not is_cuda:
             raise RuntimeError("No backend type associated with device type cpu")
+        if dtype in self._NAMES and operation in self._OF_MESSAGES:
+            raise RuntimeError(f"Unconvertible NCCL type {self._NAMES[dtype]}")
         if dtype not in self._TYPES and (op or dtype in self._NAMES):
             raise TypeError(
                 "Input tensor data type is not supported for NCCL process group: "
@@ -80,13 +88,22 @@ class NcclRules(Rules):
     def as_read(self, operation: str, tensor: torch.Tensor, is_output: bool) -> torch.Tensor:
         if (operation, is_output) in self._COPIED:
             return tensor
-        if operation in ("send", "recv"):
+        if (operation, is_output) in self._UNCHECKED:
+            if job := Job.current:
+                job.suspect(
+                    "strides_ignored",
+                    f"NCCL ignores the strides of a tensor in {operation}; make it contiguous",
+                    f"{list(tensor.shape)} with strides {list(tensor.stride())}",
+                )
+        elif operation in ("send", "recv"):
             if not _is_dense(tensor):
                 raise ValueError("Tensors for P2P must be non-overlapping and dense")
         elif not tensor.is_contiguous(
             memory_format=self._FORMATS.get(tensor.ndim, torch.contiguous_format)
         ):
             raise ValueError("Tensors must be contiguous")
+        elif operation == "all_gather":
+            return tensor
         return _in_memory_order(tensor)
 
 

@@ -41,6 +41,9 @@ class Rank(Job):
         site = _frames.current_site()
         self.send("sample", topic, ranks, kind, headline, value, site, int(is_always_fault))
 
+    def suspect(self, kind: str, headline: str, what: str) -> None:
+        self.send("suspicion", kind, headline, what, _frames.current_site())
+
     def warn(self, message: bytes, packed: bytes) -> None:
         self.send("warning", packed)
 
