@@ -33,6 +33,7 @@ _BETWEEN_CALLER_AND_BACKEND = (
 )
 
 _user_folders: list[str] = []
+_passes_calls_on: dict[str, bool] = {}  # By file.
 
 
 def origin_by_path(file: str) -> Origin:
@@ -88,7 +89,23 @@ def is_called_by_users_code() -> bool:
 
 
 def only_passes_calls_on(frame: FrameType) -> bool:
-    return bool(frame.f_globals.get("__name__", "").startswith(_BETWEEN_CALLER_AND_BACKEND))
+    file = frame.f_code.co_filename
+    if file not in _passes_calls_on:
+        module = frame.f_globals.get("__name__", "")
+        _passes_calls_on[file] = module.startswith(_BETWEEN_CALLER_AND_BACKEND)
+    return _passes_calls_on[file]
+
+
+def script_that_calls() -> FrameType | None:
+    """The main script's frame, if it has called torch.distributed itself. This must be quick."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and _passes_calls_on.get(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame if frame and is_scripts(frame) else None
+
+
+def is_scripts(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") in ("__main__", "__mp_main__") and is_users(frame)
 
 
 def is_direct_call() -> bool:

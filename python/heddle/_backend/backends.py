@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import functools
 from typing import Any
 
 import torch
 
-from heddle import _frames
 from heddle._backend import calls, context, rules
 from heddle._backend.calls import Plan, Route, Tensors
 from heddle._backend.lanes import Lane
@@ -62,9 +62,13 @@ class Backend:
         return self._handles[part]
 
     def _route(self, call: Plan, site: str, tensors: Tensors) -> tuple[Route, Plan]:
-        return Route(
-            self, self._handle(), Lane() if call.kind in _MESSAGES else self._lane, None
-        ), call
+        if call.kind in _MESSAGES:
+            return Route(self, self._handle(), Lane(), None), call
+        return self._route_of_collectives, call
+
+    @functools.cached_property
+    def _route_of_collectives(self) -> Route:
+        return Route(self, self._handle(), self._lane, None)
 
     def post(
         self,
@@ -74,9 +78,9 @@ class Backend:
         result: list[torch.Tensor],
         is_async: bool,
     ) -> Work | Batch:
-        site, tensors = _frames.current_site(), [*inputs, *outputs]
-        names = self._job.parameters
-        if more := context.describe(names.describe(tensors[0]) if names and tensors else ""):
+        tensors, names = [*inputs, *outputs], self._job.parameters
+        site, more = context.describe(names.describe(tensors[0]) if names and tensors else "")
+        if more:
             call = call._replace(signature=call.signature + more)
         route, call = self._route(call, site, tensors)
         claims, backlog = self._job.claims, self._job.backlog

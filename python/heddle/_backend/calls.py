@@ -160,6 +160,11 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether every backend reads it as it is."""
+    return plain(tensor) is tensor and tensor.is_contiguous()
+
+
 def span(tensor: torch.Tensor) -> tuple[int, int]:
     """The addresses from the tensor's first byte to just past its last."""
     start = tensor.data_ptr()

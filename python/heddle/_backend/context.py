@@ -53,8 +53,10 @@ class Parameters:
         return ""
 
 
-def describe(subject: str) -> bytes:
-    """Lines for the end of a signature."""
+def describe(subject: str) -> tuple[str, bytes]:
+    """The current call's site, and lines for the end of its signature."""
+    if not subject and (caller := _frames.script_that_calls()):
+        return _frames.site_of(caller), b""
     frames: dict[object, str] = {}  # The innermost of each origin, up to the user's.
     script = ""
     for frame in _frames.calling_frames():
@@ -62,10 +64,7 @@ def describe(subject: str) -> bytes:
             continue
         origin = _frames.origin_of(frame.f_code.co_filename)
         has_passed_user = _frames.Origin.USER in frames
-        if (
-            frame.f_globals.get("__name__") in ("__main__", "__mp_main__")
-            and origin is _frames.Origin.USER
-        ):
+        if _frames.is_scripts(frame):
             script = _frames.site_of(frame) if has_passed_user else ""
             break
         if not has_passed_user:
@@ -75,4 +74,4 @@ def describe(subject: str) -> bytes:
     library = frames.get(_frames.Origin.LIBRARY) or frames.get(_frames.Origin.RUNTIME, "")
     fields = {"subject": subject, "library_site": library, "script_site": script}
     lines = (f"\n{name}={' '.join(value.splitlines())}" for name, value in fields.items() if value)
-    return "".join(lines).encode(errors="replace")
+    return _frames.current_site(), "".join(lines).encode(errors="replace")

@@ -136,8 +136,9 @@ class Group(dist.ProcessGroup):
             return Batch([], result)
         backend = self._backend_for(first)
         op_name = "" if op is None else _OP_NAMES[int(getattr(op, "op", op))]
-        inputs = [self._as_read(name, x, is_output=False) for x in inputs]
-        outputs = [self._as_read(name, x, is_output=True) for x in outputs]
+        if not all(map(calls.is_plain, inputs if inputs is outputs else (*inputs, *outputs))):
+            inputs = [self._as_read(name, x, is_output=False) for x in inputs]
+            outputs = [self._as_read(name, x, is_output=True) for x in outputs]
         backend.arguments.check_elements(name, op_name, first.dtype, first.is_cuda)
         if op_name == "premul_sum":
             factor = op.__getstate__()[1]

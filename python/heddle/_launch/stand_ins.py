@@ -17,14 +17,20 @@ from heddle._backend import joining
 from heddle._launch.logical_gpus import LogicalGpus
 
 
+def _sees_real_gpus(caller: types.FrameType) -> bool:
+    """Triton and the code that torch.compile writes hand indices straight to the driver."""
+    file = caller.f_code.co_filename
+    is_runtime = _frames.origin_of(file) is _frames.Origin.RUNTIME
+    return is_runtime or "-packages/triton/" in file or "torchinductor_" in file
+
+
 def _override(module: types.ModuleType, values: dict[str, Any]) -> None:
     def by_caller(name: str) -> property:
         def get(_: Any) -> Any:
-            caller = _frames.origin_of(sys._getframe(1).f_code.co_filename)
-            return vars(module)[name] if caller is _frames.Origin.RUNTIME else values[name]
+            return (vars(module) if _sees_real_gpus(sys._getframe(1)) else values)[name]
 
         def replace(_: Any, value: Any) -> None:
-            values[name] = value
+            (vars(module) if _sees_real_gpus(sys._getframe(1)) else values)[name] = value
 
         return property(get, replace)
 
