@@ -168,6 +168,9 @@ def _install_functions(count: int) -> None:
         cudaProfilerStop=_always(0),
         cudaError=types.SimpleNamespace(success=0),
     )
+    # A build with CUDA would load cuDNN for its version.
+    _C._has_cudnn = False
+    torch.backends.cudnn.m._init = _always(False)
     marks = "rangePushA rangePop rangeStartA rangeEnd markA deviceRangeStart deviceRangeEnd"
     cuda.nvtx._nvtx = types.SimpleNamespace(**dict.fromkeys(marks.split(), _always(0)))
     for owner in (cuda, cuda.streams):
