@@ -100,6 +100,7 @@ struct Call {
   std::string gpu;                           // As in "GPU 3 of node 1", where that is known.
   // It stands for NCCL's making of a communicator, which any first call takes part in.
   bool is_setup = false;
+  bool is_shadow = false;  // Its rank has run out of data, and only answers the others' calls.
   // Of an all-to-all, for each of the group's ranks.
   std::vector<int64_t> bytes_to_send, bytes_to_receive;
   bool is_finite = true;     // False if its inputs are known to hold a NaN or an Inf.

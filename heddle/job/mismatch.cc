@@ -183,6 +183,7 @@ std::optional<Fault> FindDifferentSites(const Group& group, const Match& match) 
   if (IsPointToPoint(match[0]->kind) || match[0]->is_setup ||
       std::ranges::all_of(match, has_first_site))
     return std::nullopt;
+  if (std::ranges::any_of(match, &Call::is_shadow)) return std::nullopt;
   std::vector<Activity> sites;
   for (const Call* call : match) sites.push_back({call->rank, call->site});
   return MakeFault(FaultKind::kCallSite, FindOutliers(sites),

@@ -8,8 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
+import gc
 import importlib
+import os
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -111,6 +115,8 @@ _QUEUE_CALLBACK = Name(
     Feature.BACKEND, "torch.autograd", "Variable._execution_engine.queue_callback"
 )
 _PROCESS_GROUPS = Name(Feature.BACKEND, _C10D, "_world.pg_map")
+_FRAME_EVALUATION = Name(Feature.BACKEND, "torch", "_C._dynamo.eval_frame")
+Name(Feature.BACKEND, "torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
 _GLOO_OPTIONS = Name(Feature.LAUNCH, "torch.distributed", "ProcessGroupGloo._Options")
 _BACKEND_CONFIG = Name(Feature.LAUNCH, _C10D, "BackendConfig")
 _CONSTRUCTORS = Name(Feature.DEVICE_MAPPING, "torch.utils._device", "_device_constructors")
@@ -233,6 +239,23 @@ def fsdp_unit_of(frame: Any) -> str:
 def profiler_span(name: str) -> Any:
     """It is no operator, which a dispatch mode would see. None unless the profiler is on."""
     return _record_function(name) if torch.autograd.profiler._is_profiler_enabled else None
+
+
+@functools.cache
+def hide_from_compiler() -> None:
+    """For all of heddle's functions that have been imported. It may still trace through them.
+
+    After a graph break it would compile each as it is called, and might use what it has compiled
+    for one operator for another.
+    """
+    frames = _FRAME_EVALUATION.get()
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+    folder = os.path.dirname(__file__) + os.sep
+    functions = (one for one in gc.get_objects() if type(one) is types.FunctionType)
+    waiting = [one.__code__ for one in functions if one.__code__.co_filename.startswith(folder)]
+    while waiting:
+        frames.set_code_exec_strategy(code := waiting.pop(), skip)
+        waiting += [one for one in code.co_consts if isinstance(one, types.CodeType)]
 
 
 def schema_of(operator: Any) -> Any:

@@ -6,7 +6,7 @@ from conftest import JOBS
 def test_it_behaves_as_a_gpu_does(work, device):
     run = work.heddle("launch", "-n", 2, "--device", device, JOBS / "gpu_semantics.py")
     run.assert_clean()
-    assert run.out == "all hold\n" * 2
+    assert run.out == "all hold\n" * 2 and "Failed to record" not in run.err
 
 
 def test_each_gpu_has_its_own_tensors(work):

@@ -241,3 +241,13 @@ def test_a_partial_that_pytorch_itself_reads_is_no_fault(work):
         torch.nn.init.trunc_normal_(fully_shard(torch.nn.Linear(8, 8)).weight)
     """
     work.launch(body, "--check", "dtensor", ranks=2).assert_clean()
+
+
+def test_objects_on_the_gpu_that_nobody_has_set(work):
+    body = """
+        dist.all_reduce(x)
+        torch.cuda.set_device(0)
+        dist.all_gather_object([None] * ranks, rank)
+    """
+    run = work.launch(body, "--device", "cpu", ranks=2)
+    assert run.fault["kind"] == "deadlock" and "on cuda:0 and not cuda:1" in run.fault["message"]

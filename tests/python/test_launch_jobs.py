@@ -81,3 +81,37 @@ def test_a_death_is_an_error_without_the_launcher(work):
     outputs = without_launcher(work, work.write(body, preamble=""), 2)
     assert "rank 1: died" in outputs[0]
     assert work.site("waits") in outputs[0]
+
+
+def test_code_after_a_graph_break_keeps_its_values(work, device):
+    body = """
+        @torch.compile(backend="eager")
+        def arithmetic(a, b):
+            for _ in range(1):
+                print(end="")
+            dist.barrier()
+            return a + b, a - b, a * b, a / b
+        assert [int(one[0, 0]) for one in arithmetic(x * 6, x * 2)] == [8, 4, 12, 3]
+        net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(6, 2).cuda())
+        for _ in range(2):
+            torch.compile(net, backend="eager")(x).sum().backward()
+    """
+    work.launch(body, "--device", device, ranks=2).assert_clean()
+
+
+def test_uneven_inputs_and_an_overflowing_scale_are_no_faults(work, device):
+    body = """
+        net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(6, 2).cuda())
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        scaler = torch.amp.GradScaler(init_scale=2.0**40)
+        with torch.autocast("cuda"):
+            loss = net(x).float().sum()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+        with net.join():
+            for _ in range(1 + rank):
+                net(x).sum().backward()
+        dist.all_reduce(x / 0)  # infinite
+    """
+    run = work.launch(body, "--device", device, "--strict", "--check", "nan", ranks=2)
+    assert (run.fault["kind"], run.fault["sites"]) == ("not_finite", [work.site("infinite")])

@@ -47,6 +47,8 @@ job::Call ParseSignature(std::string_view signature) {
       call.library_site = value;
     } else if (field == "script_site") {
       call.script_site = value;
+    } else if (field == "shadows") {
+      call.is_shadow = true;
     } else if (field == "setup") {
       call.is_setup = true;
     } else if (field == "peer") {

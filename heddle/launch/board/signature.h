@@ -6,7 +6,7 @@
 //   kind       CallKind's number          operation, reduce_op, dtype, device
 //   peer, tag  `peer` is a rank of the job
 //   gpu        on a first call of NCCL's  setup: the call makes a communicator
-//   subject, library_site, script_site
+//   subject, library_site, script_site, shadows
 //   shape      sizes with commas between them, on a line for each tensor
 //
 // A field that does not apply is left out. Two collectives with equal signatures nearly always

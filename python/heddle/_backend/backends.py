@@ -129,7 +129,7 @@ class Gloo(Backend):
 
 
 class Nccl(Backend):
-    """A group has one communicator, and without device_id one more for each pair of ranks."""
+    """A group has a communicator for each GPU, and without device_id one for each pair of ranks."""
 
     name = "nccl"
     is_nccl = True
@@ -139,6 +139,7 @@ class Nccl(Backend):
         super().__init__(pending, group)
         self._pairs: dict[object, Lane] = collections.defaultdict(self._new_lane)
         self._connections: set[object] = set()
+        self._gpus: list[int] = []
         self._is_set_up = False
 
     def _set_up(self, call: Plan, site: str) -> None:
@@ -163,6 +164,12 @@ class Nccl(Backend):
             part, lane = "", self._lane
             if not self._is_set_up:
                 self._set_up(call, site)
+        if tensors and (gpu_index := tensors[0].get_device()) not in self._gpus:
+            self._gpus.append(gpu_index)
+        if tensors and gpu_index != self._gpus[0]:
+            part += f" on its GPU number {self._gpus.index(gpu_index)}"
+            subject = f"another communicator, on cuda:{gpu_index} and not cuda:{self._gpus[0]}"
+            call = call._replace(signature=call.signature + f"\nsubject={subject}".encode())
         is_first = (part, connection) not in self._connections
         if is_first:
             self._connections.add((part, connection))

@@ -11,6 +11,8 @@ from torch import nn
 
 from heddle import _frames, _torch_internals
 
+_JOIN = "torch.distributed.algorithms.join"
+
 
 class Parameters:
     """Names a tensor that is a parameter or a gradient. Its shape narrows the search."""
@@ -58,7 +60,7 @@ def describe(subject: str) -> tuple[str, bytes]:
     if not subject and (caller := _frames.script_that_calls()):
         return _frames.site_of(caller), b""
     frames: dict[object, str] = {}  # The innermost of each origin, up to the user's.
-    script = ""
+    script = shadows = ""
     for frame in _frames.calling_frames():
         if _frames.only_passes_calls_on(frame):
             continue
@@ -68,10 +70,17 @@ def describe(subject: str) -> tuple[str, bytes]:
             script = _frames.site_of(frame) if has_passed_user else ""
             break
         if not has_passed_user:
+            if frame.f_code.co_name == "__exit__" and frame.f_globals.get("__name__") == _JOIN:
+                shadows = "yes"
             subject = subject or _torch_internals.fsdp_unit_of(frame)
             if origin not in frames:
                 frames[origin] = _frames.site_of(frame).rpartition("-packages/")[2]
     library = frames.get(_frames.Origin.LIBRARY) or frames.get(_frames.Origin.RUNTIME, "")
-    fields = {"subject": subject, "library_site": library, "script_site": script}
+    fields = {
+        "subject": subject,
+        "library_site": library,
+        "script_site": script,
+        "shadows": shadows,
+    }
     lines = (f"\n{name}={' '.join(value.splitlines())}" for name, value in fields.items() if value)
     return _frames.current_site(), "".join(lines).encode(errors="replace")

@@ -28,6 +28,7 @@ _OP_NAMES = {int(op): name.lower() for name, op in dist.ReduceOp.RedOpType.__mem
 
 def create(options: Any) -> Group:
     _torch_internals.require_for_backend()
+    _torch_internals.hide_from_compiler()
     ranks = list(options.global_ranks_in_group) or list(range(options.group_size))
     pending = joining.join(options.store, ranks, options.group_rank)
     operators.serve_all(Group)

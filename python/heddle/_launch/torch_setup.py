@@ -8,10 +8,11 @@ import sys
 from collections.abc import Callable
 
 from heddle import _torch_internals
+from heddle._backend import group  # noqa: F401  (it must be there to be hidden from the compiler)
 from heddle._backend.backlog import Backlog
 from heddle._backend.claims import Claims
 from heddle._backend.context import Parameters
-from heddle._launch import devices, drift, ending, patches, placements, record
+from heddle._launch import devices, drift, ending, loss_scaling, patches, placements, record
 from heddle._launch.cpu_gpus import setup as cpu_gpus
 from heddle._launch.link import Link
 from heddle._launch.logical_gpus import LogicalGpus
@@ -44,6 +45,8 @@ def _describe_device(gpus: int, ranks: int) -> tuple[str, str]:
 
 
 def _watch(rank: Rank, settings: Settings) -> None:
+    if "nan" in settings.checks:
+        loss_scaling.watch(rank)
     if "drift" in settings.checks:
         drift.watch(rank, settings.sharded)
     if "dtensor" in settings.checks:
@@ -67,6 +70,7 @@ def prepare(
         link.refuse(f"{error} --python names another interpreter than {sys.executable}.")
     link.send("device", *_describe_device(min(gpus, logical.count), settings.ranks))
     patches.install()
+    _torch_internals.hide_from_compiler()
     claims, backlog, parameters = Claims(), Backlog(), Parameters()
 
     def attach(rank: Rank, own: Settings) -> Rank:

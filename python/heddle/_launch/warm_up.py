@@ -49,9 +49,10 @@ def warm_up(script: str) -> None:
     modules, uses_the_compiler = imports_of(script)
     if uses_the_compiler:
         modules.append(_torch_internals.COMPILER_MODULE)
-    for name in ["heddle._backend.group", "heddle._launch.torch_setup", *modules]:
+    for name in ["heddle._launch.torch_setup", *modules]:
         with contextlib.suppress(Exception):  # The script will meet the same error, if it matters.
             importlib.import_module(name)
+    _torch_internals.hide_from_compiler()  # The ranks cannot find what the server has frozen.
 
 
 warm_up(os.environ.pop("HEDDLE_SCRIPT", ""))

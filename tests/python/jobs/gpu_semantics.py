@@ -97,7 +97,8 @@ def operators():
 
 
 def profiler():
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    kinds = torch.profiler.ProfilerActivity
+    with torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA]) as profile:
         dist.all_reduce(torch.ones(1).cuda())
     assert "nccl:all_reduce" in {event.name for event in profile.events()}
 

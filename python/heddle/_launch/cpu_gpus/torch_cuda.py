@@ -12,6 +12,7 @@ import torch
 
 _C = torch._C
 _CUDA = _C._autograd.DeviceType.CUDA.value
+_CUDA_VERSION = "12.8"
 _TYPED_TENSORS = {
     "Double": torch.float64,
     "Float": torch.float32,
@@ -77,6 +78,19 @@ class ProcessGroupNCCL:
         def __init__(self, is_high_priority_stream: bool = False) -> None:
             self.is_high_priority_stream = is_high_priority_stream
             self.config = types.SimpleNamespace()
+
+
+class _Runtime:
+    """What torch.cuda.cudart() gives."""
+
+    def __init__(self) -> None:
+        self.cudaMemGetInfo = _C._accelerator_getMemoryInfo
+        self.cudaProfilerStart = self.cudaProfilerStop = _always(0)
+        self.cudaHostRegister = self.cudaHostUnregister = _always(0)
+        self.cudaError = types.SimpleNamespace(success=0)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"heddle's stand-in for a GPU lacks {name}")
 
 
 def _properties(index: int) -> Any:
@@ -162,12 +176,8 @@ def _install_functions(count: int) -> None:
     cuda._is_in_bad_fork = _always(False)
     cuda.graphs._cuda_isCurrentStreamCapturing = _always(False)
     cuda._get_device_properties = _properties
-    cuda._cudart = types.SimpleNamespace(
-        cudaMemGetInfo=_C._accelerator_getMemoryInfo,
-        cudaProfilerStart=_always(0),
-        cudaProfilerStop=_always(0),
-        cudaError=types.SimpleNamespace(success=0),
-    )
+    cuda._cudart = _Runtime()
+    torch.version.cuda = torch.version.cuda or _CUDA_VERSION
     # A build with CUDA would load cuDNN for its version.
     _C._has_cudnn = False
     torch.backends.cudnn.m._init = _always(False)
@@ -238,6 +248,19 @@ def _install_typed_tensors() -> None:
     torch.set_default_tensor_type = set_default_tensor_type
 
 
+def _profile_only_the_cpu() -> None:
+    """All operators run there, and the profiler's other parts need CUDA's libraries."""
+    profiler = torch.autograd.profiler
+    start = profiler.profile.__init__
+
+    def start_on_cpu(own: Any, *given: Any, **names: Any) -> None:
+        names.pop("use_cuda", None)
+        start(own, *given, **names | {"use_device": None, "use_cpu": True})
+
+    profiler.profile.__init__ = start_on_cpu
+    profiler.emit_nvtx.__enter__ = profiler.emit_nvtx.__exit__ = _nothing
+
+
 def _compile_without_triton() -> None:
     """A graph is still traced and split as on a GPU, and then runs operator by operator."""
     wrapper = torch._TorchCompileInductorWrapper
@@ -256,6 +279,7 @@ def install(shown: int, usable: int) -> None:
     _install_functions(shown)
     _install_storages()
     _install_typed_tensors()
+    _profile_only_the_cpu()
     _compile_without_triton()
     torch.cuda.default_generators = tuple(
         map(torch.ops.heddle_gpus.default_generator, range(usable))
