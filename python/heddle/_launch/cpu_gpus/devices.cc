@@ -168,7 +168,7 @@ class PinnedAllocator final : public c10::Allocator {
   }
   bool Owns(const void* data) {
     const std::lock_guard lock(mutex_);
-    return blocks_.count(data) > 0;
+    return blocks_.contains(data);
   }
 
  private:

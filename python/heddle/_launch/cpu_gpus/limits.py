@@ -17,7 +17,7 @@ _SIGNS = re.compile(
             r"not compiled with CUDA|built without (USE_)?CUDA|without CUDA support",
             r"no NVIDIA driver|No CUDA GPUs|CUDA driver|0 active drivers|no CUDA-capable device",
             r"CUDA_HOME|\bnvcc\b|lib\w*cuda|libcublas|libnvidia|NVML",
-            r"working [Tt]riton|ATen_cuda library",
+            r"CUDA version|working [Tt]riton|ATen_cuda library",
             r"instantiate dummy base class|has no attribute '_(cuda|nccl)_",
             r"No module named '(triton|flash_attn|apex|transformer_engine|amp_C|\w+_cuda)\b",
         ]

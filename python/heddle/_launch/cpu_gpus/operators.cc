@@ -215,8 +215,7 @@ void InstallOperators() {
   }
   static auto& own =
       *new torch::Library(torch::Library::DEF, "heddle_gpus", std::nullopt, __FILE__, __LINE__);
-  own.def("resize_storage",
-          [](c10::Storage storage, int64_t bytes) { ResizeStorage(storage, bytes); });
+  own.def("resize_storage", ResizeStorage);
   own.def("default_generator", DefaultGenerator);
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(ChooseAttention);
   c10d::TimerRegistry()->Register(
