@@ -88,6 +88,11 @@ def operators():
     )
     agrees(lambda x: nn.functional.conv2d(x, x[:3, :1, :3, :3], groups=3), x)
     agrees(lambda x: nn.functional.rms_norm(x, [8]).sgn() + x, x)
+    labels = torch.ones(8, 1, dtype=torch.long)
+    agrees(
+        lambda x: nn.functional.ctc_loss(x.log_softmax(2), labels.to(x.device), [3] * 8, [1] * 8),
+        x[0],
+    )
     for layer in (nn.LSTM(8, 5), nn.GRU(8, 5)):
         agrees(lambda x, layer=layer: layer.to(x.device)(x)[0], x[0])
     norm, synchronised = nn.BatchNorm2d(3), nn.SyncBatchNorm(3).cuda()

@@ -127,7 +127,7 @@ def _(*given: Any) -> Any:
     return decomposition_table[aten._fused_rms_norm_backward.default](*given)
 
 
-@_kernel("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor")
+@_kernel(*(f"_use_{by}_ctc_loss{form}" for by in ("cudnn", "miopen") for form in ("", ".Tensor")))
 def _(*_given: Any) -> bool:
     return False
 
