@@ -90,7 +90,9 @@ def operators():
     agrees(lambda x: nn.functional.rms_norm(x, [8]).sgn() + x, x)
     labels = torch.ones(8, 1, dtype=torch.long)
     agrees(
-        lambda x: nn.functional.ctc_loss(x.log_softmax(2), labels.to(x.device), [3] * 8, [1] * 8),
+        lambda x: nn.functional.ctc_loss(x.log_softmax(2), labels.to(x.device), [3] * 8, [1] * 8)[
+            None
+        ],
         x[0],
     )
     for layer in (nn.LSTM(8, 5), nn.GRU(8, 5)):
