@@ -24,7 +24,7 @@ def launch(work, device, name, *flags, words=()):
 
 def losses(run, ranks):
     run.assert_clean()
-    rows = re.findall(r"^LOSS (\S+) (\w+) (\d+)$", run.out, re.MULTILINE)
+    rows = re.findall(r"LOSS (\S+) (\w+) (\d+)", run.out)
     assert [row[1:] for row in rows] == [("cuda", str(ranks))] * ranks, run.out + run.err
     return [float(row[0]) for row in rows]
 
