@@ -99,11 +99,11 @@ class Investigation {
   }
 
   void TryLargeSizes(const Trial& small) {
-    LargeSizes large(signature_, request_, small);
+    LargeSizes large(signature_, request_, device_.kind(), small);
     while (const std::optional<Trial> trial = large.Next()) {
-      if (!MeshSplit(*signature_.operation, trial->problem, mesh_).WhyInvalid().empty()) continue;
       const double start = Now();
-      Examine(*trial, "a large trial");
+      if (MeshSplit(*signature_.operation, trial->problem, mesh_).WhyInvalid().empty())
+        Examine(*trial, "a large trial");
       large.NoteSeconds(Now() - start);
       if (!verdict_.report.passed()) return;
     }

@@ -18,6 +18,8 @@ constexpr int64_t kVocabularies[] = {1027, 4101, 16384, 65539, 131075};
 constexpr int64_t kSmall = 3;
 // For one step. It is enough for a plain loop to get to the end, and not for an interpreter.
 constexpr double kMostSeconds = 0.6;
+// A GPU that is shared adds tenths of a second to every trial, however small.
+constexpr double kMostSecondsOnGpu = 4;
 constexpr double kMostSecondsIfThorough = 60;
 // In units of Operation::Work for each second. It rules out a first step that pinned sizes make
 // huge.
@@ -31,10 +33,13 @@ std::span<const int64_t> ValuesFor(const ops::OperationSpec& spec, const ops::Si
 
 }  // namespace
 
-LargeSizes::LargeSizes(const ops::Signature& signature, const Request& request, Trial small)
+LargeSizes::LargeSizes(const ops::Signature& signature, const Request& request, DeviceKind device,
+                       Trial small)
     : signature_(signature),
       small_(std::move(small)),
-      most_seconds_(request.thorough ? kMostSecondsIfThorough : kMostSeconds) {
+      is_on_gpu_(device == DeviceKind::kCuda),
+      most_seconds_(is_on_gpu_ ? kMostSecondsOnGpu : kMostSeconds) {
+  if (request.thorough) most_seconds_ = kMostSecondsIfThorough;
   const ops::OperationSpec& spec = signature.operation->spec();
   for (const ops::SizeSpec& size : spec.sizes) {
     const ops::SizeRule& rule = signature.rule(size.name);
@@ -59,18 +64,35 @@ std::optional<Trial> LargeSizes::TrialAt(const Step& step) const {
   return trial;
 }
 
+double LargeSizes::PredictSeconds(const Step& step) const {
+  if (timings_.empty() || timings_.back().step.size != step.size) return 0;
+  const auto ratio = [](const Step& a, const Step& b) {
+    return static_cast<double>(a.value) / static_cast<double>(b.value);
+  };
+  const Timing& last = timings_.back();
+  double beyond_linear = 1;
+  if (timings_.size() > 1 && timings_.end()[-2].step.size == step.size) {
+    const Timing& before = timings_.end()[-2];
+    const double growth = std::max(ratio(last.step, before.step), 1.0);
+    beyond_linear = std::clamp(last.seconds / before.seconds / growth, 1.0, growth);
+  }
+  return last.seconds * ratio(step, last.step) * beyond_linear;
+}
+
 std::optional<Trial> LargeSizes::Next() {
   while (!steps_.empty()) {
     const Step step = steps_.front();
+    const bool seems_slow = PredictSeconds(step) > most_seconds_;
+    // A GPU's kernel is often compiled at its first call with a shape, and is then quick.
+    if (seems_slow && is_on_gpu_ && !timings_.back().is_repeated) {
+      timings_.back().is_repeated = true;
+      return TrialAt(timings_.back().step);
+    }
     steps_.pop_front();
-    const bool continues = step.size == last_.size;
-    size_growth_ =
-        continues ? static_cast<double>(step.value) / static_cast<double>(last_.value) : 1;
-    if (!continues) last_seconds_ = 0;
     std::optional<Trial> trial = TrialAt(step);
     if (!trial) continue;
     const double by_work = signature_.operation->Work(trial->problem.sizes) / kFastestRate;
-    if (std::max(last_seconds_ * size_growth_ * last_growth_, by_work) > most_seconds_) {
+    if (seems_slow || by_work > most_seconds_) {
       not_tried_.push_back(
           fmt::format("{} of {} and up with the other sizes small, which would take long; "
                       "--thorough goes further",
@@ -78,16 +100,15 @@ std::optional<Trial> LargeSizes::Next() {
       std::erase_if(steps_, [&](const Step& later) { return later.size == step.size; });
       continue;
     }
-    last_ = step;
+    timings_.push_back({step});
     return trial;
   }
   return std::nullopt;
 }
 
 void LargeSizes::NoteSeconds(double seconds) {
-  last_growth_ =
-      last_seconds_ > 0 ? std::clamp(seconds / last_seconds_ / size_growth_, 1.0, size_growth_) : 1;
-  last_seconds_ = seconds;
+  constexpr double kLeastSeconds = 1e-6;
+  timings_.back().seconds = std::max(seconds, kLeastSeconds);
 }
 
 }  // namespace heddle::check

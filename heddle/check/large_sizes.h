@@ -12,7 +12,8 @@ namespace heddle::check {
 class LargeSizes {
  public:
   // `small` is a trial that has passed.
-  LargeSizes(const ops::Signature& signature, const Request& request, Trial small);
+  LargeSizes(const ops::Signature& signature, const Request& request, DeviceKind device,
+             Trial small);
 
   // Nothing once all have been tried or would be slow. Each is followed by a call of NoteSeconds.
   std::optional<Trial> Next();
@@ -27,16 +28,21 @@ class LargeSizes {
     int64_t value;
   };
 
+  struct Timing {
+    Step step;
+    double seconds = 0;
+    bool is_repeated = false;
+  };
+
   std::optional<Trial> TrialAt(const Step& step) const;
+  double PredictSeconds(const Step& step) const;
 
   const ops::Signature& signature_;
   Trial small_;
   std::deque<Step> steps_;
+  bool is_on_gpu_;
   double most_seconds_;
-  Step last_{};
-  double last_seconds_ = 0;
-  double last_growth_ = 1;  // Of the time, over that of the size.
-  double size_growth_ = 1;
+  std::vector<Timing> timings_;
   std::vector<std::string> not_tried_;
 };
 

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
+#include <set>
 
 #include "heddle/core/build_info.h"
 #include "heddle/core/files.h"
@@ -64,6 +66,28 @@ std::vector<std::string> Flags(const KernelFile& kernel, std::string_view text, 
   return flags;
 }
 
+// The flags that link the libraries of CUDA's toolkit whose functions the objects call.
+std::vector<std::string> CudaLibrariesOf(const std::vector<Path>& objects, const Path& nvcc) {
+  // Their functions are named as in cublasSgemm; the driver's have the prefix "cu".
+  static const std::map<std::string, std::string> kLibraries{
+      {"cu", "cuda"},           {"cublas", "cublas"},     {"cublasLt", "cublasLt"},
+      {"cudnn", "cudnn"},       {"cufft", "cufft"},       {"curand", "curand"},
+      {"cusolver", "cusolver"}, {"cusparse", "cusparse"}, {"nvrtc", "nvrtc"}};
+  std::set<std::string> flags;
+  for (const Path& object : objects) {
+    for (const std::string& symbol : ElfFile::Read(object).imports) {
+      for (const auto& [prefix, library] : kLibraries) {
+        if (symbol.starts_with(prefix) && std::isupper(symbol[prefix.size()]) != 0)
+          flags.insert("-l" + library);
+      }
+    }
+  }
+  const Path toolkit = fs::canonical(nvcc).parent_path().parent_path();
+  if (!flags.empty())
+    flags.insert(fmt::format("-Xlinker=-rpath={0}/lib64:{0}/lib", toolkit.string()));
+  return {flags.begin(), flags.end()};
+}
+
 // The prerequisites in a Makefile rule that a compiler wrote.
 std::vector<Path> Prerequisites(std::string_view rule) {
   std::string text = ReplaceAll(ReplaceAll(ReplaceAll(rule, "\\\n", " "), "\\#", "#"), "$$", "$");
@@ -112,10 +136,13 @@ class Build {
   }
 
   BuiltKernel Run(const std::string& launcher) {
-    std::vector<std::string> link{"-shared", "-o", scratch_ / "kernel.so"};
-    link.push_back(Compile(kernel_.path, Prelude(kernel_.path, text_, kind_), launcher));
+    std::vector objects{Compile(kernel_.path, Prelude(kernel_.path, text_, kind_), launcher)};
     for (const Path& source : kernel_.extra_sources)
-      link.push_back(Compile(source, "#include <stddef.h>\n", ""));
+      objects.push_back(Compile(source, "#include <stddef.h>\n", ""));
+    std::vector<std::string> link{"-shared", "-o", scratch_ / "kernel.so"};
+    link.insert(link.end(), objects.begin(), objects.end());
+    if (kind_ == DeviceKind::kCuda)
+      std::ranges::copy(CudaLibrariesOf(objects, compiler_), std::back_inserter(flags_));
     if (IsC(kernel_.path)) flags_.emplace_back("-lm");
     RunCompiler(link);
     built_.library =

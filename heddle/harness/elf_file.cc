@@ -75,8 +75,10 @@ ElfFile ElfFile::Read(const Path& path) {
     elf.sections.push_back(reader.NameAt(section_names, section.sh_name));
     if (section.sh_type == SHT_DYNSYM || section.sh_type == SHT_SYMTAB) {
       const std::vector<char> names = strings_in(section.sh_link);
-      for (const Elf64_Sym& symbol : reader.Read<Elf64_Sym>(section))
+      for (const Elf64_Sym& symbol : reader.Read<Elf64_Sym>(section)) {
         elf.symbols.push_back(reader.NameAt(names, symbol.st_name));
+        if (symbol.st_shndx == SHN_UNDEF) elf.imports.push_back(elf.symbols.back());
+      }
     } else if (section.sh_type == SHT_DYNAMIC) {
       const std::vector<char> names = strings_in(section.sh_link);
       for (const Elf64_Dyn& entry : reader.Read<Elf64_Dyn>(section)) {

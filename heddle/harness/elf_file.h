@@ -15,6 +15,7 @@ struct ElfFile {
   std::vector<std::string> sections;
   std::vector<std::string> needed_libraries;
   std::vector<std::string> symbols;  // Both those that it defines and those that it imports.
+  std::vector<std::string> imports;
 
   // Whether it holds GPU code, or links the CUDA runtime.
   bool UsesCuda() const;

@@ -14,7 +14,7 @@
 // run         arguments, sizes, gaps, copy_tensors, view,  results: how many arrays it returned
 //             delay_side_work, seconds, compile_seconds,   absent: outputs that it does not give
 //             dump_stack, make                             remark: CUDA's last error
-// measure     arguments and sizes                          the fields of struct Measurement
+// measure     device, arguments and sizes                  the fields of struct Measurement
 // describe                                                 sizes: those of the problem
 //
 // An argument is {"kind": "integer", value}, {"kind": "real", dtype, value}, or {"kind": "tensor",

@@ -185,8 +185,9 @@ bool PythonKernel::TakeOwnOutput(std::string& output) const {
 }
 
 Measurement PythonKernel::Measure(const ops::Problem& problem, DeviceKind device) {
-  Require({{"request", "device"}, {"device", Name(device)}});
-  const Json reply = Require(MeasureRequest(problem), kLoadSeconds);
+  Json request = MeasureRequest(problem);
+  request["device"] = Name(device);
+  const Json reply = Require(request, kLoadSeconds);
   return {FormsFromJson(reply, "results"), FormsFromJson(reply, "parameters"),
           FormsFromJson(reply, "inputs"), reply.value("operations", 0.0),
           reply.value("why_invalid", "")};

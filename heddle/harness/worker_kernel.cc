@@ -50,6 +50,12 @@ void WorkerKernel::Bind(const ops::Signature& signature, Device& device) {
   arena_gpu_ = takes_host_memory ? LogicalGpu::Host() : LogicalGpu(device);
 }
 
+void WorkerKernel::StartIfEnded() {
+  if (worker_) return;
+  worker_has_memory_ = false;
+  Start();
+}
+
 void WorkerKernel::ShareMemory(int64_t bytes) {
   SharedMemory old;  // It stays until the worker has let go of it.
   if (bytes > memory_.bytes) {
@@ -138,6 +144,7 @@ WorkerKernel::Reply WorkerKernel::Ask(const Json& request, double seconds, int a
 
 Json WorkerKernel::Require(const Json& request, double seconds, std::string_view verb,
                            int attachment) {
+  StartIfEnded();
   Reply reply = Ask(request, seconds, attachment);
   if (reply.end != End::kReturned)
     throw UsageError(fmt::format("cannot {} {}: {}", verb, file_.ToString(), reply.message));
@@ -157,10 +164,7 @@ Outcome WorkerKernel::Run(const ops::Problem& problem, const ops::Inputs& inputs
 
 Outcome WorkerKernel::RunWith(const ops::Problem& problem, const ops::Inputs& inputs,
                               const BufferSetup& buffers, const Json& fields) {
-  if (!worker_) {
-    worker_has_memory_ = false;
-    Start();
-  }
+  StartIfEnded();
   Arena arena(*signature_, problem, buffers);
   ShareMemory(arena.bytes());
   arena.Prepare(Tensor(*arena_gpu_, memory_.data, {arena.bytes()}, {1}, DType::kU8), inputs);

@@ -80,6 +80,8 @@ class WorkerKernel : public Kernel {
   Reply Ask(const nlohmann::ordered_json& request, double seconds, int attachment = -1);
   Reply AwaitReply(double seconds);
   void ReadOutput(Reply& reply);
+  // A run that crashes, raises or hangs ends the worker.
+  void StartIfEnded();
   void ShareMemory(int64_t bytes);
 
   bool worker_has_memory_ = false;

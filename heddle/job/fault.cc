@@ -21,6 +21,7 @@ constexpr std::pair<FaultKind, std::string_view> kNames[] = {
     {FaultKind::kMissingWait, "missing_wait"},
     {FaultKind::kMayHang, "may_hang"},
     {FaultKind::kStridesIgnored, "strides_ignored"},
+    {FaultKind::kFactorMisread, "factor_misread"},
     {FaultKind::kCallSite, "call_site"},
     {FaultKind::kNotFinite, "not_finite"},
     {FaultKind::kDrift, "drift"},

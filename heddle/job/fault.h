@@ -20,6 +20,7 @@ enum class FaultKind : uint8_t {
   kMissingWait,
   kMayHang,
   kStridesIgnored,
+  kFactorMisread,
   kCallSite,
   kNotFinite,
   kDrift,

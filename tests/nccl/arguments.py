@@ -67,9 +67,13 @@ def booleans_by(rank, op):
     return reduced(full(rank, dtype=torch.bool), op)
 
 
-@variants({name: [getattr(torch, name)] for name in ("float32", "bfloat16", "int32")})
 def scaled_sum_of(rank, dtype):
     return reduced(full(rank + 1, dtype=dtype), dist._make_nccl_premul_sum(2.0))
+
+
+variants({"float32": [torch.float32]})(scaled_sum_of)
+variants({"bfloat16": [torch.bfloat16]}, warning="factor_misread")(scaled_sum_of)
+variants({"int32": [torch.int32]})(scaled_sum_of)
 
 
 @program

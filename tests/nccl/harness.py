@@ -24,7 +24,8 @@ class Program:
     eager: bool = False  # The group is made with device_id.
     shares_gpu: bool = False  # Every rank stays on GPU 0.
     needs_gpu: bool = False  # Without one, heddle allows for a job that is meant for CPUs.
-    fault: str = ""  # What heddle must report where NCCL ends, with values that mean nothing.
+    # What heddle must report where NCCL gives values that mean nothing, or an internal error.
+    fault: str = ""
     warning: str = ""  # What heddle must warn of where NCCL ends by luck.
 
 

@@ -6,7 +6,7 @@ from torch.distributed import irecv, isend
 
 # Elements of four bytes, by the size of the message.
 BUFFERED = {"16B": [4], "64KiB": [1 << 14], "512KiB": [1 << 17], "1MiB": [1 << 18]}
-TOO_LARGE = {"2MiB": [1 << 19], "4MiB": [1 << 20], "8MiB": [1 << 21], "32MiB": [1 << 23]}
+LARGE = {"2MiB": [1 << 19], "4MiB": [1 << 20], "8MiB": [1 << 21]}
 
 
 def in_turn(rank, *steps):
@@ -56,23 +56,23 @@ def both_receive_first_with_device_id(rank):
     return exchange(rank, irecv, isend)
 
 
-@program
+@program(fault="deadlock")
 def both_send_first(rank):
     return exchange(rank, isend, irecv)
 
 
-@program(eager=True)
+@program(eager=True, fault="deadlock")
 def both_send_first_with_device_id(rank):
     return exchange(rank, isend, irecv)
 
 
-@variants(BUFFERED, warning="may_hang")
+@variants(BUFFERED | LARGE, warning="may_hang")
 def both_send_first_once_connected(rank, count):
     connect(rank)
     return exchange(rank, isend, irecv, count=count)
 
 
-@variants(TOO_LARGE)
+@variants({"32MiB": [1 << 23]})
 def both_send_too_much_first(rank, count):
     connect(rank)
     return exchange(rank, isend, irecv, count=count)
@@ -87,7 +87,7 @@ def both_block_in_send_once_connected(rank):
     return first(inbox)
 
 
-@program
+@program(warning="may_hang")
 def both_block_in_many_sends(rank):
     connect(rank)
     tensor = full(rank)

@@ -1,5 +1,6 @@
 """`check` of kernels with several results, indices, in-place updates, weights and gradients."""
 
+import ctypes
 import shutil
 import subprocess
 
@@ -330,6 +331,20 @@ def test_without_a_gpu_a_cuda_kernel_is_compiled_and_its_call_checked(work):
     run = work.heddle("check", "k.cu", "--call", "softmax(x, out, rows, cols, 128)")
     assert run.status == 2 and "its call fits" in run.err, run.err
     assert "compiles for sm_100a" in error('asm("tcgen05.fence::before_thread_sync;");')
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+def test_the_toolkits_libraries_are_linked_where_the_file_calls_them(work):
+    work.environment |= {"CUDA_VISIBLE_DEVICES": "", "HEDDLE_CACHE": str(work.folder / "cache")}
+    source = """
+    #include <cublas_v2.h>
+    void softmax(const float* x, float* out, int rows, int cols) {}
+    int main() { cublasHandle_t handle; return cublasCreate(&handle); }
+    """
+    run = work.heddle("check", work.write(source, "k.cu", preamble=""), "--op", "softmax")
+    assert "its call fits" in run.err, run.err
+    (library,) = work.folder.glob("cache/kernels/*.so")
+    assert ctypes.CDLL(library).cublasCreate_v2
 
 
 def test_a_backward_pass_may_recompute_from_a_saved_log_sum():

@@ -104,3 +104,15 @@ def get_init_inputs(): return []
     )
     report = heddle.check(tmp_path / "a.py", problem=tmp_path / "a.py", device="cpu")
     assert report and "H 1..16, W 16" in report["tried"][0], report
+
+
+def test_inputs_that_cannot_be_made_while_a_fault_is_shrunk_crash_nothing(tmp_path):
+    picky = PROBLEM.replace(
+        "    return [torch.rand(",
+        "    assert batch_size > 8 or torch.empty(0).is_meta\n    return [torch.rand(",
+    )
+    wrong = PROBLEM.replace("class Model", "class ModelNew").replace("* factor", "* 0")
+    (tmp_path / "problem.py").write_text(picky)
+    (tmp_path / "answer.py").write_text(wrong)
+    with pytest.raises(heddle.UsageError, match="inputs cannot be made at batch_size=1"):
+        heddle.check(tmp_path / "answer.py", problem=tmp_path / "problem.py", device="cpu")

@@ -45,4 +45,4 @@ def test_a_planted_hang_is_named_with_its_rank_and_line(work, device, name, flag
     assert re.search(
         rf"rank 1: .*barrier.*, at {work.site('planted')}$", run.fault["message"], re.M
     )
-    assert re.search(rf"rank 0: .*made by ({PACKAGES[name]}|torch)/", run.fault["message"])
+    assert re.search(rf"rank 0: .*made by \S*({PACKAGES[name]}|torch)/", run.fault["message"])

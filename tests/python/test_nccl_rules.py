@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from conftest import ROOT
+from heddle._backend import rules
 from test_launch_jobs import without_launcher
 
 FOLDER = ROOT / "tests/nccl"
@@ -37,6 +38,8 @@ def launch(work, device, names, *flags):
 def essence(outcome):
     """An error's type and first words. The rest differs between versions."""
     kind, text = outcome
+    if "Bad address" in text:  # gloo's own thread meets that, and ends the process.
+        return "crashes", ""
     return kind, text[:44] if kind == "raises" else text
 
 
@@ -62,6 +65,8 @@ def test_results_and_errors_are_nccls(work, device, ranks):
 
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if PROGRAMS[name].warning])
 def test_what_ends_by_luck_is_a_warning(work, device, name):
+    if PROGRAMS[name].warning == "factor_misread" and not rules.MISREADS_BF16_FACTORS:
+        pytest.skip("this PyTorch reads the factor rightly")
     run, outcomes = launch(work, device, [name], "--ignore", "call_site")
     run.assert_clean()
     assert outcomes[name] == OUTCOMES[name]

@@ -119,6 +119,19 @@ class Group(dist.ProcessGroup):
             return tensor
         return self._backend_for(tensor).arguments.as_read(name, tensor, is_output)
 
+    def _all_as_read(
+        self, name: str, tensors: Tensors, root: Peer | None, *, is_output: bool
+    ) -> Tensors:
+        # PyTorch itself copies the root's own piece, and heeds its strides.
+        copied = -1
+        is_copied = name == "scatter" or (name == "gather" and is_output)
+        if is_copied and root and root.position == self._position:
+            copied = root.position if len(tensors) > 1 else 0
+        return [
+            calls.plain(x) if at == copied else self._as_read(name, x, is_output=is_output)
+            for at, x in enumerate(tensors)
+        ]
+
     def _call(
         self,
         name: str,
@@ -138,11 +151,11 @@ class Group(dist.ProcessGroup):
         backend = self._backend_for(first)
         op_name = "" if op is None else _OP_NAMES[int(getattr(op, "op", op))]
         if not all(map(calls.is_plain, inputs if inputs is outputs else (*inputs, *outputs))):
-            inputs = [self._as_read(name, x, is_output=False) for x in inputs]
-            outputs = [self._as_read(name, x, is_output=True) for x in outputs]
+            inputs = self._all_as_read(name, inputs, peer, is_output=False)
+            outputs = self._all_as_read(name, outputs, peer, is_output=True)
         backend.arguments.check_elements(name, op_name, first.dtype, first.is_cuda)
         if op_name == "premul_sum":
-            factor = op.__getstate__()[1]
+            factor = backend.arguments.factor_as_read(op.__getstate__()[1], first.dtype)
             inputs = [(x.detach() * factor).to(x.dtype).view(x.shape) for x in inputs]
         shapes = (first.shape,) if len(shaped) == 1 else tuple(x.shape for x in shaped)
         tag = tag if backend.arguments.has_tags else 0

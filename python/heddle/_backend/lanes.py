@@ -9,10 +9,8 @@ from typing import Any
 
 Work = Any  # That of work.py, which imports this module.
 
-# What a connection of NCCL's takes before its receiver has come.
-# tests/nccl has programs on both sides.
-MOST_BUFFERED_CALLS = 8
-MOST_BUFFERED_BYTES = 1 << 20
+# NCCL was measured to take 8 MiB before the receiver had come, and to hang on this much.
+BYTES_THAT_HANG = 32 << 20
 
 
 class Lane:
@@ -43,8 +41,7 @@ class Lane:
         return freed
 
     def can_buffer(self, size: int) -> bool:
-        has_room = sum(self.buffered) + size <= MOST_BUFFERED_BYTES
-        return self.is_nccl and has_room and len(self.buffered) < MOST_BUFFERED_CALLS
+        return self.is_nccl and sum(self.buffered) + size < BYTES_THAT_HANG
 
     def release(self, serial: int) -> None:
         if release := self.releases.pop(serial, None):

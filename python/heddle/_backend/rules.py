@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from heddle._backend.job import Job
 
 Tensors = Sequence[torch.Tensor]
 
+# Those versions hand NCCL a float, whose first two bytes it takes for a bf16 (PyTorch's #190745).
+MISREADS_BF16_FACTORS = torch.__version__ < "2.14"
 
 cuda_is_on_host = False  # The launcher has put the CPU behind that device.
 
@@ -29,6 +32,10 @@ class Rules:
     def as_read(self, operation: str, tensor: torch.Tensor, is_output: bool) -> torch.Tensor:
         """What the backend takes a tensor for that is not contiguous."""
         return tensor
+
+    def factor_as_read(self, factor: Any, dtype: torch.dtype) -> Any:
+        """That of a PREMUL_SUM."""
+        return factor
 
 
 def _in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
@@ -105,6 +112,19 @@ class NcclRules(Rules):
         elif operation == "all_gather":
             return tensor
         return _in_memory_order(tensor)
+
+    def factor_as_read(self, factor: Any, dtype: torch.dtype) -> Any:
+        if dtype != torch.bfloat16 or not MISREADS_BF16_FACTORS or torch.is_tensor(factor):
+            return factor
+        (misread,) = struct.unpack("<f", bytes(2) + struct.pack("<f", factor)[:2])
+        if job := Job.current:
+            job.suspect(
+                "factor_misread",
+                f"PyTorch {torch.__version__} gives NCCL a wrong factor for a PREMUL_SUM of "
+                "bfloat16; reduce in float32, or multiply first",
+                f"{misread:g} for {factor:g}",
+            )
+        return misread
 
 
 def _reducing(options: Any, op: str) -> Any:

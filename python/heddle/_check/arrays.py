@@ -32,10 +32,10 @@ def torch_internals() -> Any:
 
 
 class Arrays:
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: Any, device: str = "cpu") -> None:
         self.library = library
         self.is_torch = library.__name__ == "torch"
-        self.device = "cpu"
+        self.device = device
         self._memory: Any = None
 
     def open(self, device: str, size: int, token: bytes, descriptors: list[int]) -> None:

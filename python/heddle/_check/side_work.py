@@ -63,11 +63,29 @@ def _delaying_streams(arrays: Arrays, inputs: list[Any]) -> Iterator[None]:
         yield
 
 
+def _rehearse(call: Callable[[], Any], arrays: Arrays, given: list[Any]) -> None:
+    """Spoils the memory that the results will get, where an earlier call has left right values.
+
+    It also has the kernels compiled and loaded, which could outlast the delays.
+    """
+    kept = [arrays.copy(one) for one in given]
+    returned = call()
+    arrays.finish()
+    for one in returned if isinstance(returned, tuple | list) else [returned]:
+        if hasattr(one, "shape") and arrays.is_float(one) and one.is_contiguous():
+            one.fill_(math.nan)
+    for tensor, values in zip(given, kept, strict=True):
+        tensor.copy_(values)
+    arrays.finish()
+
+
 def with_side_work_delayed(
     call: Callable[[], Any], arrays: Arrays, inputs: list[Any], outputs: list[Any]
 ) -> Any:
     """What `call` returns, and the tensors that it is given, hold what they did as it returned."""
     on_gpu = arrays.device != "cpu"
+    if on_gpu:
+        _rehearse(call, arrays, [*inputs, *outputs])
     with _delaying_threads():
         with _delaying_streams(arrays, inputs) if on_gpu else contextlib.nullcontext():
             returned = call()

@@ -45,7 +45,6 @@ class Worker:
         self._descriptors: list[int] = []
         self._problem: Problem | None = None
         self._handlers = {
-            "device": self._device,
             "load": self._load,
             "map": self._map,
             "run": self._run_trial,
@@ -76,10 +75,6 @@ class Worker:
     def _send(self, reply: Message) -> None:
         with contextlib.suppress(OSError):  # It has given up on a run that took too long.
             _wire.send_json(self.channel, reply)
-
-    def _device(self, request: Message) -> Message:
-        self._arrays.device = request["device"]
-        return {}
 
     def _map(self, request: Message) -> Message:
         self._arrays.open(
@@ -132,7 +127,7 @@ class Worker:
     def _measure(self, request: Message) -> Message:
         if self._problem:
             return self._problem.measure(request["sizes"])
-        arrays = self._arrays
+        arrays = Arrays(self._arrays.library, request["device"])
         inputs = {
             one["name"]: arrays.full(one["shape"], one["fill"], arrays.dtype(one["dtype"]))
             for one in request["arguments"]

@@ -23,7 +23,16 @@ _kept: list[Any] = []
 
 @functools.cache
 def real_gpus() -> int:
-    return int(torch.cuda.device_count())
+    """A child counts them. Even NVML opens the GPU's driver, after which heddle does not fork."""
+    if not torch.backends.cuda.is_built():
+        return 0
+    if (child := os.fork()) == 0:
+        count = 0
+        try:
+            count = torch.cuda.device_count()
+        finally:
+            os._exit(count)
+    return max(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), 0)
 
 
 @functools.cache
