@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "heddle/check/mesh_split.h"
+#include "heddle/compare/dump.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
 #include "heddle/tensor/files.h"
@@ -58,7 +59,8 @@ void PinFormula(const ComputedDim& dim, const Path& file, ops::Signature& signat
 }  // namespace
 
 std::optional<compare::Precision> PrecisionOfInputs(const Request& request) {
-  const std::vector<StoredTensor> tensors = ReadTensors(request.inputs);
+  const compare::Dump dump(request.inputs);
+  const std::vector<StoredTensor> tensors = dump.Named();
   const StoredTensor* first =
       FindRole(tensors, ops::MakeSignature(request.signature).base.roles[0].name);
   if (first == nullptr) return std::nullopt;
@@ -66,7 +68,8 @@ std::optional<compare::Precision> PrecisionOfInputs(const Request& request) {
 }
 
 std::optional<Tensor> AdoptInputs(const Request& request, ops::Signature& signature) {
-  const std::vector<StoredTensor> tensors = ReadTensors(request.inputs);
+  const compare::Dump dump(request.inputs);
+  const std::vector<StoredTensor> tensors = dump.Named();
   const MeshShape mesh = request.MeshOrOneRank();
   ops::Inputs inputs;
   std::vector<ComputedDim> computed;

@@ -15,7 +15,7 @@ Subcommand DiffCommand() {
                    "heddle diff run_a/ run_b/ --dtype bf16",
                    "heddle diff four one    # recordings of heddle launch --record"},
       .options = {{"actual", "PATH",
-                   "A .npy or .safetensors file, a folder of them, or a recording",
+                   "A file of NumPy, safetensors or torch.save, a folder of them, or a recording",
                    Store(options->actual), kRequired},
                   {"expected", "PATH", "What it should be", Store(options->expected), kRequired},
                   {"--axes", "NAMES", "The dims' names (default: batch,token,head,dim or fewer)",

@@ -115,9 +115,9 @@ std::vector<Option> Options(Flags& flags) {
       PythonOption(options.python),
       {"--device", "cpu|cuda", "What stands for the script's GPUs (default: cuda if there is one)",
        [&](Text text) { options.device = ParseDeviceKind(text); }},
-      {"--check", "NAMES", "Look for silent faults: nan, drift, dtensor or all",
+      {"--check", "NAMES", "Look for silent faults: nan, drift, dtensor, params, seeds or all",
        [&](Text text) {
-         const std::vector<std::string> names{"nan", "drift", "dtensor", "all"};
+         const std::vector<std::string> names{"nan", "drift", "dtensor", "params", "seeds", "all"};
          for (const std::string_view word : Split(text, ",")) {
            const size_t chosen = Choose(Trim(word), names, "--check");
            options.checks.insert(names[chosen]);
@@ -133,15 +133,19 @@ std::vector<Option> Options(Flags& flags) {
        Append(options.waivers), Count::kRepeated},
       SecondsOption("--timeout", "How long a rank may keep others waiting (default: the script's)",
                     options.timeout),
-      {"--record", "DIR", "Save what each module takes and gives, for heddle diff",
+      {"--record", "DIR", "Save each step, and what each module takes and gives, for heddle diff",
        Store(options.record)},
-      {"--record-steps", "N", "Calls of the model to record (default: 4)",
+      {"--record-steps", "N", "Steps to record in full; the rest are summarised (default: 4)",
        [&](Text text) {
          options.record_steps = ParseInteger(text, "--record-steps");
-         if (options.record_steps < 1) throw UsageError("--record-steps must be positive");
+         if (options.record_steps < 0) throw UsageError("--record-steps must not be negative");
        }},
       {"--record-only", "PATTERN", "Modules to record, as in 'layers.7*' (default: all)",
        Append(options.record_only), Count::kRepeated},
+      {"--record-compiled", "", "Leave torch.compile on, and so compare by steps alone",
+       Enable(options.records_compiled)},
+      {"--like", "RECORDING", "Start from that recording's weights and batches",
+       Store(options.like)},
       {"--record-size", "SIZE", "Stop recording there (default: 8G)",
        [&](Text text) { options.record_bytes = ParseBytes(text, "--record-size"); }},
       {"--label", "", "Begin each line of output with its rank", Enable(options.label)},

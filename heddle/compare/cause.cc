@@ -49,6 +49,15 @@ std::string_view Name(Cause cause) {
     case Cause::kLaunchRefused:          return "launch_refused";
     case Cause::kUnusedSlotRead:         return "unused_slot_read";
     case Cause::kUnfinishedWork:         return "unfinished_work";
+    case Cause::kScaledByRanks:        return "scaled_by_ranks";
+    case Cause::kScaledByMicroBatches: return "scaled_by_micro_batches";
+    case Cause::kMeanOfMeans:          return "mean_of_means";
+    case Cause::kLocalNorm:            return "local_norm";
+    case Cause::kReplicasInNorm:       return "replicas_in_norm";
+    case Cause::kClippingDiffers:      return "clipping_differs";
+    case Cause::kLearningRateDiffers:  return "learning_rate_differs";
+    case Cause::kOptimizerDiffers:     return "optimizer_differs";
+    case Cause::kNotUpdated:           return "not_updated";
   }
   // clang-format on
   return {};

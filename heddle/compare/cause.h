@@ -51,6 +51,15 @@ enum class Cause : uint8_t {
   kLaunchRefused,
   kUnusedSlotRead,
   kUnfinishedWork,
+  kScaledByRanks,
+  kScaledByMicroBatches,
+  kMeanOfMeans,
+  kLocalNorm,
+  kReplicasInNorm,
+  kClippingDiffers,
+  kLearningRateDiffers,
+  kOptimizerDiffers,
+  kNotUpdated,
 };
 
 // The word that reports use, such as "floor_division". Scripts rely on it, so it never changes.

@@ -55,6 +55,23 @@ double SquareOfError(double actual, double expected, const MaskTest& is_mask) {
   return std::isfinite(actual - expected) ? (actual - expected) * (actual - expected) : INFINITY;
 }
 
+// `along` holds each row's product of its error with its expected value.
+double BiasOf(const std::vector<double>& along, const std::vector<double>& sizes, double least) {
+  constexpr size_t kFewestRows = 8;
+  constexpr double kStandardErrors = 5;
+  std::vector<double> slopes;
+  for (size_t row = 0; row < sizes.size(); ++row) {
+    if (sizes[row] > 0) slopes.push_back(along[row] / std::max(sizes[row], least / 4));
+  }
+  if (slopes.size() < kFewestRows) return 0;
+  const auto count = static_cast<double>(slopes.size());
+  const double mean = std::accumulate(slopes.begin(), slopes.end(), 0.0) / count;
+  double variance = 0;
+  for (const double slope : slopes) variance += (slope - mean) * (slope - mean) / (count - 1);
+  const double sure = std::abs(mean) - kStandardErrors * std::sqrt(variance / count);
+  return sure > 0 ? sure : 0;
+}
+
 template <typename T>
 Distance MeasureAs(std::span<const Part> parts, const Tensor& whole, double floor) {
   const int64_t last = whole.ndim() == 0 ? 1 : whole.size(-1);
@@ -70,8 +87,10 @@ Distance MeasureAs(std::span<const Part> parts, const Tensor& whole, double floo
       size += is_mask(expected[i]) ? 0 : static_cast<double>(expected[i]) * expected[i];
   }
   std::map<int, std::vector<double>> errors;
+  std::map<int, std::vector<double>> products;
   for (const Part& part : parts) {
     std::vector<double>& of_copy = errors.try_emplace(part.copy, rows).first->second;
+    std::vector<double>& along = products.try_emplace(part.copy, rows).first->second;
     const int64_t first = std::inner_product(part.offset.begin(), part.offset.end(),
                                              whole.strides().begin(), int64_t{0});
     const StridedLoop<2> loop(part.value.shape(), {&part.value.strides(), &whole.strides()});
@@ -79,9 +98,16 @@ Distance MeasureAs(std::span<const Part> parts, const Tensor& whole, double floo
     loop.ForEachRun(0, part.value.numel(), run, [&](const auto& at, int64_t length) {
       const T* actual = part.value.data<T>() + at.of[0];
       double sum = 0;
-      for (int64_t i = 0; i < length; ++i)
-        sum += SquareOfError(actual[i * loop.step(0)], expected[first + at.of[1] + i], is_mask);
+      double product = 0;
+      for (int64_t i = 0; i < length; ++i) {
+        const double own = actual[i * loop.step(0)];
+        const double wanted = expected[first + at.of[1] + i];
+        const double square = SquareOfError(own, wanted, is_mask);
+        sum += square;
+        if (square > 0) product += (own - wanted) * wanted;
+      }
       of_copy[row_of(first + at.of[1])] += sum;
+      along[row_of(first + at.of[1])] += product;
     });
   }
 
@@ -101,6 +127,7 @@ Distance MeasureAs(std::span<const Part> parts, const Tensor& whole, double floo
     }
     const auto counted = static_cast<double>(std::max<size_t>(nonzero.size(), 1));
     distance.typical = std::max(distance.typical, relative / counted);
+    distance.bias = std::max(distance.bias, BiasOf(products[copy], sizes, least));
     distance.absolute = std::max(distance.absolute,
                                  std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0)));
   }
@@ -113,6 +140,10 @@ Distance Measure(std::span<const Part> parts, const Tensor& whole, double floor)
   if (whole.numel() == 0) return {};
   return whole.dtype() == DType::kF32 ? MeasureAs<float>(parts, whole, floor)
                                       : MeasureAs<double>(parts, whole, floor);
+}
+
+double Dot(const Tensor& a, const Tensor& b) {
+  return ToValues(Reduce(ReduceOp::kSum, Cast(a, DType::kF64) * Cast(b, DType::kF64)))[0];
 }
 
 double RootMeanSquare(const Tensor& tensor) {

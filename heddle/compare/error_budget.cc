@@ -48,6 +48,18 @@ Distance ErrorBudget::LimitOfOutput(const Distance& entering) const {
                                                  kGainOverAll * accepted_.worst)};
 }
 
+bool ErrorBudget::IsScaled(const Distance& output, const Distance& entering) const {
+  // Noise that a norm divides by shrinks the rest by half its square.
+  const double by_noise = output.typical * output.typical;
+  return !rtol_ && output.bias > per_module_ + kGainOverInputs * entering.bias + by_noise;
+}
+
+void ErrorBudget::AssumeDepth() {
+  constexpr double kRoundingsOfDepth = 2;
+  const double typical = kRoundingsOfDepth * per_module_;
+  Accept({typical, kWorstOverTypical * typical});
+}
+
 bool ErrorBudget::ExplainsDrift(const Distance& drift) const {
   return IsWithin(drift, kMostDrift) && drift.typical < kDriftInModules * per_module_;
 }

@@ -23,11 +23,18 @@ class ErrorBudget {
 
   // For the output of a module, into which an error of `entering` has gone.
   Distance LimitOfOutput(const Distance& entering) const;
+  // Whether a module has scaled `output`, by more than rounding and what went in explain.
+  bool IsScaled(const Distance& output, const Distance& entering) const;
   // For a tensor that any earlier error may have reached, such as a gradient.
   Distance LimitAfterAll() const { return LimitOfOutput(accepted_); }
   // Whether the updates' rounding can explain this difference between two runs' weights.
   bool ExplainsDrift(const Distance& drift) const;
 
+  // Allows for the errors of a deep model, where its modules cannot be compared.
+  void AssumeDepth();
+
+  // What one module's own roundings may add.
+  double rounding() const { return per_module_; }
   // The largest error that has been accepted.
   const Distance& accepted() const { return accepted_; }
 
@@ -36,7 +43,7 @@ class ErrorBudget {
 
  private:
   std::optional<double> rtol_;
-  double per_module_ = 0;  // What one module's own roundings may add.
+  double per_module_ = 0;
   Distance accepted_;
 };
 

@@ -28,6 +28,9 @@ struct Finding {
   bool only_when_sharded = false;
   std::string tensor;  // For `diff`, its name.
   std::string module;  // For `diff` of recordings, the one to blame.
+  // For `diff` of recordings: the step, from 1, and what differs in it, such as "gradient_norm".
+  int step = 0;
+  std::string quantity;
   std::string output;  // For `check`, the result that is wrong, such as "out" or "grad of x".
 };
 

@@ -30,6 +30,8 @@ Json FindingAsJson(const Finding& finding) {
   if (!finding.output.empty()) json["output"] = finding.output;
   if (!finding.tensor.empty()) json["tensor"] = finding.tensor;
   if (!finding.module.empty()) json["module"] = finding.module;
+  if (finding.step > 0) json["step"] = finding.step;
+  if (!finding.quantity.empty()) json["quantity"] = finding.quantity;
   return json;
 }
 

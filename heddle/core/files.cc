@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "heddle/core/deadline.h"
 #include "heddle/core/descriptor.h"
@@ -29,6 +30,24 @@ void MakeRemovable(const Path& folder) {
   fs::permissions(folder, fs::perms::owner_all, fs::perm_options::add, ignored);
   for (const auto& entry : fs::directory_iterator(folder, ignored)) {
     if (fs::is_directory(entry.symlink_status(ignored))) MakeRemovable(entry.path());
+  }
+}
+
+// `above` holds the folders that lead here, so that a link back to one of them ends the walk.
+void ListFiles(const Path& folder, std::set<Path> above, std::vector<Path>& files) {
+  if (!above.insert(RealPath(folder)).second) return;
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error) throw UsageError(fmt::format("cannot read {}: {}", folder.string(), error.message()));
+  for (const fs::directory_entry& entry : entries) {
+    // macOS leaves ._ files of metadata beside the real ones.
+    const std::string name = entry.path().filename();
+    if (name.starts_with("._") || name == ".DS_Store" || name == ".git") continue;
+    if (entry.is_directory(error)) {
+      ListFiles(entry.path(), above, files);
+    } else {
+      files.push_back(entry.path());
+    }
   }
 }
 
@@ -110,6 +129,12 @@ void RequireWritable(const Path& output) {
   if (fs::is_directory(output, ignored)) throw refusal("it is a folder");
   const Path gate = fs::is_other(fs::status(output, ignored)) ? output : FolderOf(output) / ".";
   if (access(gate.c_str(), W_OK) != 0) throw refusal(std::strerror(errno));
+}
+
+std::vector<Path> FilesUnder(const Path& folder) {
+  std::vector<Path> files;
+  ListFiles(folder, {}, files);
+  return files;
 }
 
 Path RealPath(const Path& path) {

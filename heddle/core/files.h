@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "heddle/core/path.h"
 
@@ -25,6 +26,10 @@ void WriteFileAtomically(const Path& path, std::string_view bytes,
 
 // Throws UsageError unless `output` can be written. RunFiles decides whether it may be.
 void RequireWritable(const Path& output);
+
+// All that are no folders, at any depth. Links are followed, and .git is left out, as is what macOS
+// leaves beside files. Throws UsageError.
+std::vector<Path> FilesUnder(const Path& folder);
 
 // Absolute, and with the links resolved as far as the path exists.
 Path RealPath(const Path& path);

@@ -6,18 +6,27 @@
 #include <fstream>
 #include <set>
 
+#include "heddle/compare/dump.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
 #include "heddle/diff/recordings/first_divergence.h"
-#include "heddle/diff/recordings/recording.h"
+#include "heddle/diff/recordings/logs.h"
 #include "heddle/diff/tensors.h"
 
 namespace heddle {
 namespace {
 
 using Names = std::vector<std::string>;
+using Tensors = std::vector<StoredTensor>;
 
 constexpr size_t kNamesShown = 3;
+
+size_t CountPairs(const Tensors& actual, const Tensors& expected) {
+  std::set<std::string_view> names;
+  for (const StoredTensor& tensor : actual) names.insert(tensor.name);
+  return std::ranges::count_if(expected,
+                               [&](const StoredTensor& one) { return names.contains(one.name); });
+}
 
 bool HaveSameBytes(const Path& one, const Path& other) {
   std::error_code ignored;
@@ -54,7 +63,7 @@ void AccountForSkipped(const std::vector<Path>& skipped, const DiffOptions& opti
                     JoinSome(may_differ, kNamesShown)));
   }
   if (!others.empty())
-    report.not_tried.push_back("files that are not .npy or .safetensors: " +
+    report.not_tried.push_back("files that hold no tensors in a known form: " +
                                JoinSome(others, kNamesShown));
 }
 
@@ -62,17 +71,28 @@ void AccountForSkipped(const std::vector<Path>& skipped, const DiffOptions& opti
 
 DiffReport Diff(const DiffOptions& options, Progress& progress) {
   const diff::Request request(options);
-  const bool are_recordings = diff::Recording::IsAt(options.actual);
-  if (are_recordings != diff::Recording::IsAt(options.expected)) {
+  const bool are_recordings = diff::Logs::AreAt(options.actual);
+  if (are_recordings != diff::Logs::AreAt(options.expected)) {
     throw UsageError(fmt::format("{} is a recording, and {} is not",
                                  (are_recordings ? options.actual : options.expected).string(),
                                  (are_recordings ? options.expected : options.actual).string()));
   }
   if (are_recordings) return diff::DiffRecordings(request, progress);
-  std::vector<Path> skipped;
-  const std::vector<StoredTensor> actual = ReadTensors(options.actual, &skipped);
-  DiffReport report =
-      diff::DiffTensors(actual, ReadTensors(options.expected, &skipped), request, progress);
+  const compare::Dump actual(options.actual);
+  const compare::Dump expected(options.expected);
+  Tensors ours = actual.Named();
+  Tensors theirs = expected.Named();
+  if (const size_t paired = CountPairs(ours, theirs); paired < theirs.size()) {
+    Tensors bare_ours = actual.NamedWithoutFiles();
+    Tensors bare_theirs = expected.NamedWithoutFiles();
+    if (CountPairs(bare_ours, bare_theirs) > paired) {
+      ours = std::move(bare_ours);
+      theirs = std::move(bare_theirs);
+    }
+  }
+  DiffReport report = diff::DiffTensors(ours, theirs, request, progress);
+  std::vector<Path> skipped = actual.skipped();
+  skipped.insert(skipped.end(), expected.skipped().begin(), expected.skipped().end());
   AccountForSkipped(skipped, options, report);
   return report;
 }

@@ -54,6 +54,13 @@ std::string ToJson(const DiffReport& report) {
     json["modules"].push_back(
         {{"module", depth.module}, {"error", JsonNumber(depth.error)}, {"limit", depth.limit}});
   }
+  const auto figures = [](const DiffReport::StepFigures& step) {
+    return Json{{"loss", JsonNumber(step.loss)},
+                {"gradient_norm", JsonNumber(step.gradient_norm)},
+                {"learning_rate", JsonNumber(step.learning_rate)}};
+  };
+  for (const auto& [actual, expected] : report.steps)
+    json["steps"].push_back({{"actual", figures(actual)}, {"expected", figures(expected)}});
   return DumpJson(json);
 }
 

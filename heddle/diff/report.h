@@ -16,6 +16,12 @@ struct DiffReport : ComparisonReport {
     double limit = 0;  // What rounding may explain.
   };
   std::vector<Depth> depths;
+
+  // For recordings: each step that was compared. What a run lacks is NaN.
+  struct StepFigures {
+    double loss, gradient_norm, learning_rate;
+  };
+  std::vector<std::pair<StepFigures, StepFigures>> steps;  // The actual run's, and the other's.
 };
 
 std::string ToJson(const DiffReport& report);

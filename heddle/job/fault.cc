@@ -28,6 +28,9 @@ constexpr std::pair<FaultKind, std::string_view> kNames[] = {
     {FaultKind::kFalseReplicate, "false_replicate"},
     {FaultKind::kUnevenShards, "uneven_shards"},
     {FaultKind::kPartialRead, "partial_read"},
+    {FaultKind::kParameterMixup, "parameter_mixup"},
+    {FaultKind::kEqualShards, "equal_shards"},
+    {FaultKind::kSameBatch, "same_batch"},
 };
 
 }  // namespace

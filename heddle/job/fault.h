@@ -27,6 +27,9 @@ enum class FaultKind : uint8_t {
   kFalseReplicate,
   kUnevenShards,
   kPartialRead,
+  kParameterMixup,
+  kEqualShards,
+  kSameBatch,
 };
 
 // The stable word of reports, such as "call_site". docs/launch.md explains those that it can find.

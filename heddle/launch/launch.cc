@@ -4,6 +4,7 @@
 //   ["refuse", reason]          the job cannot be run as asked
 //   ["notice", text]
 //   ["warning", packed fault]
+//   ["coincidence", ...]        as a sample, of something that is suspicious if all report it
 //   ["fault", kind, headline, what, site, what, site...], or the same as a "suspicion"
 //   ["failure", how, site]      an exception has ended the script
 //   ["untested", reason]        that exception is heddle's doing
@@ -207,6 +208,23 @@ class Launcher {
     }
   }
 
+  void HandleSample(int rank, const std::vector<std::string>& fields) {
+    const ValueChecks::Sample sample{.topic = fields.at(1),
+                                     .ranks = std::stoi(fields.at(2)),
+                                     .kind = job::ParseFaultKind(fields.at(3)),
+                                     .headline = fields.at(4),
+                                     .value = {rank, fields.at(5), fields.at(6)},
+                                     .is_always_fault = fields.at(7) == "1"};
+    if (board_->IsWaived(sample.kind, {&sample.value.site, 1})) return;
+    if (fields[0] == "sample") {
+      value_checks_.Add(sample);
+    } else if (auto finding = value_checks_.AddCoincidence(sample); finding && options_.strict) {
+      board_->Raise(*finding);
+    } else if (finding && board_->IsFirstToReport(fields.at(3))) {
+      Warn(std::move(*finding));
+    }
+  }
+
   void HandleMessage(Connection& process, const std::vector<std::string>& fields) {
     const std::string& type = fields.at(0);
     if (type == "call") {
@@ -216,15 +234,8 @@ class Launcher {
       call_log_.Add(call, {.bytes = std::stoll(fields.at(3)),
                            .start = std::stod(fields.at(4)),
                            .end = std::stod(fields.at(5))});
-    } else if (type == "sample") {
-      const job::FaultKind kind = job::ParseFaultKind(fields.at(3));
-      if (board_->IsWaived(kind, {&fields.at(6), 1})) return;
-      value_checks_.Add({.topic = fields.at(1),
-                         .ranks = std::stoi(fields.at(2)),
-                         .kind = kind,
-                         .headline = fields.at(4),
-                         .value = {process.rank, fields.at(5), fields.at(6)},
-                         .is_always_fault = fields.at(7) == "1"});
+    } else if (type == "sample" || type == "coincidence") {
+      HandleSample(process.rank, fields);
     } else if (type == "fault" || type == "suspicion") {
       HandleFinding(process.rank, fields, type == "fault" || options_.strict);
     } else if (type == "warning") {

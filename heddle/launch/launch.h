@@ -39,6 +39,8 @@ struct Options {
   int64_t record_steps = 4;
   std::vector<std::string> record_only;
   int64_t record_bytes = int64_t{8} << 30;  // Of all ranks.
+  bool records_compiled = false;
+  Path like;  // A recording whose weights and batches the run starts from.
 
   int output = 1;  // The descriptor that gets the ranks' standard output.
   bool label = false;

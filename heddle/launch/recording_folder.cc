@@ -75,7 +75,7 @@ void RecordingFolder::NoteUsable() {
 
 void RecordingFolder::WriteManifest() const {
   WriteFileAtomically(target_ / kManifest,
-                      fmt::format("{{\"schema\": 1, \"ranks\": {}}}\n", ranks_));
+                      fmt::format("{{\"schema\": 2, \"ranks\": {}}}\n", ranks_));
 }
 
 }  // namespace heddle::launch

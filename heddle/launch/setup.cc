@@ -53,6 +53,12 @@ Command InterpreterFor(const Options& options) {
     throw UsageError(
         "--spawns runs one script on one node, so it takes no --nnodes, --label or "
         "--local-ranks-filter");
+  if (!options.like.empty() && options.record.empty())
+    throw UsageError("--like prepares a run for `heddle diff`, so it needs --record");
+  if (!options.like.empty() && RealPath(options.like) == RealPath(options.record))
+    throw UsageError("--record would replace the recording that --like names");
+  if (!options.like.empty() && !std::filesystem::exists(options.like / "recording.json"))
+    throw UsageError(fmt::format("--like: {} is no recording", options.like.string()));
   Command python{.argv = {options.python}, .environment = options.environment};
   if (!options.spawns) python.environment.merge(TorchrunsVariables(options));
   python.environment["HEDDLE_LAYOUT"] =
@@ -63,7 +69,9 @@ Command InterpreterFor(const Options& options) {
     python.environment["OMP_NUM_THREADS"] = "1";
   if (options.device == DeviceKind::kCpu) python.environment["CUDA_VISIBLE_DEVICES"] = "";
   // A compiled region has no modules left to watch.
-  if (!options.record.empty()) python.environment["TORCHDYNAMO_DISABLE"] = "1";
+  if (!options.record.empty() && !options.records_compiled)
+    python.environment["TORCHDYNAMO_DISABLE"] = "1";
+  python.environment["HEDDLE_RECORD"] = "";
   python.environment["HEDDLE_SCRIPT"] = options.is_module ? "" : options.script;
   return python;
 }
@@ -72,6 +80,7 @@ RunFiles FilesOf(const Options& options) {
   RunFiles files;
   if (!options.is_module) files.Reads(options.script);
   files.ReadsNamedIn(options.arguments);
+  if (!options.like.empty()) files.Reads(options.like);
   files.Writes(options.trace, OutputKind::kTrace);
   files.Writes(options.record, OutputKind::kFolder);
   return files;
@@ -103,12 +112,13 @@ std::string PreludeFor(const Options& options, int rank, const std::string& boar
       "has_virtual_local_rank={:d}, "
       "board={}, scratch={}, is_module={:d}, "
       "needs_gpu={:d}, "
-      "timeout={}, strict={:d}, checks={}, sharded={}, logs_calls={:d}, record={})).run\n",
+      "timeout={}, strict={:d}, checks={}, sharded={}, logs_calls={:d}, record={}, like={})).run\n",
       pyhost::PackagePrelude(), rank, options.ranks, options.ranks_per_node(),
       options.has_virtual_local_rank, Literal(board), Literal(scratch.string()), options.is_module,
       options.device == DeviceKind::kCuda, options.timeout.value_or(0), options.strict,
       list(options.checks), list(options.sharded), options.summary || !options.trace.empty(),
-      record);
+      record,
+      Literal(options.like.empty() ? "" : std::filesystem::absolute(options.like).string()));
 }
 
 }  // namespace heddle::launch

@@ -41,6 +41,19 @@ void ValueChecks::Add(const Sample& sample) {
   }
 }
 
+std::optional<job::Fault> ValueChecks::AddCoincidence(const Sample& sample) {
+  auto& by_rank = coincidences_[sample.topic];
+  const bool is_new = by_rank.emplace(sample.value.rank, sample.value).second;
+  if (!is_new || std::ssize(by_rank) != sample.ranks) return std::nullopt;
+  std::vector<int> ranks;
+  std::vector<job::Activity> values;
+  for (const auto& [rank, value] : by_rank) {
+    ranks.push_back(rank);
+    values.push_back(value);
+  }
+  return job::MakeFault(sample.kind, ranks, sample.headline, values);
+}
+
 std::optional<job::Fault> ValueChecks::FirstFault(bool now) const {
   if (!failed_) return std::nullopt;
   const Sample& first = failed_->first;

@@ -25,6 +25,10 @@ class ValueChecks {
 
   void Add(const Sample& sample);
 
+  // For what should differ between ranks, such as their batches. Returns a finding once all of the
+  // sample's ranks have reported on its topic, which holds the value.
+  std::optional<job::Fault> AddCoincidence(const Sample& sample);
+
   // The first comparison that failed, once all its ranks have reported or have had their time; or
   // with `now`, as it stands.
   std::optional<job::Fault> FirstFault(bool now) const;
@@ -40,6 +44,7 @@ class ValueChecks {
   };
 
   std::map<std::string, std::deque<Comparison>> open_;
+  std::map<std::string, std::map<int, job::Activity>> coincidences_;
   std::deque<std::string> topics_by_age_;
   std::set<job::FaultKind> compared_kinds_;
   std::optional<Comparison> failed_;

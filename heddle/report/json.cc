@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "heddle/core/build_info.h"
+#include "heddle/core/error.h"
 
 namespace heddle {
 
@@ -12,6 +13,21 @@ Json NewJsonReport(std::string_view command) {
 
 std::string DumpJson(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+void RequireShallowJson(std::string_view text) {
+  constexpr int kMostDepth = 16;
+  int depth = 0;
+  bool is_quoted = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '\\') ++at;
+    if (letter == '"') is_quoted = !is_quoted;
+    if (is_quoted) continue;
+    if (letter == ']' || letter == '}') --depth;
+    if ((letter == '[' || letter == '{') && ++depth > kMostDepth)
+      throw UsageError("it is nested too deeply");
+  }
 }
 
 Json JsonNumber(double value) {

@@ -57,7 +57,7 @@ TEST(NpyFiles, ABoxCanBeLoadedAlone) {
 TEST(NpyFiles, DamageIsNamed) {
   EXPECT_REFUSED(LoadNpy(Npy("<f4", "(2,)", "abcd")), "cut short");
   EXPECT_REFUSED(LoadNpy(Npy("|u1", "(2,)", "abc")), "too long");
-  EXPECT_REFUSED(LoadNpy(Npy("<c8", "()", "abcdefgh")), "its type '<c8'");
+  EXPECT_REFUSED(LoadNpy(Npy("<U2", "()", "abcdefgh")), "its type '<U2'");
   EXPECT_REFUSED(LoadNpy(Npy("|u1", "2", "ab")), "no tuple");
   const std::string whole = Npy("|u1", "(2,)", "ab");
   for (size_t length = 0; length < whole.size(); ++length)
@@ -105,26 +105,26 @@ TEST(SafetensorsFiles, DamageIsNamed) {
   EXPECT_REFUSED(parse("{", ""), "not valid JSON");
 }
 
-TEST(TensorFiles, AFolderIsReadInNaturalOrder) {
-  const ScratchFolder folder;
-  for (const char* name : {"layers.10.npy", "layers.2.npy"})
-    WriteFile(folder / name, Npy("|u1", "()", "a"));
-  WriteFile(folder / "model.safetensors", ToSafetensors({{"bias", Tensor()}}));
-  WriteFile(folder / "notes.txt", "text");
-  std::vector<Path> skipped;
-  std::vector<std::string> names;
-  for (const StoredTensor& tensor : ReadTensors(folder.path(), &skipped))
-    names.push_back(tensor.name);
-  EXPECT_THAT(names, ElementsAre("layers.2", "layers.10", "model/bias"));
-  EXPECT_THAT(skipped, ElementsAre(Path("notes.txt")));
+TEST(SafetensorsFiles, NarrowAndComplexTypesAreWidened) {
+  const auto load = [](const std::string& type, int count, const std::string& body) {
+    const std::string entry =
+        fmt::format(R"("dtype":"{}","shape":[{}],"data_offsets":[0,{}])", type, count, body.size());
+    const std::string file = Safetensors(R"({"w":{)" + entry + "}}", body);
+    return Elements<float>(ParseSafetensors(file, nullptr)[0].Load());
+  };
+  EXPECT_THAT(load("F4", 4, "\x71\xa2"), ElementsAre(0.5, 6, 1, -1));
+  EXPECT_THAT(load("F6_E2M3", 4, "\xc1\x87\xa0"), ElementsAre(0.125, 7.5, 1, -1));
+  EXPECT_THAT(load("F6_E3M2", 4, "\xc1\xc7\xb0"), ElementsAre(0.0625, 28, 1, -1));
+  EXPECT_THAT(load("F8_E8M0", 2, "\x7f\x82"), ElementsAre(1, 8));
+  EXPECT_THAT(load("F8_E4M3FNUZ", 2, "\x7f\xc0"), ElementsAre(240, -1));
+  EXPECT_THAT(load("C64", 1, "\0\0\x80\x3f\0\0\0\x40"s), ElementsAre(1, 2));
 }
 
 TEST(TensorFiles, OtherKindsOfFileAreNamed) {
   const ScratchFolder folder;
-  EXPECT_REFUSED(ReadTensors(folder.path()), "holds no tensors");
   const auto read = [&](const char* name, const std::string& bytes) {
     WriteFile(folder / name, bytes);
-    return ReadTensors(folder / name);
+    return ReadTensors(MappedFile(folder / name));
   };
   EXPECT_REFUSED(read("x.npz", "PK\3\4"), "zip archive");
   EXPECT_REFUSED(read("x.safetensors", "version https://git-lfs"), "Git LFS pointer");

@@ -36,21 +36,23 @@ StoredTensor ParseNpy(std::string_view bytes, const std::shared_ptr<const void>&
   const std::string_view body = bytes.substr(start + length);
 
   // NumPy has no bf16; ml_dtypes saves it as two opaque bytes.
-  static const std::map<std::string_view, DType> kTypes{
-      {"f8", DType::kF64}, {"f4", DType::kF32}, {"f2", DType::kF16}, {"V2", DType::kBF16},
-      {"i1", DType::kI8},  {"i2", DType::kI16}, {"i4", DType::kI32}, {"i8", DType::kI64},
-      {"u1", DType::kU8},  {"u2", DType::kU16}, {"u4", DType::kU32}, {"u8", DType::kU64},
-      {"b1", DType::kBool}};
+  static const std::map<std::string_view, std::string_view> kTypes{
+      {"f8", "f64"},       {"f4", "f32"},         {"f2", "f16"},         {"V2", "bf16"},
+      {"i1", "i8"},        {"i2", "i16"},         {"i4", "i32"},         {"i8", "i64"},
+      {"u1", "u8"},        {"u2", "u16"},         {"u4", "u32"},         {"u8", "u64"},
+      {"c8", "complex64"}, {"c16", "complex128"}, {"f16", "longdouble"}, {"c32", "clongdouble"},
+      {"b1", "bool"}};
   const std::string_view type = ValueOf(header, "descr");
-  if (type.size() < 5 || type[0] != type[4] || !kTypes.contains(type.substr(2, 2))) {
-    throw UsageError(fmt::format("its type {} is not a float of 16 to 64 bits, an integer or bool",
-                                 Printable(Split(type, ",")[0].substr(0, 20))));
+  const auto known = kTypes.find(type.size() < 5 ? "" : type.substr(2, type.find(type[0], 1) - 2));
+  if (known == kTypes.end() || (type[1] == '>' && known->second.ends_with("longdouble"))) {
+    throw UsageError(
+        fmt::format("its type {} is not a float of 16 bits or more, an integer or bool",
+                    Printable(Split(type, ",")[0].substr(0, 20))));
   }
   const std::string_view shape = ValueOf(header, "shape");
   if (!shape.starts_with('(') || !Contains(shape, ")"))
     throw UsageError("its header's shape is no tuple");
-  StoredTensor tensor{.dtype = kTypes.at(type.substr(2, 2)),
-                      .shape = ParseShape(shape.substr(0, shape.find(')') + 1)),
+  StoredTensor tensor{.shape = ParseShape(shape.substr(0, shape.find(')') + 1)),
                       .byte_swapped = type[1] == '>',
                       .data = {owner, reinterpret_cast<const std::byte*>(body.data())}};
   tensor.strides = ContiguousStrides(tensor.shape);
@@ -58,7 +60,8 @@ StoredTensor ParseNpy(std::string_view bytes, const std::shared_ptr<const void>&
     tensor.strides = ContiguousStrides(Shape(tensor.shape.rbegin(), tensor.shape.rend()));
     std::reverse(tensor.strides.begin(), tensor.strides.end());
   }
-  const int64_t needed = NumElements(tensor.shape) * SizeOf(tensor.dtype);
+  tensor.SetType(known->second);
+  const int64_t needed = tensor.Extent();
   if (needed != std::ssize(body)) {
     throw UsageError(fmt::format("it is {}: {}{} takes {} bytes, and {} follow the header",
                                  needed > std::ssize(body) ? "cut short" : "too long",

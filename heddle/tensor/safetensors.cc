@@ -28,9 +28,11 @@ Shape IntegersOf(const nlohmann::json& entry, const char* key) {
 StoredTensor ReadEntry(const nlohmann::json& entry, std::string_view body,
                        const std::shared_ptr<const void>& owner) {
   if (!entry.contains("dtype") || !entry["dtype"].is_string()) throw UsageError("it has no dtype");
-  StoredTensor tensor{.dtype = ParseDType(Lower(entry["dtype"].get<std::string>())),
-                      .shape = IntegersOf(entry, "shape")};
-  const int64_t needed = NumElements(tensor.shape) * SizeOf(tensor.dtype);
+  StoredTensor tensor{.shape = IntegersOf(entry, "shape")};
+  NumElements(tensor.shape);
+  tensor.strides = ContiguousStrides(tensor.shape);
+  tensor.SetType(Lower(entry["dtype"].get<std::string>()));
+  const int64_t needed = tensor.Extent();
   const Shape span = IntegersOf(entry, "data_offsets");
   if (span.size() != 2 || span[1] - span[0] != needed) {
     throw UsageError(fmt::format("{}{} takes {} bytes, but its offsets are {}", Name(tensor.dtype),
@@ -39,7 +41,6 @@ StoredTensor ReadEntry(const nlohmann::json& entry, std::string_view body,
   if (span[1] > std::ssize(body))
     throw UsageError(fmt::format("the file is cut short: it ends {} bytes too early",
                                  span[1] - std::ssize(body)));
-  tensor.strides = ContiguousStrides(tensor.shape);
   tensor.data = {owner, reinterpret_cast<const std::byte*>(body.data()) + span[0]};
   return tensor;
 }
@@ -54,12 +55,9 @@ std::vector<StoredTensor> ParseSafetensors(std::string_view bytes,
   std::memcpy(&length, bytes.data(), sizeof(length));
   if (length > kLongestHeader || length > bytes.size() - 8)
     throw UsageError(fmt::format("its header of {} bytes is cut short or too long", length));
-  const auto limit_depth = [](int depth, nlohmann::json::parse_event_t, nlohmann::json&) {
-    if (depth > 16) throw UsageError("its header is nested too deeply");
-    return true;
-  };
+  RequireShallowJson(bytes.substr(8, length));
   const nlohmann::json header =
-      nlohmann::json::parse(bytes.substr(8, length), limit_depth, /*allow_exceptions=*/false);
+      nlohmann::json::parse(bytes.substr(8, length), nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) throw UsageError("its header is not valid JSON");
   std::vector<StoredTensor> tensors;
   for (auto entry = header.begin(); entry != header.end(); ++entry) {

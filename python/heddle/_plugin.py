@@ -1,5 +1,7 @@
 """What PyTorch calls as it is imported. Every user of it pays for this, so the rest is lazy."""
 
+import functools
+import os
 from typing import Any
 
 
@@ -7,6 +9,13 @@ def new_group(options: Any, _backend_options: Any) -> Any:
     from heddle._backend import group
 
     return group.create(options)
+
+
+@functools.cache
+def _record_into(folder: str) -> None:
+    from heddle._record import environment
+
+    environment.install(folder)
 
 
 def register() -> None:
@@ -19,3 +28,5 @@ def register() -> None:
         defaults = dict(dist.Backend.default_device_backend_map)
         dist.Backend.register_backend("heddle", new_group, True, ["cpu", "cuda"])
         dist.Backend.default_device_backend_map.update(defaults)
+    if folder := os.environ.get("HEDDLE_RECORD"):
+        _record_into(folder)

@@ -104,6 +104,8 @@ DispatchMode = Name(
     Feature.CHECK_KERNEL | Feature.LAUNCH, "torch.utils._python_dispatch", "TorchDispatchMode"
 ).get_if_present()
 tree_map = Name(Feature.LAUNCH, "torch.utils._pytree", "tree_map").get_if_present()
+disable_autocast = Name(Feature.RECORD, "torch", "_C._DisableAutocast").get_if_present()
+never_compiled = Name(Feature.RECORD, "torch._compile", "_disable_dynamo").get_if_present()
 _dispatch_keys = Name(Feature.BACKEND, "torch", "_C._dispatch_keys").get_if_present()
 _python_key = Name(Feature.BACKEND, "torch", "_C.DispatchKey.Python").get_if_present()
 _record_function = Name(
@@ -130,8 +132,9 @@ _SHARD_OFFSET = Name(
 
 NEW_PROCESS_GROUP = Name(Feature.LAUNCH, _C10D, "_new_process_group_helper")
 DEFAULT_TIMEOUT = Name(Feature.LAUNCH, _C10D, "_get_default_timeout")
-RUN_BACKWARD = Name(Feature.LAUNCH, "torch.autograd", "_engine_run_backward")
-CALL_MODULE = Name(Feature.RECORD, "torch.nn", "Module._call_impl")
+RUN_BACKWARD = Name(Feature.LAUNCH | Feature.RECORD, "torch.autograd", "_engine_run_backward")
+CALL_MODULE = Name(Feature.RECORD | Feature.CHECK_DRIFT, "torch.nn", "Module._call_impl")
+NEXT_BATCH = Name(Feature.RECORD, "torch.utils.data.dataloader", "_BaseDataLoaderIter.__next__")
 DTENSOR_FROM_LOCAL = Name(
     Feature.CHECK_DTENSOR, "torch.distributed.tensor._api", "_FromTorchTensor.forward"
 )
@@ -236,6 +239,25 @@ def fsdp_unit_of(frame: Any) -> str:
     return f"the FSDP unit {name}" if name else "FSDP's root unit"
 
 
+def fsdp_parameters_in(frame: Any) -> list[str]:
+    """Those that a frame of FSDP2's gathers or reduces in one call; none for other frames."""
+    if frame.f_code.co_name not in ("foreach_reduce", "foreach_all_gather"):
+        return []
+    return [
+        getattr(one, "_param_fqn", None) or "?" for one in frame.f_locals.get("fsdp_params", ())
+    ]
+
+
+def fsdp_groups_of(module: Any) -> list[Any]:
+    """The groups of ranks over which FSDP2 spreads the module's batch."""
+    if not hasattr(module, "_get_fsdp_state"):
+        return []
+    states = (one._get_fsdp_state() for one in module.modules() if hasattr(one, "_get_fsdp_state"))
+    units = (getattr(state, "_fsdp_param_group", None) for state in states)
+    unit = next(filter(None, units), None)
+    return unit.mesh_info.mesh.get_all_groups() if unit else []
+
+
 def profiler_span(name: str) -> Any:
     """It is no operator, which a dispatch mode would see. None unless the profiler is on."""
     return _record_function(name) if torch.autograd.profiler._is_profiler_enabled else None
@@ -292,6 +314,11 @@ def shard_offset(dtensor: Any) -> list[int]:
     require(Feature.RECORD_DTENSOR)
     _, offset = _SHARD_OFFSET.get()(dtensor.shape, dtensor.device_mesh, dtensor.placements)
     return list(offset)
+
+
+def dataset_of(iterator: Any) -> Any:
+    """Of a DataLoader's iterator."""
+    return iterator._dataset
 
 
 def version_of(tensor: torch.Tensor) -> int:

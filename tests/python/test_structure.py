@@ -22,15 +22,23 @@ MODULES = {
     for file in PACKAGE.rglob("*.py")
 }
 # The worker of `check` only recognises some of PyTorch's modules by name, and needs none of them.
-# The stand-in for GPUs is an implementation of private names.
+# The stand-in for GPUs is an implementation of private names, and two modules read the
+# frameworks' shards and PyTorch's files.
 BOUND_BY_THE_RULE = {
     name: tree
     for name, tree in MODULES.items()
     if name != "heddle._torch_internals"
-    and not name.startswith(("heddle._check", "heddle._launch.cpu_gpus"))
+    and not name.startswith(
+        (
+            "heddle._check",
+            "heddle._launch.cpu_gpus",
+            "heddle._record.frameworks",
+            "heddle._archives",
+        )
+    )
 }
 PYTHONS_OWN = {"_bootstrap_inner", "_current_frames", "_getframe", "_io", "_run_module_as_main"}
-PYTHONS_OWN |= {"_shutdown", "_wait_for_tstate_lock", "_worker", "_replace", "_bootstrap"}
+PYTHONS_OWN |= {"_shutdown", "_wait_for_tstate_lock", "_worker", "_replace", "_make", "_bootstrap"}
 
 
 def imported_names(tree):

@@ -11,6 +11,7 @@
 #include "heddle/compare/patterns.h"
 #include "heddle/compare/tolerance.h"
 #include "heddle/core/text.h"
+#include "heddle/diff/recordings/parameter_pairs.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/kernels/reduce.h"
 
@@ -18,6 +19,7 @@ namespace heddle::diff {
 namespace {
 
 using Kind = Moment::Kind;
+using compare::Dot;
 
 // A term accounts for an error if it holds this share of the error's energy.
 constexpr double kLeastShareOfError = 0.8;
@@ -34,15 +36,6 @@ std::string RoleOf(std::string module) {
   return module;
 }
 
-std::string Whose(const Region& bad) {
-  const BadAxis& ranks = bad.axes[0];
-  if (ranks.size == 1) return "";
-  return CountIndices(ranks.ranges) == ranks.size
-             ? ", on every rank"
-             : fmt::format(", on rank{} {}", CountIndices(ranks.ranges) > 1 ? "s" : "",
-                           FormatRanges(ranks.ranges));
-}
-
 // The whole tensor, with the parts of `rank` on top.
 Tensor Assemble(const Joined& joined, int rank) {
   const Tensor whole = Clone(joined.expected, LogicalGpu::Host());
@@ -53,10 +46,6 @@ Tensor Assemble(const Joined& joined, int rank) {
     }
   }
   return whole;
-}
-
-double Dot(const Tensor& a, const Tensor& b) {
-  return ToValues(Reduce(ReduceOp::kSum, Cast(a, DType::kF64) * b))[0];
 }
 
 // The factor by which `part` accounts for nearly all of `error`.
@@ -79,6 +68,7 @@ Finding Blamer::Locate(const std::string& module, const Disagreement& found) con
   const Shape& shape = joined.expected.shape();
   const std::vector<std::string> axes = compare::AxesFor(shape.size(), axes_);
   Finding finding{.cause = Cause::kUnknown, .tensor = found.tensor, .module = module};
+  if (found.moment != nullptr) finding.step = found.moment->step + 1;
   for (size_t dim = 0; dim < shape.size(); ++dim) finding.shape.emplace_back(axes[dim], shape[dim]);
   const Tensor expected = Cast(joined.expected, DType::kF64);
   const Tensor tolerance = compare::ToleranceAround(expected, kElementOverRow * found.limit.worst);
@@ -106,10 +96,23 @@ Finding Blamer::Locate(const std::string& module, const Disagreement& found) con
   }
   finding.summary =
       (finding.bad.worst ? compare::DescribeWrong(finding.bad) : "it is a little off throughout") +
-      Whose(finding.bad);
+      OnRanks(finding);
   finding.detail =
       fmt::format("It is off by {:.2g}% in a typical row, and what went in by {:.2g}%.",
                   100 * joined.distance.typical, 100 * found.error_before);
+  if (found.is_scaled) {
+    double along = 0;
+    double size = 0;
+    for (const compare::Part& part : joined.parts) {
+      const Tensor wanted = expected.Slice(part.offset, part.value.shape());
+      along += Dot(part.value, wanted);
+      size += Dot(wanted, wanted);
+    }
+    finding.cause = Cause::kWrongScale;
+    finding.summary = fmt::format("{:.2f} x expected{}", along / size, OnRanks(finding));
+    finding.detail = "Row after row has that factor, and rounding has no direction.";
+    return finding;
+  }
   if (!finding.bad.worst || expected.numel() > compare::kLargestPattern) return finding;
   const Tensor actual = Assemble(joined, finding.bad.worst->rank);
   if (const auto pattern = compare::RecognisePattern({actual, expected, tolerance}, axes)) {
@@ -118,7 +121,7 @@ Finding Blamer::Locate(const std::string& module, const Disagreement& found) con
   }
   if (const auto factor = Multiple(actual - joined.expected, joined.expected);
       factor && finding.cause == Cause::kWrongScale)
-    finding.summary = fmt::format("{:.2f} x expected{}", 1 + *factor, Whose(finding.bad));
+    finding.summary = fmt::format("{:.2f} x expected{}", 1 + *factor, OnRanks(finding));
   return finding;
 }
 
@@ -329,12 +332,11 @@ Finding Blamer::OfGradient(const Disagreement& found) const {
   return finding;
 }
 
-Finding Blamer::OfParameterGradient(const Disagreement& found) const {
-  Finding finding = Locate(found.moment->module, found);
-  finding.summary =
-      fmt::format("the gradient of {}.{} is the first to differ in step {}: {}",
-                  found.moment->module, found.tensor, found.moment->step + 1, finding.summary);
-  return finding;
+void BlameMissingReduction(Finding& finding) {
+  finding.cause = Cause::kMissingReduction;
+  finding.detail =
+      "Each rank has only its own term of that gradient: together they make the expected one. "
+      "Likely a missing reduction of gradients.";
 }
 
 }  // namespace heddle::diff

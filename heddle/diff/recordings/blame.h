@@ -4,15 +4,17 @@
 
 #include "heddle/compare/report.h"
 #include "heddle/diff/recordings/join.h"
+#include "heddle/diff/recordings/recording.h"
 
 namespace heddle::diff {
 
 struct Disagreement {
-  const Moment* moment;  // Of the actual recording.
+  const Moment* moment;  // Of the actual recording. Null for a parameter's gradient.
   std::string tensor;
   Joined joined;
   compare::Distance limit;
   double error_before = 0;  // Of what went in.
+  bool is_scaled = false;   // It is within the limit, but for its bias.
 };
 
 class Blamer {
@@ -34,10 +36,11 @@ class Blamer {
                              const std::vector<const Moment*>& unreduced) const;
 
   Finding OfGradient(const Disagreement& found) const;
-  Finding OfParameterGradient(const Disagreement& found) const;
+
+  // Says where the tensor is wrong, and in what pattern.
+  Finding Locate(const std::string& module, const Disagreement& found) const;
 
  private:
-  Finding Locate(const std::string& module, const Disagreement& found) const;
   std::optional<std::string> FindDifferingWeight(const Moment& entry,
                                                  const compare::Distance& limit) const;
   void ExplainByTerms(const Moment& entry, const Disagreement& found, Finding& finding) const;
@@ -50,5 +53,8 @@ class Blamer {
   Joiner& joiner_;
   std::vector<std::string> axes_;
 };
+
+// For a gradient whose pieces add up to the expected one.
+void BlameMissingReduction(Finding& finding);
 
 }  // namespace heddle::diff

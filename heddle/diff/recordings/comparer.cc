@@ -6,13 +6,14 @@
 #include <cmath>
 
 #include "heddle/core/error.h"
+#include "heddle/diff/recordings/step.h"
 
 namespace heddle::diff {
 namespace {
 
 using Kind = Moment::Kind;
 
-constexpr const char* kMomentNames[] = {"into", "out of", "", "gradient at", "parameters of"};
+constexpr const char* kMomentNames[] = {"into", "out of", "", "gradient at"};
 
 bool HasNoNumber(const Tensor& tensor) {
   const auto all = [&](const auto* values) {
@@ -24,16 +25,30 @@ bool HasNoNumber(const Tensor& tensor) {
 
 }  // namespace
 
-MomentComparer::MomentComparer(const Request& request, DiffReport& report, Progress& progress)
+MomentComparer::MomentComparer(const Request& request, Logs actual, Logs expected,
+                               DiffReport& report, Progress& progress)
     : report_(report),
       progress_(progress),
-      actual_(request.actual),
-      expected_(request.expected),
+      expected_(std::move(expected)),
+      actual_(std::move(actual), &expected_),
+      has_own_tolerance_(request.rtol.has_value()),
+      has_steps_(CountSteps(actual_.logs()) > 0 && CountSteps(expected_.logs()) > 0),
       blamer_(actual_, expected_, joiner_, request.axes),
       budget_(request.rtol) {
   if (request.atol) throw UsageError("recordings are compared by relative errors; use --rtol");
   if (request.precision) budget_.AllowFor(*request.precision);
-  if (actual_.used_tf32() || expected_.used_tf32()) budget_.AllowFor({DType::kF32, true});
+  if (actual_.logs().facts.contains("tf32") || expected_.logs().facts.contains("tf32"))
+    budget_.AllowFor({DType::kF32, true});
+}
+
+void MomentComparer::AllowForAllTypes() {
+  // With no module to tell, the runs may have computed in a narrower type than their weights have.
+  if (actual_.moments().size() + expected_.moments().size() == 0) budget_.AllowFor({DType::kBF16});
+  for (const Recording* recording : {&actual_, &expected_}) {
+    for (const Moment& moment : recording->moments()) {
+      for (const auto& [name, pieces] : moment.tensors) budget_.AllowFor({pieces[0].dtype});
+    }
+  }
 }
 
 MomentResult MomentComparer::Compare(const Moment& moment, compare::Distance limit,
@@ -50,13 +65,19 @@ MomentResult MomentComparer::Compare(const Moment& moment, compare::Distance lim
     aim.is_thorough = report_.passed();
     Joined joined = joiner_.Join(pieces, *wanted, aim);
     // Pieces that fit no known way of cutting are not a fault by themselves.
-    if (joined.parts.empty() && joined.expected.numel() > 0 && pieces.size() > 1) {
+    const bool is_cut = pieces.size() > 1 || (wanted->size() > 1 && has_steps_);
+    // Scripts weigh the losses of ranks and micro-batches in many ways, and the gradients show
+    // whether rightly.
+    const bool is_own_loss = has_steps_ && joined.expected.numel() == 1 &&
+                             (joined.parts.size() > 1 || joined.is_unreduced || wanted->size() > 1);
+    if (is_own_loss && !IsWithin(joined.distance, aim.limit)) continue;
+    if (joined.parts.empty() && joined.expected.numel() > 0 && is_cut) {
       coverage_.unjoined.insert(moment.module);
       if (moment.kind == Kind::kExit && moment.caller < 0 && name == moment.tensors[0].first)
         coverage_.unjoined_output = moment.module;
       continue;
     }
-    NoteCoverage(moment, name, joined.expected);
+    NoteCoverage(moment, joined.expected);
     ++report_.trials;
     progress_.Detail(fmt::format(
         "{} {}, tensor {}: {:.3g} of {:.3g}, worst row {:.3g} of {:.3g} {}",
@@ -71,20 +92,17 @@ MomentResult MomentComparer::Compare(const Moment& moment, compare::Distance lim
       break;
     }
     if (report_.passed() && is_rounded) {
-      report_.closest_call =
-          std::max({report_.closest_call, joined.distance.typical / limit.typical,
-                    joined.distance.worst / limit.worst});
+      NoteClosestCall(
+          std::max(joined.distance.typical / limit.typical, joined.distance.worst / limit.worst));
     }
+    if (joined.distance.bias > 0 && joined.distance.bias == result.distance.bias)
+      result.most_biased = {&moment, name, std::move(joined), aim.limit, 0, /*is_scaled=*/true};
   }
   result.limit = limit;
   return result;
 }
 
-void MomentComparer::NoteCoverage(const Moment& moment, const std::string& name,
-                                  const Tensor& expected) {
-  if (moment.kind == Kind::kParameterGradients)
-    (HasNoNumber(expected) ? coverage_.overflowed : coverage_.gradients)
-        .emplace(moment.module, name);
+void MomentComparer::NoteCoverage(const Moment& moment, const Tensor& expected) {
   if (moment.kind != Kind::kExit) return;
   coverage_.exits.insert(&moment);
   if (coverage_.all_nan.empty() && HasNoNumber(expected)) coverage_.all_nan = moment.module;

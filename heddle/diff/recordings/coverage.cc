@@ -6,31 +6,12 @@
 
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
+#include "heddle/diff/recordings/step.h"
 
 namespace heddle::diff {
 namespace {
 
 using Kind = Moment::Kind;
-using Parameter = Coverage::Parameter;
-
-constexpr size_t kNamesShown = 3;
-
-std::set<Parameter> ParametersWithGradients(const Recording& recording) {
-  std::set<Parameter> parameters;
-  for (const Moment& moment : recording.moments()) {
-    if (moment.kind != Kind::kParameterGradients) continue;
-    for (const auto& [name, pieces] : moment.tensors) parameters.emplace(moment.module, name);
-  }
-  return parameters;
-}
-
-bool HasParameter(const Recording& recording, const Parameter& parameter) {
-  const Moment* entry = recording.FindCall(Kind::kEnter, parameter.first, 0);
-  return entry != nullptr && (Named(entry->weights, parameter.second) != nullptr ||
-                              Named(entry->weights, parameter.second + "/row sums") != nullptr);
-}
-
-std::string NameOf(const Parameter& parameter) { return parameter.first + "." + parameter.second; }
 
 int64_t CountExits(const Recording& recording) {
   return std::count_if(recording.moments().begin(), recording.moments().end(),
@@ -43,62 +24,35 @@ void RequireWholeRun(std::string_view side, const Recording& one, const Recordin
     return moment.kind != Kind::kReduction && one.Find(moment.key) == nullptr;
   };
   const bool lacks_something =
-      std::any_of(other.moments().begin(), other.moments().end(), is_missing);
-  if (!one.failure().empty() && (lacks_something || !other.failure().empty())) {
+      std::any_of(other.moments().begin(), other.moments().end(), is_missing) ||
+      CountSteps(one.logs()) < CountSteps(other.logs());
+  if (!one.logs().failure.empty() && (lacks_something || !other.logs().failure.empty())) {
     throw UsageError(fmt::format(
         "the {} run ended early: {}. The runs agree up to there, and the rest was not compared. "
         "Mend that failure, and record again.",
-        side, one.failure()));
+        side, one.logs().failure));
   }
   const auto is_unfinished_model = [](const Moment& moment) {
     return moment.kind == Kind::kEnter && moment.step == 0 && moment.caller < 0 &&
            moment.partner < 0;
   };
-  if (!one.cut_short().empty() &&
+  const std::string& reason =
+      one.logs().modules_end.empty() ? one.logs().cut_short : one.logs().modules_end;
+  if (!reason.empty() && CountSteps(one.logs()) == 0 &&
       std::any_of(one.moments().begin(), one.moments().end(), is_unfinished_model)) {
     throw UsageError(fmt::format(
         "the {} recording ends inside the first call of the model: {}. The runs agree up to "
         "there, and the rest was not compared.",
-        side, one.cut_short()));
+        side, reason));
   }
 }
 
 }  // namespace
 
-std::optional<Finding> FindMissingGradient(const Recording& actual, const Recording& expected) {
-  const std::set<Parameter> trained = ParametersWithGradients(actual);
-  const std::set<Parameter> wanted = ParametersWithGradients(expected);
-  // A framework may keep every gradient where the recorder does not look.
-  if (trained.empty() || wanted.empty() || !actual.failure().empty() || !expected.failure().empty())
-    return std::nullopt;
-  for (const bool is_missing : {true, false}) {
-    const Recording& without = is_missing ? actual : expected;
-    if (without.is_full()) continue;
-    std::vector<Parameter> odd;
-    std::vector<std::string> names;
-    for (const Parameter& parameter : is_missing ? wanted : trained) {
-      if ((is_missing ? trained : wanted).contains(parameter) || !HasParameter(without, parameter))
-        continue;
-      odd.push_back(parameter);
-      names.push_back(NameOf(parameter));
-    }
-    if (odd.empty()) continue;
-    return Finding{
-        .cause = Cause::kMissingGradient,
-        .summary = fmt::format("only the {} run has a gradient for {}",
-                               is_missing ? "expected" : "actual", JoinSome(names, kNamesShown)),
-        .detail =
-            "Both runs have the parameter. In the other it is frozen, or cut off from the loss.",
-        .tensor = odd[0].second,
-        .module = odd[0].first};
-  }
-  return std::nullopt;
-}
-
-std::set<std::string> UncomparedGradients(const Recording& expected, const Coverage& coverage) {
+std::set<std::string> Coverage::UncomparedGradients() const {
   std::set<std::string> names;
-  for (const Parameter& parameter : ParametersWithGradients(expected)) {
-    if (!coverage.gradients.contains(parameter)) names.insert(NameOf(parameter));
+  for (const ParameterName& name : trained) {
+    if (!gradients.contains(name)) names.insert(FullName(name));
   }
   return names;
 }
@@ -114,12 +68,26 @@ void RequireCoverage(const Recording& actual, const Recording& expected, const C
                     OneLine(coverage.all_nan)));
   }
   // A loss scaler overflows on purpose in its first steps, so any one finite gradient will do.
-  for (const Parameter& parameter : coverage.overflowed) {
+  for (const ParameterName& parameter : coverage.overflowed) {
     if (coverage.gradients.contains(parameter)) continue;
     throw UsageError(
         fmt::format("the gradient of {} is NaN or Inf throughout in both runs, so the "
                     "backward passes were not compared. Look at the loss, or record more steps.",
-                    OneLine(NameOf(parameter))));
+                    OneLine(FullName(parameter))));
+  }
+  const auto is_compared = [&](const ParameterName& name) {
+    return coverage.gradients.contains(name) || coverage.updates.contains(name);
+  };
+  const int64_t compared = std::ranges::count_if(coverage.trained, is_compared);
+  // Schema 1 has only the gradients of the modules that --record-only names.
+  const bool has_all = actual.logs().schema > 1;
+  if (compared > 0 && (2 * compared >= std::ssize(coverage.trained) || !has_all)) return;
+  if (compared > 0) {
+    throw UsageError(
+        fmt::format("only {} of {} could be compared, and not {}. The two models must name their "
+                    "modules alike.",
+                    compared, Count(std::ssize(coverage.trained), "trained parameter"),
+                    OneLine(*coverage.UncomparedGradients().begin())));
   }
   if (!coverage.unjoined_output.empty()) {
     throw UsageError(fmt::format(
@@ -133,18 +101,18 @@ void RequireCoverage(const Recording& actual, const Recording& expected, const C
         "only {} of {} of modules could be compared. The two models must name their modules alike.",
         coverage.exits.size(), Count(calls, "call")));
   }
-  const std::set<Parameter> wanted = ParametersWithGradients(expected);
-  const auto is_recorded = [&](const Parameter& parameter) {
-    return actual.FindCall(Kind::kEnter, parameter.first, 0) != nullptr;
+  const auto is_recorded = [&](const ParameterName& name) {
+    return actual.FindCall(Kind::kEnter, name.first, 0) != nullptr;
   };
-  const auto first = std::find_if(wanted.begin(), wanted.end(), is_recorded);
-  if (first != wanted.end() && coverage.gradients.empty()) {
+  const auto first = std::ranges::find_if(coverage.trained, is_recorded);
+  if (first != coverage.trained.end()) {
     throw UsageError(fmt::format(
         "the outputs agree, but no gradient of a parameter could be compared: the expected run has "
         "them, such as that of {}, and the actual run has none to match. It may skip the backward "
-        "pass, or keep gradients outside `.grad`. To compare outputs alone, record the expected "
+        "pass, or keep gradients where heddle does not look. To compare outputs alone, record the "
+        "expected "
         "run without a backward pass.",
-        OneLine(NameOf(*first))));
+        OneLine(FullName(*first))));
   }
 }
 

@@ -1,5 +1,7 @@
 // Walks the actual recording in order of time. Everything before the first tensor that disagrees
 // has agreed, so the module whose own code ran just before it is the first and innermost at fault.
+// At the end of each step come the parameters, whose gradients have the last word: what the modules
+// seem to show is dropped if it must have changed those, and has not.
 
 #include "heddle/diff/recordings/first_divergence.h"
 
@@ -11,6 +13,9 @@
 #include "heddle/core/text.h"
 #include "heddle/diff/recordings/forward.h"
 #include "heddle/diff/recordings/gradients.h"
+#include "heddle/diff/recordings/pairing.h"
+#include "heddle/diff/recordings/renaming.h"
+#include "heddle/diff/recordings/step_judge.h"
 
 namespace heddle::diff {
 namespace {
@@ -31,84 +36,199 @@ Modules UnpairedModules(const Recording& actual, const Recording& expected) {
   return unpaired;
 }
 
-void DescribeCoverage(const MomentComparer& comparer, const ForwardJudge& forward,
-                      const GradientJudge& gradients, DiffReport& report) {
-  const Recording& actual = comparer.actual();
-  const Recording& expected = comparer.expected();
-  std::string with_gradients;
-  if (!comparer.coverage().gradients.empty()) {
-    with_gradients = ", with gradients";
-  } else if (gradients.has_seen_gradients()) {
-    with_gradients = ", with gradients of activations alone";
+class Walk {
+ public:
+  Walk(const Request& request, Logs actual, Logs expected, Progress& progress)
+      : report_(request.NewReport()),
+        progress_(progress),
+        comparer_(request, std::move(actual), std::move(expected), report_, progress),
+        forward_(comparer_, report_),
+        gradients_(comparer_, report_),
+        steps_(comparer_, report_) {}
+
+  DiffReport Run() {
+    for (const Moment& moment : comparer_.actual().moments()) {
+      while (steps_.has_next() && steps_.next_number() < moment.step && !is_settled_) EndStep();
+      progress_.Status("comparing " + moment.module);
+      Visit(moment);
+    }
+    while (steps_.has_next() && !is_settled_) EndStep();
+    EndPass();
+    if (report_.trials == 0 && comparer_.coverage().updates.empty() && report_.passed())
+      throw UsageError("the recordings have no module in common whose tensors can be compared");
+    if (report_.passed()) {
+      RequireCoverage(comparer_.actual(), comparer_.expected(), comparer_.coverage());
+    } else {
+      ReviewCause(report_.findings[0]);
+    }
+    DescribeCoverage();
+    return std::move(report_);
   }
-  report.tried.push_back(fmt::format(
-      "{} against {}: {} in {} of modules{}", Count(actual.ranks(), "rank"), expected.ranks(),
-      Count(report.trials, "tensor"), Count(std::ssize(report.depths), "call"), with_gradients));
-  const auto note = [&](const Modules& modules, std::string_view what) {
-    if (modules.empty()) return;
-    report.not_tried.push_back(
-        fmt::format("{}: {}", what, JoinSome({modules.begin(), modules.end()}, kNamesShown)));
-  };
-  note(UnpairedModules(actual, expected), "calls that only one side has");
-  if (report.passed())
-    note(UncomparedGradients(expected, comparer.coverage()),
-         "gradients that the actual run has no match for");
-  note(comparer.coverage().unjoined, "tensors whose pieces fit no known layout");
-  note(forward.excused(),
-       "the inside of modules whose outputs agree although what their children see does not");
-  for (const auto& [side, recording] : {std::pair{"actual", &actual}, {"expected", &expected}}) {
-    if (!recording->cut_short().empty())
-      report.not_tried.push_back(
-          fmt::format("the rest of the {} run: {}", side, recording->cut_short()));
+
+ private:
+  void EndPass() {
+    const bool had_passed = report_.passed();
+    forward_.EndPass();
+    if (had_passed && !report_.passed()) is_forward_ = true;
+    gradients_.EndPass();
   }
-}
+
+  void Visit(const Moment& moment) {
+    if (moment.kind == Kind::kReduction) {
+      forward_.NoteReduction();
+      gradients_.NoteReduction();
+    } else if (comparer_.expected().Find(moment.key) == nullptr) {
+      return;
+    } else if (!report_.passed()) {
+      if (moment.kind == Kind::kExit) forward_.Chart(moment);
+    } else if (moment.kind == Kind::kGradient) {
+      has_backward_ = true;
+      if (!forward_.IsExcused(moment)) gradients_.Judge(moment);
+    } else if (!forward_.IsSkipped(moment)) {
+      if (AuthorOf(moment) < 0) EndPass();
+      if (!report_.passed()) return;
+      forward_.Judge(moment, !report_.steps.empty());
+      is_forward_ = !report_.passed();
+    }
+  }
+
+  void EndStep() {
+    EndPass();
+    progress_.Status(fmt::format("comparing step {}", steps_.next_number() + 1));
+    const auto uneven = gradients_.UnevenWeights();
+    if (report_.steps.empty() && (!has_backward_ || !report_.passed() || uneven)) {
+      comparer_.AllowForAllTypes();
+      comparer_.budget().AssumeDepth();
+    }
+    GradientVerdict verdict = steps_.JudgeNext();
+    const bool is_in_doubt = is_forward_ ? forward_.may_be_layout() : !gradients_.is_about_input();
+    if (!report_.passed() && is_in_doubt && verdict.compared > 0 && verdict.agree_but_for_scale) {
+      left_out_.insert(report_.findings[0].module);
+      report_.findings.clear();
+    }
+    if (report_.passed()) {
+      is_forward_ = false;
+      report_.findings = std::move(verdict.findings);
+      if (uneven && !verdict.agree_but_for_scale) BlameUnevenWeights(*uneven);
+    }
+    is_settled_ = !report_.passed();
+    has_backward_ = false;
+    gradients_.BeginStep();
+  }
+
+  void BlameUnevenWeights(std::pair<double, double> factors) {
+    report_.findings.resize(1);
+    Finding& finding = report_.findings[0];
+    if (finding.cause == Cause::kMissingGradient || finding.cause == Cause::kMissingReduction)
+      return;
+    finding.cause = Cause::kMeanOfMeans;
+    finding.quantity = "loss";
+    finding.summary = fmt::format(
+        "the loss in step {} weighs some ranks or micro-batches {:.3g} times as much as others; {}",
+        finding.step, factors.second / factors.first, finding.summary);
+    finding.detail =
+        "Each one's gradient of the model's result is right but for a factor of its own, as in a "
+        "mean of means over unequal numbers of tokens. Divide their sums by the total count.";
+  }
+
+  void ReviewCause(Finding& finding) {
+    const std::set<std::string>& facts = comparer_.actual().logs().facts;
+    const auto is_guessed = [&](const std::string& fact) {
+      return finding.module == "(model)"
+                 ? fact.starts_with("guessed ")
+                 : (fact + ".").starts_with("guessed " + finding.module + ".");
+    };
+    if (finding.cause == Cause::kUnknown && std::ranges::any_of(facts, is_guessed)) {
+      throw UsageError(fmt::format(
+          "the runs part in {}, where --like had to guess how the weights are cut. That may be all "
+          "that is wrong; have the script cut the same weights in both runs.",
+          OneLine(finding.module)));
+    }
+    const bool is_open = finding.cause == Cause::kUnknown || finding.cause == Cause::kWrongScale;
+    if (finding.step > 1 || !is_open) return;
+    if (is_forward_) steps_.BlameStartingWeights(finding.module, finding);
+    if (comparer_.coverage().exits.empty()) steps_.BlameStartingWeights("", finding);
+  }
+
+  void DescribeCoverage() {
+    const Recording& actual = comparer_.actual();
+    const Recording& expected = comparer_.expected();
+    const Coverage& coverage = comparer_.coverage();
+    std::string with_gradients;
+    if (!coverage.gradients.empty()) {
+      with_gradients = ", with gradients";
+    } else if (gradients_.has_seen_gradients()) {
+      with_gradients = ", with gradients of activations alone";
+    }
+    report_.tried.push_back(fmt::format("{} against {}: {} in {} of modules{}",
+                                        Count(actual.ranks(), "rank"), expected.ranks(),
+                                        Count(report_.trials, "tensor"),
+                                        Count(std::ssize(report_.depths), "call"), with_gradients));
+    steps_.DescribeCoverage();
+    const auto note = [&](const Modules& modules, std::string_view what) {
+      if (modules.empty()) return;
+      report_.not_tried.push_back(
+          fmt::format("{}: {}", what, JoinSome({modules.begin(), modules.end()}, kNamesShown)));
+    };
+    note(UnpairedModules(actual, expected), "calls that only one side has");
+    if (report_.passed())
+      note(coverage.UncomparedGradients(), "gradients that the actual run has no match for");
+    note(coverage.unjoined, "tensors whose pieces fit no known layout");
+    note(coverage.by_norm_alone,
+         "more than the norm of gradients whose shards fit no known layout");
+    note(left_out_,
+         "the rest of a step's modules from one that differs, with no trace in the gradients");
+    note(forward_.excused(),
+         "the inside of modules whose outputs agree although what their children see does not");
+    DescribeRun("actual", actual.logs());
+    DescribeRun("expected", expected.logs());
+    if (report_.passed() && !comparer_.has_own_tolerance()) {
+      report_.not_tried.push_back(fmt::format(
+          "faults under {:.2g}% of a row at the deepest module, which rounding could hide, unless "
+          "they scale a module's output",
+          100 * comparer_.budget().LimitAfterAll().typical));
+    }
+  }
+
+  void DescribeRun(std::string_view side, const Logs& logs) {
+    std::vector<std::string> taken;
+    for (const std::string& fact : logs.facts) {
+      if (fact.starts_with("like ")) taken.push_back(OneLine(fact.substr(fact.find(' ') + 1)));
+    }
+    if (!taken.empty())
+      report_.tried.push_back(
+          fmt::format("the {} run took from --like: {}", side, Join(taken, ", ")));
+    if (logs.facts.contains("dropout"))
+      report_.not_tried.push_back(
+          fmt::format("the {} run's dropout, which was switched off", side));
+    if (!logs.modules_end.empty())
+      report_.not_tried.push_back(
+          fmt::format("the later modules of the {} run: {}", side, OneLine(logs.modules_end)));
+    if (!logs.cut_short.empty())
+      report_.not_tried.push_back(
+          fmt::format("the rest of the {} run: {}", side, OneLine(logs.cut_short)));
+  }
+
+  DiffReport report_;
+  Progress& progress_;
+  MomentComparer comparer_;
+  ForwardJudge forward_;
+  GradientJudge gradients_;
+  StepJudge steps_;
+  Modules left_out_;
+  bool is_forward_ = false;    // The finding is of a forward pass.
+  bool has_backward_ = false;  // This step has gradients of activations to compare.
+  bool is_settled_ = false;    // A step has ended with a finding.
+};
 
 }  // namespace
 
 DiffReport DiffRecordings(const Request& request, Progress& progress) {
-  DiffReport report = request.NewReport();
-  MomentComparer comparer(request, report, progress);
-  ForwardJudge forward(comparer, report);
-  GradientJudge gradients(comparer, report);
-  const auto end_pass = [&] {
-    forward.EndPass();
-    gradients.EndPass();
-  };
-  for (const Moment& moment : comparer.actual().moments()) {
-    progress.Status("comparing " + moment.module);
-    if (moment.kind == Kind::kReduction) {
-      forward.NoteReduction();
-      gradients.NoteReduction();
-    } else if (comparer.expected().Find(moment.key) == nullptr) {
-      continue;
-    } else if (moment.kind == Kind::kParameterGradients) {
-      end_pass();
-      gradients.JudgeParameters(moment);
-    } else if (!report.passed()) {
-      if (moment.kind == Kind::kExit) forward.Chart(moment);
-    } else if (moment.kind == Kind::kGradient) {
-      if (!forward.IsExcused(moment)) gradients.JudgeActivation(moment);
-    } else if (!forward.IsSkipped(moment)) {
-      if (AuthorOf(moment) < 0) end_pass();
-      forward.Judge(moment, gradients.has_seen_gradients());
-    }
-  }
-  end_pass();
-
-  if (report.trials == 0)
-    throw UsageError("the recordings have no module in common whose tensors can be compared");
-  if (report.passed()) {
-    if (auto missing = FindMissingGradient(comparer.actual(), comparer.expected()))
-      report.findings.push_back(std::move(*missing));
-  }
-  if (report.passed()) RequireCoverage(comparer.actual(), comparer.expected(), comparer.coverage());
-  DescribeCoverage(comparer, forward, gradients, report);
-  if (report.passed() && !request.rtol) {
-    report.not_tried.push_back(fmt::format(
-        "faults under {:.2g}% of a row at the deepest module, which rounding could hide",
-        100 * comparer.budget().LimitAfterAll().typical));
-  }
-  return report;
+  Logs actual = Logs::Read(request.actual);
+  Logs expected = Logs::Read(request.expected);
+  MatchNames(actual, expected);
+  PairCalls(actual, expected);
+  return Walk(request, std::move(actual), std::move(expected), progress).Run();
 }
 
 }  // namespace heddle::diff

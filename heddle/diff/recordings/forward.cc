@@ -10,6 +10,8 @@ using Kind = Moment::Kind;
 
 // A difference has left no trace in an output whose error is under this share of it.
 constexpr double kLargestTrace = 0.05;
+// Elements in the wrong places are at least this far off, and a fault so large shows in gradients.
+constexpr double kLeastErrorOfLayout = 0.3;
 
 }  // namespace
 
@@ -18,8 +20,12 @@ void ForwardJudge::Judge(const Moment& moment, bool may_have_updated) {
   const bool enters = moment.kind == Kind::kEnter;
   const int author = AuthorOf(moment);
   MomentResult result = Compare(moment, author);
+  // Once the weights have been updated, they may have a bias of their own.
+  if (!result.bad && author >= 0 && !may_have_updated &&
+      comparer_.budget().IsScaled(result.distance, inside_[author]))
+    result.bad = result.most_biased;
   if (!result.bad) {
-    if (enters && moment.step > 0 && may_have_updated)
+    if (enters && may_have_updated)
       result.distance = compare::Larger(result.distance, comparer_.DriftOfWeights(moment));
     Accept(moment, result);
     return;
@@ -33,6 +39,11 @@ void ForwardJudge::Judge(const Moment& moment, bool may_have_updated) {
              (enters && TryToExcuse(position, found))) {
     return;
   }
+  const Pieces& pieces = *Named(moment.tensors, found.tensor);
+  const Pieces& wanted = *Named(comparer_.expected().Find(moment.key)->tensors, found.tensor);
+  may_be_layout_ = found.joined.distance.typical > kLeastErrorOfLayout &&
+                   (pieces.size() > 1 || wanted.size() > 1 || found.joined.parts.empty() ||
+                    (enters && author < 0));
   const Blamer& blamer = comparer_.blamer();
   if (author >= 0) {
     report_.findings.push_back(blamer.OfModule(moments_[author], found, unreduced_));
@@ -49,7 +60,8 @@ void ForwardJudge::Accept(const Moment& moment, const MomentResult& result) {
   for (int open = enters ? PositionOf(moment) : moment.caller; open >= 0;
        open = moments_[open].caller)
     inside_[open] = compare::Larger(inside_[open], result.distance);
-  if (enters || !result.is_unreduced) return;
+  if (enters || !result.is_unreduced || !comparer_.actual().logs().facts.contains("reductions"))
+    return;
   // Another module's whole output in between does not reduce anything.
   if (!unreduced_.empty() && unreduced_.back()->caller != AuthorOf(moment)) unreduced_.clear();
   unreduced_.push_back(&moment);
@@ -62,6 +74,7 @@ void ForwardJudge::EndPass() {
     if (Named(comparer_.expected().Find(last.key)->tensors, tensor) != nullptr) {
       const Disagreement found{
           &last, tensor, {}, LimitIn(-1), comparer_.budget().accepted().typical};
+      may_be_layout_ = true;
       report_.findings.push_back(
           comparer_.blamer().OfMissingReduction(comparer_.WithTerms(found, 1), unreduced_));
     }

@@ -21,7 +21,7 @@ class ForwardJudge {
         moments_(comparer.actual().moments()),
         inside_(moments_.size()) {}
 
-  // For an entry or an exit. `may_have_updated`: a backward pass has run before it.
+  // For an entry or an exit. `may_have_updated`: a step has come before it.
   void Judge(const Moment& moment, bool may_have_updated);
   // Once there is a finding, an exit is only measured, for the chart.
   void Chart(const Moment& exit) { Compare(exit, exit.partner); }
@@ -36,6 +36,8 @@ class ForwardJudge {
   // Whether every use of the gradient's tensor lies inside an excused module.
   bool IsExcused(const Moment& gradient) const;
   const std::set<std::string>& excused() const { return excused_; }
+  // Whether the latest finding may come from a layout that heddle does not know.
+  bool may_be_layout() const { return may_be_layout_; }
 
  private:
   int PositionOf(const Moment& moment) const { return static_cast<int>(&moment - moments_.data()); }
@@ -52,6 +54,7 @@ class ForwardJudge {
   std::vector<const Moment*> unreduced_;
   std::set<std::string> excused_;
   int excused_until_ = -1;
+  bool may_be_layout_ = false;
 };
 
 // The entry of the module whose own code has made the tensors of an entry or an exit, or -1.

@@ -1,96 +1,118 @@
 #include "heddle/diff/recordings/gradients.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "heddle/kernels/copy.h"
+#include "heddle/kernels/elementwise.h"
 
 namespace heddle::diff {
 namespace {
 
-// One fault spoils the gradients of many parameters, and a few show its reach.
-constexpr size_t kMostFindings = 3;
-// A gradient that should be zero, as that of a key's bias, is all rounding. So none is taken to be
-// smaller than this share of the largest in its module.
-constexpr double kLeastShareOfLargest = 0.5;
+using compare::Dot;
+
+// Two losses weigh their samples alike if their factors differ by less than this and rounding.
+constexpr double kSlackOfFactors = 0x1p-10;
+
+double RootMeanSquareOf(const Pieces& pieces) {
+  double squares = 0;
+  double count = 0;
+  for (const Piece& piece : pieces) {
+    const Tensor value = piece.Load();
+    squares += Dot(value, value);
+    count += static_cast<double>(value.numel());
+  }
+  return std::sqrt(squares / count);
+}
 
 }  // namespace
 
-void GradientJudge::JudgeActivation(const Moment& moment) {
-  const compare::Distance limit = comparer_.budget().LimitAfterAll();
-  MomentResult result = comparer_.Compare(moment, limit, {.factor = factor_});
-  if (result.bad && !has_seen_gradients_) result = TryBatchSplits(moment, limit, std::move(result));
+void GradientJudge::BeginStep() {
+  factors_.clear();
+  unreduced_ = nullptr;
+  is_first_of_pass_ = true;
+}
+
+void GradientJudge::Judge(const Moment& moment) {
   // That of a rank's own loss is 1, whatever share of the whole it is.
   if (moment.tensors.empty() || NumElements(moment.tensors[0].second[0].shape) == 1) return;
   has_seen_gradients_ = true;
+  const bool is_first = std::exchange(is_first_of_pass_, false);
+  if (UnevenWeights()) return;
+  const compare::Distance limit = comparer_.budget().LimitAfterAll();
+  MomentResult result = comparer_.Compare(moment, limit, {.factor = factor_});
+  if (is_first && !result.bad) factors_.push_back(factor_);
+  if (is_first && result.bad && FitFactors(moment, result.limit)) {
+    if (UnevenWeights()) return;
+    result = comparer_.Compare(moment, limit, {.factor = factor_});
+  }
   if (!result.bad) {
     comparer_.budget().Accept(result.distance);
-    if (result.is_unreduced && unreduced_ == nullptr) unreduced_ = &moment;
+    const bool can_tell = comparer_.actual().logs().facts.contains("reductions");
+    if (result.is_unreduced && unreduced_ == nullptr && can_tell) unreduced_ = &moment;
   } else if (unreduced_ != nullptr || result.bad->joined.belies_placements) {
-    const Moment& first = unreduced_ != nullptr ? *unreduced_ : moment;
-    AddMissingReduction(comparer_.blamer().OfGradient(TermsOf(first, limit)));
+    Report(TermsOf(unreduced_ != nullptr ? *unreduced_ : moment, limit), /*is_unreduced=*/true);
   } else {
-    report_.findings.push_back(comparer_.blamer().OfGradient(*result.bad));
+    Report(*result.bad, /*is_unreduced=*/false);
   }
 }
 
-// With the batch split, each rank's loss is a mean over fewer samples.
-MomentResult GradientJudge::TryBatchSplits(const Moment& moment, const compare::Distance& limit,
-                                           MomentResult result) {
-  if (result.bad->joined.layout == Joined::Layout::kWhole || result.is_unreduced) return result;
-  const int ranks = comparer_.actual().ranks();
-  for (int parts = 2; parts <= ranks; ++parts) {
-    const auto factor = static_cast<double>(parts);
-    if (ranks % parts != 0 || comparer_.Compare(moment, limit, {.factor = factor}).bad) continue;
-    factor_ = factor;
-    return comparer_.Compare(moment, limit, {.factor = factor_});
+bool GradientJudge::FitFactors(const Moment& moment, const compare::Distance& limit) {
+  const Pieces& pieces = moment.tensors[0].second;
+  const Pieces& wanted = *Named(comparer_.expected().Find(moment.key)->tensors, "gradient");
+  const double rough = RootMeanSquareOf(pieces) / RootMeanSquareOf(wanted);
+  if (!std::isfinite(rough) || rough == 0) return false;
+  Joined joined = comparer_.joiner().Join(pieces, wanted,
+                                          {.limit = limit, .factor = rough, .may_be_terms = false});
+  std::vector<double> factors;
+  for (compare::Part& part : joined.parts) {
+    const Tensor other = joined.expected.Slice(part.offset, part.value.shape());
+    const double factor = Dot(part.value, other) / Dot(other, other);
+    if (!(factor > 0)) continue;
+    factors.push_back(factor * rough);
+    part.value = part.value * (1 / factor);
   }
-  return result;
+  if (factors.empty() || !IsWithin(compare::Measure(joined.parts, joined.expected), limit))
+    return false;
+  // With no step to show that it was undone, only a mean over fewer samples may scale it.
+  const double count = std::round(factors[0]);
+  const bool is_split = joined.layout != Joined::Layout::kWhole && count >= 1 &&
+                        pieces.size() % static_cast<size_t>(std::min(count, 1e9)) == 0;
+  if (!comparer_.has_steps()) factor_ = is_split ? count : factor_;
+  if (!comparer_.has_steps()) return is_split;
+  factors_.insert(factors_.end(), factors.begin(), factors.end());
+  // Counts of ranks and micro-batches give whole numbers, which a fit only comes near to.
+  const bool is_whole = std::abs(factors[0] - count) < comparer_.budget().rounding() * count;
+  factor_ = is_whole ? count : factors[0];
+  return true;
 }
 
-void GradientJudge::JudgeParameters(const Moment& moment) {
-  if (!report_.passed() && !has_only_parameter_findings_) return;
-  if (report_.findings.size() >= kMostFindings) return;
-  has_seen_gradients_ = true;
-  double largest = 0;
-  for (const auto& [name, pieces] : comparer_.expected().Find(moment.key)->tensors)
-    largest = std::max(largest, compare::RootMeanSquare(Cast(pieces[0].Load(), DType::kF32)));
-  const compare::Distance limit = comparer_.budget().LimitAfterAll();
-  for (const auto& [name, pieces] : moment.tensors) {
-    Moment single = moment;
-    single.tensors = {{name, pieces}};
-    const MomentResult result = comparer_.Compare(
-        single, limit, {.floor = kLeastShareOfLargest * largest, .may_be_mean = true});
-    if (result.is_unreduced) {
-      AddMissingReduction(comparer_.blamer().OfParameterGradient(TermsOf(single, limit)));
-    } else if (result.bad) {
-      report_.findings.push_back(comparer_.blamer().OfParameterGradient(*result.bad));
-    } else {
-      continue;
-    }
-    has_only_parameter_findings_ = true;
-    return;
-  }
+std::optional<std::pair<double, double>> GradientJudge::UnevenWeights() const {
+  if (factors_.empty()) return std::nullopt;
+  const auto [least, most] = std::ranges::minmax(factors_);
+  const double slack = kSlackOfFactors + comparer_.budget().LimitAfterAll().typical;
+  return most / least - 1 > slack ? std::optional(std::pair(least, most)) : std::nullopt;
 }
 
 void GradientJudge::EndPass() {
-  if (report_.passed() && unreduced_ != nullptr) {
-    AddMissingReduction(
-        comparer_.blamer().OfGradient(TermsOf(*unreduced_, comparer_.budget().LimitAfterAll())));
-  }
+  if (report_.passed() && unreduced_ != nullptr)
+    Report(TermsOf(*unreduced_, comparer_.budget().LimitAfterAll()), /*is_unreduced=*/true);
   unreduced_ = nullptr;
+  is_first_of_pass_ = true;
 }
 
 Disagreement GradientJudge::TermsOf(const Moment& moment, const compare::Distance& limit) {
   return comparer_.WithTerms(
       {&moment, moment.tensors[0].first, {}, limit, comparer_.budget().accepted().typical},
-      moment.kind == Moment::Kind::kGradient ? factor_ : 1);
+      factor_);
 }
 
-void GradientJudge::AddMissingReduction(Finding finding) {
-  finding.cause = Cause::kMissingReduction;
-  finding.detail =
-      "Each rank has only its own term of that gradient: together they make the expected one. "
-      "Likely a missing reduction of gradients.";
+void GradientJudge::Report(const Disagreement& found, bool is_unreduced) {
+  Finding finding = comparer_.blamer().OfGradient(found);
+  if (is_unreduced) BlameMissingReduction(finding);
+  const Use& use = found.moment->uses[0];
+  const Moment* entry = comparer_.actual().FindCall(Moment::Kind::kEnter, use.module, use.call);
+  is_about_input_ = use.is_input && entry != nullptr && entry->caller < 0;
   report_.findings.push_back(std::move(finding));
 }
 

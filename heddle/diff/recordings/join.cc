@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include "heddle/core/interrupt.h"
 #include "heddle/kernels/copy.h"
@@ -158,6 +159,26 @@ std::vector<Tensor> Wholes(const Pieces& pieces, const std::vector<Tensor>& valu
   return wholes;
 }
 
+// Where the boxes make up only a part of the other run's tensor, as a micro-batch's do under tensor
+// parallelism, each such part becomes one plain piece.
+void AssembleParts(Pieces& pieces, std::vector<Tensor>& values, const Shape& other) {
+  const Piece first = pieces[0];
+  if (!first.placed || !first.placed->partial.empty() ||
+      NumElements(first.whole()) >= NumElements(other))
+    return;
+  Pieces plain;
+  std::vector<Tensor> parts;
+  for (const std::vector<size_t>& set : WholeSets(pieces)) {
+    plain.push_back({.rank = pieces[set[0]].rank, .shape = first.whole()});
+    parts.emplace_back(LogicalGpu::Host(), first.whole(), values[0].dtype());
+    for (const size_t box : set)
+      Copy(values[box], parts.back().Slice(pieces[box].placed->offset, pieces[box].shape));
+  }
+  if (plain.empty()) return;
+  pieces = std::move(plain);
+  values = std::move(parts);
+}
+
 }  // namespace
 
 Joined Joiner::JoinTo(const Pieces& pieces, const std::vector<Tensor>& values, const Tensor& whole,
@@ -190,6 +211,7 @@ Joined Joiner::JoinTo(const Pieces& pieces, const std::vector<Tensor>& values, c
   };
   const auto tries = [&](const Arrangement& arrangement) {
     for (const Fold fold : {"", "sum", "avg"}) {
+      if (!fold.empty() && !aim.may_be_terms) break;
       if (fold == "avg" && !aim.may_be_mean && whole.numel() > 1) continue;
       if (settles(Place(pieces, values, arrangement, fold, false), arrangement, fold)) return true;
     }
@@ -221,7 +243,7 @@ Joined Joiner::JoinTo(const Pieces& pieces, const std::vector<Tensor>& values, c
   return best;
 }
 
-Joined Joiner::Join(const Pieces& actual, const Pieces& expected, const Aim& aim) {
+Joined Joiner::Join(Pieces actual, Pieces expected, const Aim& aim) {
   const auto is_narrow = [](const Pieces& pieces) {
     return IsFloat(pieces[0].dtype) && pieces[0].dtype != DType::kF64;
   };
@@ -234,9 +256,12 @@ Joined Joiner::Join(const Pieces& actual, const Pieces& expected, const Aim& aim
     }
     return values;
   };
-  const std::vector<Tensor> values = load(actual, aim.factor);
+  std::vector<Tensor> values = load(actual, aim.factor);
+  std::vector<Tensor> wanted = load(expected, 1);
+  AssembleParts(actual, values, expected[0].whole());
+  AssembleParts(expected, wanted, actual[0].whole());
   std::optional<Joined> best;
-  for (const Tensor& whole : Wholes(expected, load(expected, 1), actual)) {
+  for (const Tensor& whole : Wholes(expected, wanted, actual)) {
     Joined joined = JoinTo(actual, values, whole, aim);
     // A sum that meets a sum has shown nothing about a reduction.
     if (actual.size() == expected.size()) joined.is_unreduced = false;

@@ -5,7 +5,7 @@
 
 #include "heddle/compare/distance.h"
 #include "heddle/diff/recordings/layouts.h"
-#include "heddle/diff/recordings/recording.h"
+#include "heddle/diff/recordings/piece.h"
 
 namespace heddle::diff {
 
@@ -29,13 +29,14 @@ class Joiner {
   struct Aim {
     compare::Distance limit;  // The search ends at the first way that comes within it.
     double floor = 0;
-    double factor = 1;  // The actual values are divided by it.
+    double factor = 1;         // The actual values are divided by it.
+    bool may_be_terms = true;  // Of a sum.
     bool may_be_mean = false;
     bool is_thorough = true;
   };
 
   // Otherwise it gives the nearest way.
-  Joined Join(const Pieces& actual, const Pieces& expected, const Aim& aim);
+  Joined Join(Pieces actual, Pieces expected, const Aim& aim);
 
  private:
   Joined JoinTo(const Pieces& pieces, const std::vector<Tensor>& values, const Tensor& whole,

@@ -65,6 +65,29 @@ std::optional<Arrangement> Cut(Arrangement cut, std::span<const Shape> pieces, i
   return cut;
 }
 
+// Context parallelism gives each rank an early and a late part of the sequence, and a sampler
+// gives it every nth sample.
+std::optional<Arrangement> Interleave(Arrangement cut, std::span<const Shape> pieces, int64_t size,
+                                      int dim, size_t stride, bool is_zigzag) {
+  constexpr int64_t kMostDealt = 1024;
+  const int64_t length = pieces[0][dim];
+  const auto is_alike = [&](const Shape& one) { return one[dim] == length; };
+  if (length < 2 || size <= length || size % length != 0 || !std::ranges::all_of(pieces, is_alike))
+    return std::nullopt;
+  const int64_t blocks = size / length;
+  if (pieces.size() % (stride * blocks) != 0 || (is_zigzag ? length % 2 != 0 : length > kMostDealt))
+    return std::nullopt;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const auto block = static_cast<int64_t>(i / stride % blocks);
+    const int64_t half = length / 2;
+    std::vector<Run>& runs = cut.spots[i][dim] = {};
+    if (is_zigzag) runs = {{0, block * half, half}, {half, size - (block + 1) * half, half}};
+    for (int64_t k = 0; k < length && !is_zigzag; ++k) runs.push_back({k, k * blocks + block, 1});
+  }
+  Note(cut, dim, is_zigzag ? " in zigzag" : " in turns");
+  return cut;
+}
+
 // For each index of `dim`, the elements at a few places.
 std::vector<std::vector<double>> SampleSlices(const Tensor& tensor, int dim) {
   constexpr int64_t kSamples = 48;
@@ -100,6 +123,14 @@ std::vector<Arrangement> UsualArrangements(std::span<const Shape> pieces, const 
       for (size_t stride = 1; stride < std::max<size_t>(pieces.size(), 2); ++stride) {
         for (size_t i = 0; i < all.size() && finer.size() < kMostArrangements; ++i) {
           if (auto cut = Cut(all[i], pieces, whole[dim], dim, stride, fused)) finer.push_back(*cut);
+        }
+      }
+    }
+    for (const bool is_zigzag : {true, false}) {
+      for (size_t stride = 1; stride < pieces.size(); ++stride) {
+        for (size_t i = 0; i < all.size() && finer.size() < 2 * kMostArrangements; ++i) {
+          if (auto cut = Interleave(all[i], pieces, whole[dim], dim, stride, is_zigzag))
+            finer.push_back(*cut);
         }
       }
     }

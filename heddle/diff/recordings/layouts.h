@@ -28,7 +28,7 @@ struct Arrangement {
 };
 
 // The ways that a grid of ranks cuts a tensor, the plainest first: in blocks, perhaps uneven or
-// padded, or as two or three fused tensors that are each cut so.
+// padded; as two or three fused tensors that are each cut so; in zigzag; or dealt in turns.
 std::vector<Arrangement> UsualArrangements(std::span<const Shape> pieces, const Shape& whole);
 
 // For pieces that are cut along one dim in any other way: looks for each slice by its values.

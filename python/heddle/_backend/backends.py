@@ -79,7 +79,10 @@ class Backend:
         is_async: bool,
     ) -> Work | Batch:
         tensors, names = [*inputs, *outputs], self._job.parameters
-        site, more = context.describe(names.describe(tensors[0]) if names and tensors else "")
+        subject = names.describe(tensors[0]) if names and tensors else ""
+        if self._job.on_subject:
+            self._job.on_subject(self._group, call.operation, subject)
+        site, more = context.describe(subject)
         if more:
             call = call._replace(signature=call.signature + more)
         route, call = self._route(call, site, tensors)

@@ -312,7 +312,8 @@ def post(
         torch.cuda.current_stream(gpu).synchronize()
 
     if job.on_reduction and call.kind in (ALL_REDUCE, REDUCE, REDUCE_SCATTER):
-        job.on_reduction()
+        for listener in job.on_reduction:
+            listener()
     if write_backs or (job.on_call and not call.signature.endswith(SETUP)):
         work.epilogue = _epilogue(job, call, site, inputs, write_backs, gpu if is_async else -1)
 

@@ -31,8 +31,9 @@ class Job:
     timeout = 0.0  # Unless 0, it replaces the groups' own.
     checks_finite = False
     on_call: Callable[..., None] | None = None
+    # Is given each call's group and operation, and the parameter or gradient that it is for.
+    on_subject: Callable[[Any, str, str], None] | None = None
     on_join: Callable[[], None] | None = None
-    on_reduction: Callable[[], None] | None = None
     # The launcher's ranks have these, whose modules import PyTorch.
     backlog: Any = None
     claims: Any = None
@@ -42,6 +43,7 @@ class Job:
         self.ranks, self.rank = ranks, rank
         self.pid = os.getpid()
         self.has_sent_messages = False
+        self.on_reduction: list[Callable[[], None]] = []
         self._shares_gpus: bool | None = None
         self.native = core.library()
         self._stack = os.open(stack_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -1,115 +1,102 @@
 """`--check drift`: replicas of a parameter that differ after an optimizer's step.
 
-DTensor and DDP say who holds replicas. Of other parameters, those that were equal before the first
-step are taken to be replicas.
+DTensor and DDP say who holds replicas. Other parameters are taken to be replicas if they were equal
+before the first step, or if a reduction gave them equal gradients in it.
 """
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import fnmatch
+import re
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
-import torch
-import torch.distributed as dist
 from torch import nn
 from torch.optim import optimizer as optimizers
 
-from heddle import _torch_internals
-from heddle._launch import fingerprints, models
+from heddle._launch.first_step import FirstStep
+from heddle._launch.held import Held, fingerprint, held_by, is_constant, topic_of
 from heddle._launch.rank import Rank
+
+# A model's last layer, which may share its weight with the embedding on another stage.
+_HEAD = re.compile(r"head|output|embed|proj|decoder|logits")
 
 
 @dataclasses.dataclass
-class Watched:
-    name: str
-    parameter: torch.Tensor
-    replica_sets: list[tuple[str, int]]  # A topic for each set of replicas, and its size.
+class ReplicaSet:
+    topic: str
+    ranks: int
+    reason: str = ""
 
 
-def _is_constant(parameter: torch.Tensor) -> bool:
-    flat = _torch_internals.local_tensor(parameter).detach().flatten()
-    return bool((flat == flat[:1]).all())
-
-
-def _owners() -> Iterator[tuple[str, nn.Module, Any]]:
-    """Every live module with its name, and the group of the DDP around it."""
-    roots = models.roots()
-    modules = [module for root in roots for module in root.modules()]
-    groups = {
-        id(child): module.process_group
-        for module in modules
-        if isinstance(module, nn.parallel.DistributedDataParallel)
-        for child in module.modules()
-    }
-    for root in roots:
-        for name, module in root.named_modules():
-            yield name, module, groups.get(id(module))
-
-
-def _replica_sets(
-    rank: Rank, parameter: torch.Tensor, module: nn.Module | None, ddp: Any
-) -> list[tuple[str, int]]:
-    groups = [] if ddp is None else [ddp]
-    if hasattr(parameter, "placements"):
-        axes = (axis for axis, one in enumerate(parameter.placements) if one.is_replicate())
-        groups += map(parameter.device_mesh.get_group, axes)
-    replica_sets = [(str(dist.get_process_group_ranks(one)), one.size()) for one in groups]
-    if hasattr(parameter, "placements") or getattr(parameter, "tensor_model_parallel", False):
-        return replica_sets
-    evidence = [parameter]
-    if _is_constant(parameter):
+def _equal_start(rank: Rank, held: Held) -> str:
+    evidence = [held.parameter]
+    if is_constant(held.parameter):
         # Shards of a zero bias start equal too, so it goes with the weight beside it.
-        siblings = module.parameters(recurse=False) if module is not None else ()
-        evidence = [one for one in siblings if not _is_constant(one)]
+        siblings = held.module.parameters(recurse=False) if held.module is not None else ()
+        evidence = [one for one in siblings if not is_constant(one)]
         # So do the norms of different pipeline stages.
-        if not evidence and (rank.has_sent_messages or "norm" not in type(module).__name__.lower()):
-            return replica_sets
-    start = " ".join(
-        fingerprints.of(_torch_internals.local_tensor(one)) for one in evidence or [parameter]
-    )
-    return [*replica_sets, (start, rank.ranks)]
+        is_norm = "norm" in type(held.module).__name__.lower()
+        if not evidence and (rank.has_sent_messages or not is_norm):
+            return ""
+    return " ".join(map(fingerprint, evidence or [held.parameter]))
 
 
-def _find_replicas(rank: Rank, optimizer: Any, sharded: list[str]) -> list[Watched]:
-    found: dict[int, tuple[str, nn.Module | None, Any]] = {}
-    for prefix, module, ddp in _owners():
-        for name, parameter in module.named_parameters(prefix, recurse=False):
-            found.setdefault(id(parameter), (name, module, ddp))
-    watched = []
-    parameters = (one for group in optimizer.param_groups for one in group["params"])
-    for index, parameter in enumerate(parameters):
-        name, module, ddp = found.get(id(parameter), (f"parameter {index}", None, None))
-        if not any(fnmatch.fnmatchcase(name, pattern) for pattern in sharded):
-            watched.append(Watched(name, parameter, _replica_sets(rank, parameter, module, ddp)))
-    return watched
+def _may_be_tied(rank: Rank, held: Held) -> bool:
+    is_at_an_end = isinstance(held.module, nn.Embedding) or _HEAD.search(held.name)
+    is_inner = re.search(r"\.\d+\.", held.name)
+    is_matrix = held.parameter.ndim == 2 and not is_constant(held.parameter)
+    return rank.has_sent_messages and bool(is_at_an_end) and not is_inner and is_matrix
 
 
-def watch(rank: Rank, sharded: list[str]) -> None:
-    watched: weakref.WeakKeyDictionary[Any, list[Watched]] = weakref.WeakKeyDictionary()
+def _replica_sets(rank: Rank, held: Held, first_step: FirstStep) -> list[ReplicaSet]:
+    groups = [held.ddp_group] if held.ddp_group is not None else []
+    groups += held.groups_where("is_replicate")
+    found = [ReplicaSet(f"{held.name} {topic_of(one)}", one.size()) for one in groups]
+    if hasattr(held.parameter, "placements"):
+        return found
+    if gradient := first_step.reduced_gradient(held.parameter):
+        found.append(ReplicaSet(gradient, rank.ranks, ", though their reduced gradients are equal"))
+    if getattr(held.parameter, "tensor_model_parallel", False):
+        return found
+    if start := _equal_start(rank, held):
+        found.append(ReplicaSet(f"{held.name} {start}", rank.ranks))
+    if start and _may_be_tied(rank, held):
+        found.append(ReplicaSet(start, rank.ranks, ", though they start equal, as tied weights do"))
+    return found
+
+
+def watch(rank: Rank, sharded: list[str], first_step: FirstStep) -> None:
+    watched: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
     steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def before(optimizer: Any, *_: Any) -> None:
-        if optimizer not in watched:
-            watched[optimizer] = _find_replicas(rank, optimizer, sharded)
+        if optimizer in watched:
+            return
+        pairs = [
+            (held, replicas)
+            for held in held_by(optimizer)
+            if not any(fnmatch.fnmatchcase(held.name, pattern) for pattern in sharded)
+            for replicas in _replica_sets(rank, held, first_step)
+        ]
+        # Two parameters of one rank with the same mark could be taken for each other's replicas.
+        counts = collections.Counter(replicas.topic for _, replicas in pairs)
+        watched[optimizer] = [pair for pair in pairs if counts[pair[1].topic] == 1]
 
     def after(optimizer: Any, *_: Any) -> None:
         step = steps[optimizer] = steps.get(optimizer, 0) + 1
-        for one in watched[optimizer]:
-            if not one.replica_sets:
-                continue
-            value = fingerprints.of(_torch_internals.local_tensor(one.parameter))
-            headline = f"the replicas of {one.name} differ after step {step}"
-            for topic, ranks in one.replica_sets:
-                rank.report_value(
-                    f"{type(optimizer).__name__} {one.name} {topic}",
-                    ranks,
-                    "drift",
-                    headline,
-                    value,
-                )
+        values: dict[str, str] = {}
+        for held, replicas in watched[optimizer]:
+            value = values[held.name] = values.get(held.name) or fingerprint(held.parameter)
+            rank.report_value(
+                f"{type(optimizer).__name__} {replicas.topic}",
+                replicas.ranks,
+                "drift",
+                f"the replicas of {held.name} differ after step {step}{replicas.reason}",
+                value,
+            )
 
     optimizers.register_optimizer_step_pre_hook(before)
     optimizers.register_optimizer_step_post_hook(after)

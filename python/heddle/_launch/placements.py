@@ -9,8 +9,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from heddle import _frames, _torch_internals
-from heddle._launch import fingerprints
+from heddle import _fingerprints, _frames, _torch_internals
 from heddle._launch.rank import Rank
 
 _READS = ("item", "tolist", "__bool__", "__float__", "__int__")
@@ -19,7 +18,7 @@ _READS = ("item", "tolist", "__bool__", "__float__", "__int__")
 def _examine(rank: Rank, made: Any) -> None:
     local = _torch_internals.awaited(_torch_internals.local_tensor(made))
     mesh, site = made.device_mesh, _frames.current_site()
-    if not fingerprints.holds_values(local) or mesh.get_coordinate() is None:
+    if not _fingerprints.holds_values(local) or mesh.get_coordinate() is None:
         return
     for axis, placement in enumerate(made.placements):
         peers = dist.get_process_group_ranks(mesh.get_group(axis))
@@ -28,7 +27,7 @@ def _examine(rank: Rank, made: Any) -> None:
         if placement.is_replicate():
             headline = f"from_local is told Replicate along mesh dim {axis}, but the pieces differ"
             rank.report_value(
-                topic, len(peers), "false_replicate", headline, fingerprints.of(local)
+                topic, len(peers), "false_replicate", headline, _fingerprints.of(local)
             )
         else:
             headline = "from_local gives the ranks different global shapes; pass shape and stride"

@@ -41,6 +41,14 @@ class Rank(Job):
         site = _frames.current_site()
         self.send("sample", topic, ranks, kind, headline, value, site, int(is_always_fault))
 
+    def report_coincidence(
+        self, topic: str, ranks: int, kind: str, headline: str, value: str
+    ) -> None:
+        """A warning if as many as `ranks` report the same value on the same topic."""
+        if ranks > 1:
+            site = _frames.current_site()
+            self.send("coincidence", f"{topic} {value}", ranks, kind, headline, value, site, 0)
+
     def suspect(self, kind: str, headline: str, what: str) -> None:
         self.send("suspicion", kind, headline, what, _frames.current_site())
 

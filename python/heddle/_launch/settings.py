@@ -21,3 +21,4 @@ class Settings:
     sharded: list[str]
     logs_calls: bool
     record: tuple[str, int, list[str], int] | None  # Folder, steps, patterns, and bytes at most.
+    like: str  # A recording, or nothing.

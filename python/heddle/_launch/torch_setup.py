@@ -12,8 +12,19 @@ from heddle._backend import group  # noqa: F401  (it must be there to be hidden 
 from heddle._backend.backlog import Backlog
 from heddle._backend.claims import Claims
 from heddle._backend.context import Parameters
-from heddle._launch import devices, drift, ending, loss_scaling, patches, placements, record
+from heddle._launch import (
+    devices,
+    drift,
+    ending,
+    loss_scaling,
+    mixups,
+    patches,
+    placements,
+    recording,
+    seeds,
+)
 from heddle._launch.cpu_gpus import setup as cpu_gpus
+from heddle._launch.first_step import FirstStep
 from heddle._launch.link import Link
 from heddle._launch.logical_gpus import LogicalGpus
 from heddle._launch.rank import Rank
@@ -26,7 +37,7 @@ def _require_torch_internals(settings: Settings, maps_gpus: bool) -> None:
     features = Feature.LAUNCH
     if maps_gpus:
         features |= Feature.DEVICE_MAPPING
-    if "drift" in settings.checks:
+    if {"drift", "seeds"} & set(settings.checks):
         features |= Feature.CHECK_DRIFT
     if "dtensor" in settings.checks:
         features |= Feature.CHECK_DTENSOR
@@ -44,15 +55,22 @@ def _describe_device(gpus: int, ranks: int) -> tuple[str, str]:
     return "cuda", f"{ranks} ranks share {gpus} {noun}" if gpus < ranks else ""
 
 
-def _watch(rank: Rank, settings: Settings) -> None:
+def _watch(rank: Rank, settings: Settings, link: Link) -> None:
     if "nan" in settings.checks:
         loss_scaling.watch(rank)
+    # First, so that `seeds` can put back the function that it has replaced.
+    if settings.record:
+        recording.watch(rank, settings, link)
+    if {"drift", "seeds"} & set(settings.checks):
+        first_step = FirstStep(rank)
     if "drift" in settings.checks:
-        drift.watch(rank, settings.sharded)
+        drift.watch(rank, settings.sharded, first_step)
+    if "seeds" in settings.checks:
+        seeds.watch(rank, first_step)
+    if "params" in settings.checks:
+        mixups.watch(rank)
     if "dtensor" in settings.checks:
         placements.watch(rank)
-    if settings.record:
-        record.watch(rank, *settings.record)
 
 
 def prepare(
@@ -77,7 +95,7 @@ def prepare(
         rank.name_gpu = logical.describe  # type: ignore[method-assign]
         rank.claims, rank.backlog, rank.parameters = claims, backlog, parameters
         claims.report = functools.partial(rank.send, "fault", "missing_wait")
-        _watch(rank, own)
+        _watch(rank, own, link)
         return rank
 
     if rank := ending.own_rank():

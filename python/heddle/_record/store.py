@@ -31,17 +31,13 @@ _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
-class StoreFull(Exception):
-    """The next tensor would pass the size limit."""
-
-
 class Store:
     def __init__(self, folder: str, rank: int, most_bytes: int) -> None:
         self._prefix = os.path.join(folder, f"rank{rank}")
         self._index = os.open(
             self._prefix + ".jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666
         )
-        self._bytes_left = most_bytes
+        self.bytes_left = most_bytes
         self._number, self._file, self._count = -1, -1, 0
         self._header_end, self._end, self._released = HEADER_BYTES, 0, 0
         self._seen: dict[tuple[Any, ...], dict[str, Any]] = {}
@@ -61,7 +57,7 @@ class Store:
         header = b'{"__metadata__":{"heddle_format":"1"}}'
         os.write(self._file, struct.pack("<Q", HEADER_BYTES - 8) + header.ljust(HEADER_BYTES - 8))
         self._header_end, self._end, self._released = 8 + len(header), HEADER_BYTES, HEADER_BYTES
-        self._bytes_left -= HEADER_BYTES
+        self.bytes_left -= HEADER_BYTES
         self._seen.clear()
 
     def _holds(self, start: int, tensor: torch.Tensor) -> bool:
@@ -91,8 +87,6 @@ class Store:
                 torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor.float()
             )
             shape = list(tensor.shape)
-        if tensor.nbytes > self._bytes_left:
-            raise StoreFull
         if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_neg():
             tensor = tensor.detach().resolve_neg().contiguous().cpu()
         size = tensor.nbytes
@@ -120,5 +114,5 @@ class Store:
         }
         self._count += 1
         self._end += size
-        self._bytes_left -= size
+        self.bytes_left -= size
         return place

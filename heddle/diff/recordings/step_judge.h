@@ -1,0 +1,47 @@
+#pragma once
+
+#include "heddle/diff/recordings/step_updates.h"
+
+namespace heddle::diff {
+
+// Judges the optimizer's steps of two recordings in order: gradients, their norm, settings,
+// updates.
+class StepJudge {
+ public:
+  StepJudge(MomentComparer& comparer, DiffReport& report);
+
+  bool has_next() const { return next_ < count_; }
+  // In the actual run's own count.
+  int next_number() const;
+  GradientVerdict JudgeNext();
+
+  // If the runs did not start from the same weights of `module`, or with "" of any module, that
+  // becomes the finding's cause.
+  void BlameStartingWeights(const std::string& module, Finding& finding);
+
+  // Adds to `tried` and `not_tried`.
+  void DescribeCoverage() const;
+
+ private:
+  // Runs that rounding has driven apart still have gradients and updates of the same size.
+  struct Streak {
+    int length = 0;
+    bool is_larger = false;
+  };
+
+  std::optional<Finding> JudgeParted(const Step& actual, const std::vector<ParameterPair>& pairs);
+
+  MomentComparer& comparer_;
+  DiffReport& report_;
+  Aliases aliases_;
+  Step actual_start_;
+  Step expected_start_;
+  StepGradientJudge gradients_;
+  UpdateJudge updates_;
+  size_t count_;
+  size_t next_ = 0;
+  int parted_at_ = 0;  // The step from which they have parted, or 0.
+  std::map<std::string, Streak> streaks_;
+};
+
+}  // namespace heddle::diff

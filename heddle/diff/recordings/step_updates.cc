@@ -1,0 +1,119 @@
+#include "heddle/diff/recordings/step_updates.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace heddle::diff {
+namespace {
+
+// One run may keep a number in f32.
+constexpr double kRoundingOfSettings = 1e-6;
+// Optimizers such as Muon round far more coarsely than their gradients do.
+constexpr double kLeastLimit = 0.05;
+// An update may have this many times the error of its gradient, and of the earlier updates.
+constexpr double kGainOverGradient = 8;
+constexpr double kGainOverEarlierSteps = 4;
+// For a parameter whose gradient was not compared.
+constexpr Noise kUnknownNoise{0, 0.4};
+
+// Half a step of the type, by which two ways to write an update may differ in each element.
+double RoundingOfWeights(DType dtype) {
+  if (dtype == DType::kF64 || dtype == DType::kF32) return 0x1p-23;
+  return dtype == DType::kF16 ? 0x1p-11 : 0x1p-8;
+}
+
+bool IsHeld(const Holdings& holdings) {
+  return std::ranges::any_of(holdings, [](const Holding& one) { return one.settings != nullptr; });
+}
+
+}  // namespace
+
+std::optional<Finding> JudgeSettings(const Step& actual, const std::vector<ParameterPair>& pairs,
+                                     int ranks) {
+  for (const ParameterPair& pair : pairs) {
+    const auto held = std::ranges::find_if(pair.expected, &Holding::settings);
+    for (const auto& [key, wanted] : held == pair.expected.end() ? Settings() : *held->settings) {
+      std::vector<int> bad;
+      double found = 0;
+      for (const Holding& one : pair.actual) {
+        if (one.settings == nullptr || !one.settings->contains(key)) continue;
+        if (std::abs(one.settings->at(key) - wanted) <= kRoundingOfSettings * std::abs(wanted))
+          continue;
+        found = bad.empty() ? one.settings->at(key) : found;
+        bad.push_back(one.form.rank);
+      }
+      if (bad.empty()) continue;
+      const bool is_rate = key == "lr";
+      Finding finding = StepFinding(actual, is_rate ? "learning_rate" : key, bad, ranks);
+      finding.cause = is_rate ? Cause::kLearningRateDiffers : Cause::kOptimizerDiffers;
+      finding.summary = fmt::format("the {} of {} in step {} is {:.6g}, and should be {:.6g}{}",
+                                    is_rate ? "learning rate" : key, FullName(pair.name),
+                                    finding.step, found, wanted, OnRanks(finding));
+      finding.detail = is_rate ? "Look at how often the scheduler steps, and whether the rate "
+                                 "depends on the number of ranks."
+                               : "Look at how the parameters are put into the optimizer's groups.";
+      std::tie(finding.module, finding.tensor) = pair.name;
+      return finding;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> UpdateJudge::Judge(const Step& actual,
+                                          const std::vector<ParameterPair>& pairs,
+                                          const std::map<ParameterName, Noise>& noise) {
+  for (const ParameterPair& pair : pairs) {
+    History& history = histories_[pair.name];
+    const Noise now = noise.contains(pair.name) ? noise.at(pair.name) : kUnknownNoise;
+    history.noise = {std::max(history.noise.error, now.error),
+                     std::max(history.noise.share, now.share)};
+    const double rounding = NormOf(pair.expected, &Holding::weight).value_or(0) *
+                            std::max(RoundingOfWeights(pair.actual[0].form.dtype),
+                                     RoundingOfWeights(pair.expected[0].form.dtype));
+    const double base = kLeastLimit + kGainOverGradient * history.noise.error +
+                        kGainOverEarlierSteps * history.error;
+    std::vector<int> bad;
+    std::optional<SummaryPair> first;
+    for (const SummaryPair& one : PairSummaries(pair.actual, pair.expected, &Holding::update)) {
+      if (!std::isfinite(one.expected.norm)) continue;
+      comparer_.coverage().updates.insert(pair.name);
+      const double size = std::max(one.expected.norm, one.actual.norm / 2);
+      const double limit = base + (size > 0 ? rounding / size : 0);
+      const double of_norm = ErrorOfNorm(one, 1, size);
+      const double of_sum = ErrorOfSum(one, 1, size);
+      const bool is_skipped = one.actual.norm == 0 && one.expected.norm > rounding &&
+                              !IsHeld(pair.actual) && IsHeld(pair.expected);
+      if (!is_skipped && of_norm <= limit + history.noise.share &&
+          of_sum <= limit + 2 * std::sqrt(history.noise.share)) {
+        history.error = std::max({history.error, of_norm, of_sum});
+        continue;
+      }
+      first = first.value_or(one);
+      bad.insert(bad.end(), one.ranks.begin(), one.ranks.end());
+    }
+    if (!first) continue;
+    Finding finding = StepFinding(actual, "update", bad, comparer_.actual().ranks());
+    std::tie(finding.module, finding.tensor) = pair.name;
+    const bool is_zero = first->actual.norm == 0;
+    finding.cause = is_zero ? Cause::kNotUpdated : Cause::kUnknown;
+    finding.summary = fmt::format(
+        "the update of {} is the first to differ in step {}: {}{}", FullName(pair.name),
+        finding.step,
+        is_zero ? "it is zero"
+                : fmt::format("its norm is {:.4g} against {:.4g}, and it is off by {:.2g}% or more",
+                              first->actual.norm, first->expected.norm,
+                              100 * std::max(ErrorOfNorm(*first, 1, 0), ErrorOfSum(*first, 1, 0))),
+        OnRanks(finding));
+    finding.detail =
+        is_zero && !IsHeld(pair.actual)
+            ? "No optimizer updates it. One may hold a tensor that the model has since replaced."
+            : "Look at the optimizer's state, at how shards are gathered after it, and at what "
+              "else writes the weight before the next forward pass.";
+    return finding;
+  }
+  return std::nullopt;
+}
+
+}  // namespace heddle::diff
