@@ -25,6 +25,31 @@ double RootMeanSquareOf(const Pieces& pieces) {
   return std::sqrt(squares / count);
 }
 
+// Whether the only difference is that a few scattered elements are zero in one run alone. Those are
+// inputs of a ReLU that rounding has put on the other side of zero.
+bool DiffersAtKinks(Joined joined, const compare::Distance& limit) {
+  constexpr double kMostShare = 0.01;
+  constexpr int64_t kFewestInRowForEach = 8;
+  double kinks = 0;
+  for (compare::Part& part : joined.parts) {
+    std::vector<double> own = ToValues(part.value);
+    const std::vector<double> wanted =
+        ToValues(joined.expected.Slice(part.offset, part.value.shape()));
+    const int64_t width = part.value.ndim() > 0 ? part.value.size(-1) : 1;
+    int64_t in_row = 0;
+    for (int64_t i = 0; i < std::ssize(own); ++i) {
+      if (i % width == 0) in_row = 0;
+      if ((own[i] == 0) == (wanted[i] == 0)) continue;
+      if (++in_row * kFewestInRowForEach > width) return false;
+      own[i] = wanted[i];
+      ++kinks;
+    }
+    part.value = FromValues(LogicalGpu::Host(), part.value.shape(), part.value.dtype(), own);
+  }
+  return kinks > 0 && kinks <= kMostShare * static_cast<double>(joined.expected.numel()) &&
+         IsWithin(compare::Measure(joined.parts, joined.expected), limit);
+}
+
 }  // namespace
 
 void GradientJudge::BeginStep() {
@@ -46,7 +71,7 @@ void GradientJudge::Judge(const Moment& moment) {
     if (UnevenWeights()) return;
     result = comparer_.Compare(moment, limit, {.factor = factor_});
   }
-  if (!result.bad) {
+  if (!result.bad || (!is_first && DiffersAtKinks(result.bad->joined, result.limit))) {
     comparer_.budget().Accept(result.distance);
     const bool can_tell = comparer_.actual().logs().facts.contains("reductions");
     if (result.is_unreduced && unreduced_ == nullptr && can_tell) unreduced_ = &moment;
@@ -113,6 +138,14 @@ void GradientJudge::Report(const Disagreement& found, bool is_unreduced) {
   const Use& use = found.moment->uses[0];
   const Moment* entry = comparer_.actual().FindCall(Moment::Kind::kEnter, use.module, use.call);
   is_about_input_ = use.is_input && entry != nullptr && entry->caller < 0;
+  const auto is_models_result = [&](const Use& one) {
+    const Moment* call = comparer_.actual().FindCall(Moment::Kind::kEnter, one.module, one.call);
+    return !one.is_input && call != nullptr && call->caller < 0;
+  };
+  if (!is_unreduced && std::ranges::any_of(found.moment->uses, is_models_result)) {
+    finding.quantity = "loss";
+    finding.detail += " That is the model's result, which agrees; look at the loss and its labels.";
+  }
   report_.findings.push_back(std::move(finding));
 }
 

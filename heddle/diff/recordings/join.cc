@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "heddle/core/interrupt.h"
 #include "heddle/kernels/copy.h"
@@ -117,6 +118,37 @@ Tensor Paste(const std::vector<compare::Part>& parts, const Shape& shape, DType 
   return whole;
 }
 
+// Batches come first, or after the sequence as in Megatron.
+constexpr int kBatchDims = 2;
+
+// Empty unless each piece's are known.
+std::vector<Shape> SamplesOf(const Pieces& pieces) {
+  std::vector<Shape> samples;
+  for (const Piece& piece : pieces) {
+    if (!piece.samples) return {};
+    samples.push_back(*piece.samples);
+  }
+  return samples;
+}
+
+// With the samples in their places, and the other dims as long as the other side's.
+std::vector<Tensor> WholesBySamples(const Pieces& pieces, const std::vector<Tensor>& values,
+                                    const Shape& other) {
+  const std::vector<Shape> samples = SamplesOf(pieces);
+  std::vector<Tensor> wholes;
+  if (std::set(samples.begin(), samples.end()).size() < 2) return wholes;
+  int64_t count = 0;
+  for (const Shape& own : samples) count = std::max(count, std::ranges::max(own) + 1);
+  for (int dim = 0; dim < std::min(kBatchDims, values[0].ndim()); ++dim) {
+    Shape shape = values[0].shape();
+    for (size_t at = 0; at < shape.size(); ++at) shape[at] = std::max(shape[at], other[at]);
+    shape[dim] = values[0].size(dim) / std::ssize(samples[0]) * count;
+    for (const Arrangement& one : ArrangementsOfSamples(ShapesOf(values), samples, shape, dim))
+      wholes.push_back(Paste(*Place(pieces, values, one, "", false), shape, values[0].dtype()));
+  }
+  return wholes;
+}
+
 // What the expected side's pieces may add up to. The other side's shapes show which dim is cut.
 std::vector<Tensor> Wholes(const Pieces& pieces, const std::vector<Tensor>& values,
                            const Pieces& others) {
@@ -135,6 +167,7 @@ std::vector<Tensor> Wholes(const Pieces& pieces, const std::vector<Tensor>& valu
       other.size() != values[0].shape().size())
     return wholes.empty() ? std::vector{values[0]} : wholes;
   if (std::all_of(values.begin(), values.end(), is_twin)) wholes.push_back(values[0]);
+  std::ranges::copy(WholesBySamples(pieces, values, other), std::back_inserter(wholes));
   const auto add = [&](const Shape& shape, const Fold& fold) {
     for (const Arrangement& arrangement : UsualArrangements(ShapesOf(values), shape)) {
       if (const auto parts = Place(pieces, values, arrangement, fold, false))
@@ -142,7 +175,7 @@ std::vector<Tensor> Wholes(const Pieces& pieces, const std::vector<Tensor>& valu
     }
   };
   // With as many ranks on both sides the shapes tell nothing, and any dim serves to pair them.
-  const bool is_even = pieces.size() == others.size() && wholes.empty();
+  const bool is_even = pieces.size() == others.size() && !std::ranges::all_of(values, is_twin);
   for (int dim = values[0].ndim() - 1; dim >= 0; --dim) {
     if (other[dim] == values[0].size(dim) && !(is_even && dim + 1 == values[0].ndim())) continue;
     Shape shape = values[0].shape();
@@ -169,7 +202,8 @@ void AssembleParts(Pieces& pieces, std::vector<Tensor>& values, const Shape& oth
   Pieces plain;
   std::vector<Tensor> parts;
   for (const std::vector<size_t>& set : WholeSets(pieces)) {
-    plain.push_back({.rank = pieces[set[0]].rank, .shape = first.whole()});
+    plain.push_back(
+        {.rank = pieces[set[0]].rank, .shape = first.whole(), .samples = pieces[set[0]].samples});
     parts.emplace_back(LogicalGpu::Host(), first.whole(), values[0].dtype());
     for (const size_t box : set)
       Copy(values[box], parts.back().Slice(pieces[box].placed->offset, pieces[box].shape));
@@ -230,6 +264,11 @@ Joined Joiner::JoinTo(const Pieces& pieces, const std::vector<Tensor>& values, c
     return best;
   for (const Arrangement& arrangement : UsualArrangements(shapes, whole.shape())) {
     if (tries(arrangement)) return best;
+  }
+  const std::vector<Shape> samples = SamplesOf(pieces);
+  for (int dim = 0; dim < std::min(kBatchDims, whole.ndim()) && !samples.empty(); ++dim) {
+    if (std::ranges::any_of(ArrangementsOfSamples(shapes, samples, whole.shape(), dim), tries))
+      return best;
   }
   for (const Arrangement& known : learnt_) {
     if (const auto alike = CutAlike(known, shapes, whole.shape()); alike && tries(*alike))

@@ -113,11 +113,11 @@ double Gap(const std::vector<double>& a, const std::vector<double>& b) {
   return std::isnan(gap) ? INFINITY : std::sqrt(gap / size);
 }
 
-}  // namespace
-
-std::vector<Arrangement> UsualArrangements(std::span<const Shape> pieces, const Shape& whole) {
-  std::vector<Arrangement> all{Uncut(pieces.size(), whole)};
+std::vector<Arrangement> CutOtherDims(Arrangement start, int settled, std::span<const Shape> pieces,
+                                      const Shape& whole) {
+  std::vector<Arrangement> all{std::move(start)};
   for (const int dim : SplitDims(pieces, whole)) {
+    if (dim == settled) continue;
     std::vector<Arrangement> finer;
     for (const int64_t fused : {1, 3, 2}) {
       for (size_t stride = 1; stride < std::max<size_t>(pieces.size(), 2); ++stride) {
@@ -147,6 +147,35 @@ std::vector<Arrangement> UsualArrangements(std::span<const Shape> pieces, const 
     all = std::move(finer);
   }
   return all;
+}
+
+}  // namespace
+
+std::vector<Arrangement> UsualArrangements(std::span<const Shape> pieces, const Shape& whole) {
+  return CutOtherDims(Uncut(pieces.size(), whole), -1, pieces, whole);
+}
+
+std::vector<Arrangement> ArrangementsOfSamples(std::span<const Shape> pieces,
+                                               std::span<const Shape> samples, const Shape& whole,
+                                               int dim) {
+  const int64_t each = pieces[0][dim] / std::ssize(samples[0]);
+  Arrangement start = Uncut(pieces.size(), whole);
+  std::set<int64_t> covered;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    if (pieces[i][dim] != each * std::ssize(samples[i])) return {};
+    std::vector<Run>& runs = start.spots[i][dim] = {};
+    for (const int64_t sample : samples[i]) {
+      const int64_t local = runs.empty() ? 0 : runs.back().local + runs.back().length;
+      if (runs.empty() || runs.back().global + runs.back().length != sample * each)
+        runs.push_back({local, sample * each, 0});
+      runs.back().length += each;
+      covered.insert(sample);
+    }
+  }
+  const int64_t count = std::ssize(covered);
+  if (each == 0 || count * each != whole[dim] || *covered.rbegin() >= count) return {};
+  Note(start, dim, " by its samples");
+  return CutOtherDims(std::move(start), dim, pieces, whole);
 }
 
 std::optional<Arrangement> MatchByValues(std::span<const Tensor> pieces, const Tensor& whole) {

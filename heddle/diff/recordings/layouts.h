@@ -31,6 +31,11 @@ struct Arrangement {
 // padded; as two or three fused tensors that are each cut so; in zigzag; or dealt in turns.
 std::vector<Arrangement> UsualArrangements(std::span<const Shape> pieces, const Shape& whole);
 
+// The same, where each piece's `samples` lie along `dim`, perhaps flattened with the dims after it.
+std::vector<Arrangement> ArrangementsOfSamples(std::span<const Shape> pieces,
+                                               std::span<const Shape> samples, const Shape& whole,
+                                               int dim);
+
 // For pieces that are cut along one dim in any other way: looks for each slice by its values.
 std::optional<Arrangement> MatchByValues(std::span<const Tensor> pieces, const Tensor& whole);
 

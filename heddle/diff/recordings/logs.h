@@ -46,7 +46,7 @@ struct Pass {
   bool has_gradients = false;
   int micro_batch = 0;  // Among the rank's in this step.
   int group = 0;        // Passes of both runs that hold the same samples have the same one.
-  int64_t position = 0;
+  Samples samples;
 };
 
 // A moment as one rank has seen it.

@@ -72,10 +72,10 @@ std::vector<std::string> SamplesOf(const MicroBatch& batch) {
   return samples;
 }
 
-void Place(const MicroBatch& batch, int group, int64_t position) {
+void Place(const MicroBatch& batch, int group, const Samples& samples = nullptr) {
   for (Pass* pass : batch.passes) {
     pass->group = group;
-    pass->position = position;
+    pass->samples = samples;
   }
 }
 
@@ -92,7 +92,7 @@ void PlaceLaterStages(const MicroBatches& side) {
     const std::vector<MicroBatch>& peer = *first[count++ % first.size()];
     for (size_t index = 0; index < batches.size(); ++index) {
       const Pass& like = *peer[std::min(index, peer.size() - 1)].passes[0];
-      Place(batches[index], index < peer.size() ? like.group : kUnpaired, like.position);
+      Place(batches[index], index < peer.size() ? like.group : kUnpaired, like.samples);
     }
   }
 }
@@ -130,7 +130,14 @@ bool GroupBySamples(const MicroBatches& actual, const MicroBatches& expected) {
       if (kept != merged) std::ranges::replace(groups, merged, kept);
     }
   }
-  for (const Known& one : known) Place(*one.batch, groups[one.samples[0]], one.samples[0]);
+  std::map<int, int64_t> sizes;
+  Shape places;  // Of each sample in its group.
+  for (const int group : groups) places.push_back(sizes[group]++);
+  for (Known& one : known) {
+    const int group = groups[one.samples[0]];
+    for (int64_t& sample : one.samples) sample = places[sample];
+    Place(*one.batch, group, std::make_shared<Shape>(one.samples));
+  }
   PlaceLaterStages(actual);
   PlaceLaterStages(expected);
   return true;
@@ -143,7 +150,7 @@ void GroupInOrder(const MicroBatches& actual, const MicroBatches& expected, bool
     for (const auto& batches : *side) {
       const size_t each = is_whole_step ? std::max<size_t>(batches.size() / groups, 1) : 1;
       for (size_t index = 0; index < batches.size(); ++index)
-        Place(batches[index], static_cast<int>(index / each), 0);
+        Place(batches[index], static_cast<int>(index / each));
     }
   }
 }
@@ -256,7 +263,7 @@ void PairCalls(Logs& actual, Logs& expected) {
     // One run may evaluate more than the other, and that is no fault in its training.
     if (!is_trained || phase.second || batches[0].size() == other->second[0].size()) continue;
     for (const auto& own : batches) {
-      for (const MicroBatch& batch : own) Place(batch, kUnpaired, 0);
+      for (const MicroBatch& batch : own) Place(batch, kUnpaired);
     }
   }
   Numbering numbering;

@@ -12,7 +12,7 @@ namespace {
 // The floor of a gradient, as a share of the largest in its module and of the model's typical one.
 constexpr double kShareOfLargest = 0.5;
 constexpr double kShareOfTypical = 0.01;
-// The error of a signed sum is about that of the tensor, and by chance several times as much.
+// The error of a sum with random factors is about that of the tensor, and by chance several times as much.
 constexpr double kSpreadOfSum = 4;
 constexpr double kTiny = 1e-300;
 

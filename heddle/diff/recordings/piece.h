@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -9,6 +10,9 @@
 #include "heddle/tensor/tensor.h"
 
 namespace heddle::diff {
+
+// The place of each sample of a pass among those that it is compared with. Null if not known.
+using Samples = std::shared_ptr<const Shape>;
 
 // What one rank holds of a tensor.
 struct Piece {
@@ -26,7 +30,7 @@ struct Piece {
   DType dtype = DType::kF32;
   Shape shape;
   std::optional<Placed> placed;
-  int64_t position = 0;  // Of its pass's samples among those that it is compared with.
+  Samples samples;
 
   const Shape& whole() const { return placed ? placed->whole : shape; }
 

@@ -23,13 +23,15 @@ std::string KeyOf(const Moment& moment) {
                first.call);
 }
 
-void AddPieces(const NamedPieces& named, int64_t position, NamedPieces& tensors) {
+void AddPieces(const NamedPieces& named, const Samples& samples, NamedPieces& tensors) {
+  const auto first_sample = [](const Piece& one) { return one.samples ? one.samples->at(0) : 0; };
   for (const auto& [name, own] : named) {
     auto found = std::ranges::find(tensors, name, &NamedPieces::value_type::first);
     if (found == tensors.end()) found = tensors.insert(found, {name, {}});
     Pieces& pieces = found->second;
-    pieces.insert(std::ranges::upper_bound(pieces, position, {}, &Piece::position), own[0])
-        ->position = position;
+    Piece piece = own[0];
+    piece.samples = samples;
+    pieces.insert(std::ranges::upper_bound(pieces, first_sample(piece), {}, first_sample), piece);
   }
 }
 
@@ -58,8 +60,8 @@ void Recording::AddRank(RankLog& log) {
     if (kind == Kind::kEnter) open.resize(std::min<size_t>(open.size(), read.depth));
     if (is_new) moments_.push_back(std::move(read));
     Moment& moment = moments_[position];
-    AddPieces(tensors, event.pass < 0 ? 0 : log.passes[event.pass].position, moment.tensors);
-    AddPieces(weights, 0, moment.weights);
+    AddPieces(tensors, event.pass < 0 ? nullptr : log.passes[event.pass].samples, moment.tensors);
+    AddPieces(weights, nullptr, moment.weights);
     if (kind == Kind::kExit) {
       // A module that raised has no exit.
       const int entry = positions_.at(KeyOf(Kind::kEnter, moment.module, moment.call));

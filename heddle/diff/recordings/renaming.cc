@@ -11,7 +11,7 @@ namespace heddle::diff {
 namespace {
 
 constexpr std::string_view kFirstModel = "(model)";
-// Two summaries of the same weights differ by the rounding of their sums. That of a GPU's signed
+// Two summaries of the same weights differ by the rounding of their sums. That of a GPU's
 // sum of bf16 is far larger than that of a norm.
 constexpr double kNormSlack = 1e-5;
 constexpr double kSumSlack = 2e-2;

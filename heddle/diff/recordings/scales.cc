@@ -13,6 +13,7 @@ namespace heddle::diff {
 namespace {
 
 constexpr size_t kRanksShown = 4;
+constexpr double kRoundingOfOwnNorms = 1e-5;
 
 struct Reason {
   Cause cause;
@@ -74,7 +75,9 @@ std::optional<Reason> ExplainNorms(const Scales& scales, const Factors& norms,
     return std::ranges::all_of(
         norms, [&](const auto& one) { return IsNear(one.second, guess(one.first), scales.slack); });
   };
-  if (fits([&](int rank) { return own[rank]; }))
+  // Ranks that have agreed on a norm to the last bit have not each kept their own.
+  const bool have_agreed = CommonFactor(norms, 0) && !CommonFactor(own, kRoundingOfOwnNorms);
+  if (!have_agreed && fits([&](int rank) { return own[rank]; }))
     return Reason{Cause::kLocalNorm,
                   "Each rank has the norm of its own shards or stage. Add up the squares over the "
                   "ranks before clipping."};

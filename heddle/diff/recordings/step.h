@@ -6,7 +6,7 @@
 
 namespace heddle::diff {
 
-// Stands for a tensor: its norm, and its sum with signs that depend on each element's index.
+// Stands for a tensor: its norm, and its sum with factors that depend on each element's index.
 struct Summary {
   double norm = 0;
   std::optional<double> sum;  // Only where the place of the elements in the whole is known.

@@ -24,6 +24,13 @@ constexpr double kGainOverEarlierSteps = 4;
 // Once the weights differ by rounding, a ReLU or a router may tip in one run alone. That moves a
 // gradient by a few percent, whatever the type.
 constexpr double kLeastLimitOfLaterSteps = 0.05;
+// In a small batch it may move one by far more, for a step. So where there are only summaries, a
+// gradient must be this many limits off for so many steps, unless the typical one is far off.
+constexpr double kLimitsOfSuspect = 2;
+constexpr size_t kStepsOfSuspect = 3;
+constexpr double kTypicalErrorOfFault = 0.15;
+// In 16 bits a ReLU tips somewhere in every batch, and that may change much of one row.
+constexpr double kLeastLimitOfNarrowRow = 0.9;
 // An element is mostly rounding if its error is over this share of it.
 constexpr double kNoisyElement = 0.5;
 // Without whole gradients, a vector may be a fused bias, whose third for the keys is all rounding.
@@ -252,6 +259,10 @@ void StepGradientJudge::BlameParameters(const Step& actual, const std::vector<Pa
           comparer_.blamer().Locate(pair.name.first, {nullptr, pair.name.second, *match.joined,
                                                       limit_, comparer_.budget().accepted().typical,
                                                       IsWithin(match.joined->distance, limit_)});
+      if (finding.cause != Cause::kWrongScale) {
+        finding.summary = fmt::format("it is off by {:.3g}% in a typical row{}", 100 * match.error,
+                                      OnRanks(finding));
+      }
     } else {
       const SummaryPair& worst = *std::ranges::max_element(
           pair.gradients, {}, [&](const SummaryPair& one) { return ErrorOfNorm(one, factor, 0); });
@@ -281,7 +292,11 @@ void StepGradientJudge::SetLimits(bool has_wholes) {
   slack_ = std::max(kRoundingOfNorm, budget.rounding() + budget.accepted().typical / 2);
   if (comparer_.has_own_tolerance()) {
     slack_ = limit_.typical;
-  } else if (steps_ > 0) {
+    return;
+  }
+  if (budget.rounding() > kRoundingOfNorm / 4)
+    limit_.worst = std::max(limit_.worst, kLeastLimitOfNarrowRow);
+  if (steps_ > 0) {
     const double least = has_wholes ? 0 : kLeastLimitOfLaterSteps;
     limit_.typical = std::max({limit_.typical, least, kGainOverEarlierSteps * accepted_error_});
     limit_.worst = std::max(limit_.worst, limit_.typical);
@@ -289,11 +304,28 @@ void StepGradientJudge::SetLimits(bool has_wholes) {
   }
 }
 
+void StepGradientJudge::KeepOnlyLasting(const std::vector<ParameterPair>& pairs,
+                                        const std::vector<Match>& matches,
+                                        GradientVerdict& verdict) {
+  const std::vector<Finding> findings = std::exchange(verdict.findings, {});
+  auto earlier = std::exchange(suspects_, {});
+  for (size_t at = 0; at < pairs.size() && !findings.empty(); ++at) {
+    const ParameterPair& pair = pairs[at];
+    const bool is_missing = Lacks(pair.actual) != Lacks(pair.expected);
+    if (!is_missing && matches[at].error <= kLimitsOfSuspect * limit_.typical) continue;
+    auto& [count, first] = suspects_[pair.name] = std::move(earlier[pair.name]);
+    if (++count == 1) first = findings;
+    if (count == kStepsOfSuspect) verdict.findings = first;
+  }
+  verdict.agree_but_for_scale = verdict.findings.empty();
+}
+
 GradientVerdict StepGradientJudge::Judge(const Step& actual, const Step& expected,
                                          const std::vector<ParameterPair>& pairs) {
-  SetLimits(std::ranges::any_of(pairs, [](const ParameterPair& pair) {
+  const bool has_wholes = std::ranges::any_of(pairs, [](const ParameterPair& pair) {
     return !WholesOf(pair.actual).empty() && !WholesOf(pair.expected).empty();
-  }));
+  });
+  SetLimits(has_wholes);
   const Scales scales{actual, expected, comparer_.actual().ranks(), comparer_.expected().ranks(),
                       slack_};
   const double factor = TypicalRatio(pairs, &Holding::gradient).value_or(1);
@@ -341,11 +373,17 @@ GradientVerdict StepGradientJudge::Judge(const Step& actual, const Step& expecte
   }
   if (!found && verdict.findings.empty()) found = JudgeClipping(scales, pairs);
   if (found) verdict.findings.push_back(std::move(*found));
-  if (verdict.findings.empty() && !errors.empty()) {
+  verdict.typical_error = errors.empty() ? 0 : Median(errors);
+  const bool is_plain = verdict.typical_error > std::max(kTypicalErrorOfFault, limit_.typical) ||
+                        (verdict.agree_but_for_scale && !verdict.findings.empty());
+  if (steps_ > 0 && !has_wholes && !is_plain) KeepOnlyLasting(pairs, matches, verdict);
+  verdict.is_in_doubt = !suspects_.empty();
+  if (verdict.findings.empty() && suspects_.empty() && !errors.empty()) {
     accepted_error_ = std::max(accepted_error_, std::ranges::max(errors));
     accepted_factor_ = std::max(accepted_factor_, std::abs(factor - 1));
-    verdict.typical_error = Median(errors);
-    for (const Match& match : matches) comparer_.NoteClosestCall(match.closest_call);
+    for (const Match& match : matches) {
+      if (match.agrees) comparer_.NoteClosestCall(match.closest_call);
+    }
   }
   ++steps_;
   return verdict;

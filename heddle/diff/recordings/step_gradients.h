@@ -15,6 +15,8 @@ struct GradientVerdict {
   std::vector<Finding> findings;
   int compared = 0;                 // Parameters.
   bool agree_but_for_scale = true;  // If so, the backward pass itself is right.
+  bool is_in_doubt =
+      false;  // A gradient is far off, and the next steps must show whether it lasts.
   std::map<ParameterName, Noise> noise;
   double typical_error = 0;  // The median over the parameters.
 };
@@ -41,6 +43,8 @@ class StepGradientJudge {
   void BlameParameters(const Step& actual, const std::vector<ParameterPair>& pairs, double factor,
                        GradientVerdict& verdict);
   void SetLimits(bool has_wholes);
+  void KeepOnlyLasting(const std::vector<ParameterPair>& pairs, const std::vector<Match>& matches,
+                       GradientVerdict& verdict);
 
   MomentComparer& comparer_;
   const Step& actual_start_;
@@ -51,6 +55,9 @@ class StepGradientJudge {
   // The largest that have been taken for rounding.
   double accepted_error_ = 0;
   double accepted_factor_ = 0;
+  // For each parameter that has been far off in the latest steps, in how many, and the first
+  // finding.
+  std::map<ParameterName, std::pair<size_t, std::vector<Finding>>> suspects_;
 };
 
 }  // namespace heddle::diff

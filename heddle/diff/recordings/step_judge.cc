@@ -82,7 +82,9 @@ GradientVerdict StepJudge::JudgeNext() {
     found =
         parted_at_ > 0 ? JudgeParted(actual, pairs) : updates_.Judge(actual, pairs, verdict.noise);
   if (found) verdict.findings.push_back(std::move(*found));
-  if (verdict.typical_error > kErrorOfParting && next_ > 1 && !comparer_.has_own_tolerance())
+  is_in_doubt_ = verdict.is_in_doubt;
+  if (!is_in_doubt_ && verdict.typical_error > kErrorOfParting && next_ > 1 &&
+      !comparer_.has_own_tolerance())
     parted_at_ = actual.number + 2;
   return verdict;
 }
@@ -155,6 +157,10 @@ void StepJudge::DescribeCoverage() const {
       std::max(CountSteps(comparer_.actual().logs()), CountSteps(comparer_.expected().logs()));
   if (most > count_) {
     report_.not_tried.push_back(fmt::format("the steps after {}, which only one run has", count_));
+  }
+  if (is_in_doubt_ && report_.passed()) {
+    report_.not_tried.emplace_back(
+        "whether a gradient that is far off in the last step stays so; record more steps");
   }
   if (parted_at_ > 0 && static_cast<size_t>(parted_at_) <= next_) {
     report_.not_tried.push_back(fmt::format(

@@ -41,6 +41,7 @@ class StepJudge {
   size_t count_;
   size_t next_ = 0;
   int parted_at_ = 0;  // The step from which they have parted, or 0.
+  bool is_in_doubt_ = false;
   std::map<std::string, Streak> streaks_;
 };
 

@@ -61,6 +61,35 @@ std::optional<Finding> JudgeSettings(const Step& actual, const std::vector<Param
   return std::nullopt;
 }
 
+// Sums add up, so a weight's next one follows from its last and that of its update.
+std::optional<Finding> UpdateJudge::FindForeignWrite(const Step& actual, const ParameterPair& pair,
+                                                     double rounding, History& history) const {
+  constexpr double kRoundingsOfSum = 32;
+  const auto weights = PairSummaries(pair.actual, pair.expected, &Holding::weight);
+  const auto updates = PairSummaries(pair.actual, pair.expected, &Holding::update);
+  const auto gap_of = [](const SummaryPair& one) {
+    return one.actual.sum.value_or(NAN) - one.expected.sum.value_or(NAN);
+  };
+  const std::vector<double> gaps = std::exchange(history.gaps, {});
+  for (size_t at = 0; at < weights.size() && weights.size() == updates.size(); ++at) {
+    const double gap = gap_of(weights[at]);
+    history.gaps.push_back(gap + gap_of(updates[at]));
+    // A write that both runs make, such as a clamp, moves the gap by a part of their difference.
+    const double limit =
+        kRoundingsOfSum * rounding + updates[at].expected.norm * (kLeastLimit + history.error);
+    if (gaps.size() != weights.size() || !(std::abs(gap - gaps[at]) > limit + std::abs(gaps[at])))
+      continue;
+    Finding finding = StepFinding(actual, "weight", weights[at].ranks, comparer_.actual().ranks());
+    std::tie(finding.module, finding.tensor) = pair.name;
+    finding.cause = Cause::kWeightsDiffer;
+    finding.summary = fmt::format("{} is changed before the update of step {} in one run alone{}",
+                                  FullName(pair.name), finding.step, OnRanks(finding));
+    finding.detail = "Look for what writes it between the forward pass and the optimizer.";
+    return finding;
+  }
+  return std::nullopt;
+}
+
 std::optional<Finding> UpdateJudge::Judge(const Step& actual,
                                           const std::vector<ParameterPair>& pairs,
                                           const std::map<ParameterName, Noise>& noise) {
@@ -72,6 +101,7 @@ std::optional<Finding> UpdateJudge::Judge(const Step& actual,
     const double rounding = NormOf(pair.expected, &Holding::weight).value_or(0) *
                             std::max(RoundingOfWeights(pair.actual[0].form.dtype),
                                      RoundingOfWeights(pair.expected[0].form.dtype));
+    if (auto written = FindForeignWrite(actual, pair, rounding, history)) return written;
     const double base = kLeastLimit + kGainOverGradient * history.noise.error +
                         kGainOverEarlierSteps * history.error;
     std::vector<int> bad;

@@ -21,7 +21,12 @@ class UpdateJudge {
   struct History {
     Noise noise;
     double error = 0;
+    // For each replica, by how much the sums of its weights should differ after the latest update.
+    std::vector<double> gaps;
   };
+
+  std::optional<Finding> FindForeignWrite(const Step& actual, const ParameterPair& pair,
+                                          double rounding, History& history) const;
 
   MomentComparer& comparer_;
   std::map<ParameterName, History> histories_;

@@ -103,6 +103,14 @@ def tensor_parallel_group(parameter: torch.Tensor | None) -> Any:
     return state.get_tensor_model_parallel_group(check_initialized=False)
 
 
+def data_parallel_share() -> tuple[int, int] | None:
+    """Which of how many parts of a batch this rank takes, if it is Megatron's to say."""
+    state = sys.modules.get("megatron.core.parallel_state")
+    if state is None or not state.model_parallel_is_initialized():
+        return None
+    return state.get_data_parallel_rank(), state.get_data_parallel_world_size()
+
+
 def is_inferring_shapes() -> bool:
     """Whether one of PyTorch's pipeline stages is running its module on made-up inputs."""
     frame: Any = sys._getframe() if "torch.distributed.pipelining" in sys.modules else None

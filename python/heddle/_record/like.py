@@ -179,7 +179,8 @@ class Like:
                 distinct.setdefault(first, batches)
             turns = zip(*distinct.values(), strict=False)
             in_order = collections.deque(one for turn in turns for one in turn)
-            self._streams[source] = Stream(in_order, *self._share_of(source, batch))
+            share = frameworks.data_parallel_share() or self._share_of(source, batch)
+            self._streams[source] = Stream(in_order, *share)
         return self._streams[source]
 
     def next_batch(self, source: str, batch: Batch) -> Batch:

@@ -74,7 +74,7 @@ class Recorder:
         if (
             stop != "size"
             and self._steps.has_run_backward
-            and (not reason or self._steps.is_over())
+            and (not reason or self._steps.is_over(bool(self._optimizers)))
         ):
             with _aside():
                 self._steps.close()
@@ -135,7 +135,7 @@ class Recorder:
     def before_backward(self, outputs: Any) -> None:
         with _aside():
             self._close_step_if_over()
-            self._steps.has_run_backward = True
+            self._steps.begin_backward()
             for output in outputs:
                 if torch.is_tensor(output) and output.numel() == 1:
                     self._steps.note_loss(output)
@@ -196,7 +196,7 @@ class Recorder:
         self._steps.write_start(new)
 
     def _close_step_if_over(self) -> None:
-        if self._steps.has_run_backward and self._steps.is_over():
+        if self._steps.has_run_backward and self._steps.is_over(bool(self._optimizers)):
             self._steps.close()
             self._modules.begin_step(self._steps.number)
             if self._writer.is_exhausted():

@@ -116,10 +116,13 @@ class StepRecorder:
                 row.kept = own.clone() if will_be_cleared else own
                 row.version = _torch_internals.version_of(tensor)
 
-    def is_over(self) -> bool:
-        """Otherwise the next pass adds to the same gradients."""
-        if self.has_stepped or self._was_cleared:
-            return True
+    def begin_backward(self) -> None:
+        self.has_run_backward, self._was_cleared = True, False
+
+    def is_over(self, has_optimizer: bool) -> bool:
+        """Otherwise the next pass belongs to the same step."""
+        if has_optimizer or self.has_stepped or self._was_cleared:
+            return self.has_stepped or not has_optimizer
         kept = ((row, row.shard.parameter.tensor()) for row in self._rows if row.kept is not None)
         return any(
             one is None

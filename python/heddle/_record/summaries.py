@@ -1,6 +1,6 @@
-"""Two numbers that stand for a shard: its norm, and its sum with random signs.
+"""Two numbers that stand for a shard: its norm, and its sum with random factors.
 
-The sign of an element depends only on its index in the whole tensor, so the sums of shards add up
+The factor of an element depends only on its index in the whole tensor, so the sums of shards add up
 to that of the whole, however it was cut. Unlike a row's sum, this one moves with any change.
 """
 
@@ -20,19 +20,20 @@ Scalar: TypeAlias = torch.Tensor | float
 
 
 @functools.cache
-def _all_signs(dim: int, count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+def _all_factors(dim: int, count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     # A hash of 31 bits, so that no product overflows. Stored recordings depend on it.
     bits = torch.arange(count, device="cpu") + (dim << 27) + 1
     for _ in range(3):
         bits = (bits ^ (bits >> 15)) * 0x2C1B3C6D % (1 << 31)
-    return ((bits >> 30) * 2 - 1).to(device, dtype)
+    # From 0.5 to 1.5 in size, in steps that bf16 holds exactly.
+    return (((bits >> 30) * 2 - 1) * (64 + (bits >> 23) % 128) / 128).to(device, dtype)
 
 
 @functools.cache
-def _signs(
+def _factors(
     dim: int, start: int, count: int, dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
-    return _all_signs(dim, 1 << (start + count).bit_length(), dtype, device)[start : start + count]
+    return _all_factors(dim, 1 << (start + count).bit_length(), dtype, device)[start : start + count]
 
 
 def _widened(value: torch.Tensor, host: Host) -> torch.Tensor:
@@ -56,7 +57,7 @@ def norm_and_sum(value: torch.Tensor, offset: list[int] | None, host: Host) -> l
         if dim == 0 and rest.itemsize < 4:
             rest = rest.float()
         start = offset[dim] if offset else 0
-        rest = rest @ _signs(dim, start, rest.shape[-1], rest.dtype, rest.device)
+        rest = rest @ _factors(dim, start, rest.shape[-1], rest.dtype, rest.device)
     return [size, rest]
 
 
