@@ -1,4 +1,4 @@
-"""False alarms of `heddle diff` on recordings, and what recording costs.
+"""False alarms of `heddle diff` on recordings.
 
 Usage: python3 benchmarks/recordings.py [--seeds 20] [--jobs 1] [--device cpu|cuda] [--llama NAME]
 
@@ -9,26 +9,21 @@ import concurrent.futures
 import json
 import os
 import pathlib
-import statistics
 import subprocess
 import tempfile
 
 from launching import launch_command, new_parser
 
 FORWARD = """
-import os, sys, time, torch, transformers
+import os, sys, torch, transformers
 plan = {"tp_plan": "auto"} if os.environ["WORLD_SIZE"] != "1" else {}
 load = transformers.AutoModelForCausalLM.from_pretrained
 model = load(sys.argv[1], dtype=getattr(torch, sys.argv[2]), **plan)
 model = model if plan else model.cuda()
-torch.manual_seed(int(sys.argv[3]))
-for _ in range(int(sys.argv[4])):
-    tokens = torch.randint(model.config.vocab_size, (1, 128)).to(model.device)
-    start = time.perf_counter()
+torch.manual_seed(0)
+for _ in range(2):
     with torch.no_grad():
-        model(tokens).logits[0, 0, 0].item()
-    if os.environ["RANK"] == "0":
-        print(time.perf_counter() - start)
+        model(torch.randint(model.config.vocab_size, (1, 128)).to(model.device))
 """
 
 
@@ -41,9 +36,9 @@ def main() -> None:
     arguments = parser.parse_args()
     launch = launch_command(arguments)
 
-    def run(ranks: int, *words: object) -> list[str]:
+    def run(ranks: int, *words: object) -> None:
         command = [*launch, f"-n{ranks}", *map(str, words)]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
+        subprocess.run(command, check=True, capture_output=True)
 
     def compare(counts: tuple[int, ...], *job: object) -> list[tuple[bool, float, int]]:
         """For each count: whether it agrees with one rank, the closest call, and diff's KiB."""
@@ -92,14 +87,7 @@ def main() -> None:
         script = pathlib.Path(folder, "forward.py")
         script.write_text(FORWARD)
         for dtype in arguments.dtypes:
-            summarise(f"Llama in {dtype}", compare((3,), script, arguments.llama, dtype, 0, 2))
-            job = (script, arguments.llama, dtype, 0, 6)
-            recording = ("--record", f"{folder}/recording", "--record-steps=6")
-            turns = [[run(1, *flags, *job) for flags in ((), recording)] for _ in range(3)]
-            for kind, passes in zip(("plain", "recorded"), zip(*turns, strict=True), strict=True):
-                first = statistics.median(float(one[0]) for one in passes)
-                usual = statistics.median(float(later) for one in passes for later in one[1:])
-                print(f"  {kind}: first pass {first:.3f} s, then {usual:.3f} s", flush=True)
+            summarise(f"Llama in {dtype}", compare((3,), script, arguments.llama, dtype))
 
 
 if __name__ == "__main__":

@@ -40,7 +40,8 @@ Region WrongRegion(const Tensor& actual, const Tensor& expected) {
 }
 
 TEST(Cause, EachHasANameOfItsOwnThatTheManualExplains) {
-  const std::string manual = ReadFile("docs/check.md") + ReadFile("docs/diff.md");
+  const std::string manual =
+      ReadFile("docs/check.md") + ReadFile("docs/diff.md") + ReadFile("docs/recordings.md");
   std::set<std::string_view> names;
   for (uint8_t number = 0; !Name(Cause{number}).empty(); ++number) {
     const std::string_view name = Name(Cause{number});

@@ -43,6 +43,9 @@ class MaskTest {
     return !(std::abs(value) < kLeastSentinel) || (has_masks_ && !masks_.IsLive(value));
   }
 
+  // But for the values that stand for infinity.
+  bool is_never_true() const { return !has_masks_; }
+
  private:
   Masks masks_;
   bool has_masks_ = false;
@@ -102,9 +105,12 @@ Distance MeasureAs(std::span<const Part> parts, const Tensor& whole, double floo
       for (int64_t i = 0; i < length; ++i) {
         const double own = actual[i * loop.step(0)];
         const double wanted = expected[first + at.of[1] + i];
-        const double square = SquareOfError(own, wanted, is_mask);
+        const double error = own - wanted;
+        const bool is_plain =
+            is_mask.is_never_true() && std::abs(error) + std::abs(wanted) < kLeastSentinel;
+        const double square = is_plain ? error * error : SquareOfError(own, wanted, is_mask);
         sum += square;
-        if (square > 0) product += (own - wanted) * wanted;
+        if (square > 0) product += error * wanted;
       }
       of_copy[row_of(first + at.of[1])] += sum;
       along[row_of(first + at.of[1])] += product;

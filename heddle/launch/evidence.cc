@@ -19,12 +19,12 @@ std::optional<std::string> WhyUntested(const Options& options, const Report& rep
   const bool asks_for_drift = options.checks.contains("drift") && !options.checks.contains("all");
   if (asks_for_drift && !evidence.has_compared_replicas) {
     return "--check drift compared no replicas. It needs several ranks, a step of a "
-           "torch.optim optimizer, and parameters that DDP or DTensor replicates or that start "
-           "equal.";
+           "torch.optim optimizer, and parameters that DDP or DTensor replicates, that start "
+           "equal, or whose gradients a reduction makes equal.";
   }
   if (!options.record.empty() && !evidence.has_recorded) {
-    return "no module's result was recorded. Call an nn.Module, or widen --record-only or "
-           "--record-size.";
+    return "no module's result and no optimizer's step was recorded. Call an nn.Module, or widen "
+           "--record-only or --record-size.";
   }
   return std::nullopt;
 }

@@ -32,11 +32,11 @@
 #include "heddle/launch/call_log.h"
 #include "heddle/launch/evidence.h"
 #include "heddle/launch/fork_servers.h"
+#include "heddle/launch/rank_findings.h"
 #include "heddle/launch/rank_process.h"
 #include "heddle/launch/recording_folder.h"
 #include "heddle/launch/setup.h"
 #include "heddle/launch/spawned_ranks.h"
-#include "heddle/launch/value_checks.h"
 
 namespace heddle::launch {
 namespace {
@@ -67,7 +67,8 @@ class Launcher {
         board_(std::in_place, options.ranks, options.waivers),
         servers_(InterpreterFor(options), Preloads(), options.spawns ? 1 : options.ranks),
         call_log_(!options.trace.empty()),
-        report_{.ranks = options.ranks} {
+        report_{.ranks = options.ranks},
+        findings_(options.strict, progress, report_.warnings) {
     for (const std::string& module : servers_.left_out_for_cuda())
       Notice(fmt::format("importing {} starts CUDA, so each rank imports it anew", module));
     if (!options.record.empty()) recording_.emplace(options.record, options.ranks, files_);
@@ -91,11 +92,11 @@ class Launcher {
     if (recording_ && !recording_->is_usable() && recording_->has_earlier_one())
       Notice(fmt::format("{} still holds the earlier recording", options_.record.string()));
     if (!report_.untested)
-      report_.untested =
-          WhyUntested(options_, report_,
-                      {.has_joined = has_joined_,
-                       .has_compared_replicas = value_checks_.HasCompared(job::FaultKind::kDrift),
-                       .has_recorded = recording_ && recording_->is_usable()});
+      report_.untested = WhyUntested(
+          options_, report_,
+          {.has_joined = has_joined_,
+           .has_compared_replicas = findings_.values().HasCompared(job::FaultKind::kDrift),
+           .has_recorded = recording_ && recording_->is_usable()});
     for (RankProcess& process : processes_) {
       process.script.reset();
       for (Relay& relay : process.relays) relay.Pump(/*at_end=*/true);
@@ -116,7 +117,7 @@ class Launcher {
     while (!std::ranges::all_of(processes_, has_ended) && !deadline_.expired() &&
            !board_->has_fault()) {
       if (!Poll() && spawned_) spawned_->NoteDeaths(*board_);
-      if (const auto fault = value_checks_.FirstFault(/*now=*/false)) board_->Raise(*fault);
+      if (const auto fault = findings_.values().FirstFault(/*now=*/false)) board_->Raise(*fault);
     }
     const Deadline last_messages = Deadline::After(kSecondsForLastMessages);
     while (Poll()) {
@@ -189,42 +190,6 @@ class Launcher {
     process.channel->Send({board_->address(), spawned_->folder(), records ? "1" : ""});
   }
 
-  void Warn(job::Fault warning) {
-    Notice("warning: " + warning.message);
-    report_.warnings.push_back(std::move(warning));
-  }
-
-  void HandleFinding(int rank, const std::vector<std::string>& fields, bool is_fault) {
-    std::vector<job::Activity> steps;
-    for (size_t i = 3; i + 1 < fields.size(); i += 2)
-      steps.push_back({rank, fields[i], fields[i + 1]});
-    job::Fault finding =
-        job::MakeFault(job::ParseFaultKind(fields.at(1)), {rank}, fields.at(2), steps);
-    if (board_->IsWaived(finding.kind, finding.sites)) return;
-    if (is_fault) {
-      board_->Raise(finding);
-    } else if (board_->IsFirstToReport(fields.at(1) + " " + fields.back())) {
-      Warn(std::move(finding));
-    }
-  }
-
-  void HandleSample(int rank, const std::vector<std::string>& fields) {
-    const ValueChecks::Sample sample{.topic = fields.at(1),
-                                     .ranks = std::stoi(fields.at(2)),
-                                     .kind = job::ParseFaultKind(fields.at(3)),
-                                     .headline = fields.at(4),
-                                     .value = {rank, fields.at(5), fields.at(6)},
-                                     .is_always_fault = fields.at(7) == "1"};
-    if (board_->IsWaived(sample.kind, {&sample.value.site, 1})) return;
-    if (fields[0] == "sample") {
-      value_checks_.Add(sample);
-    } else if (auto finding = value_checks_.AddCoincidence(sample); finding && options_.strict) {
-      board_->Raise(*finding);
-    } else if (finding && board_->IsFirstToReport(fields.at(3))) {
-      Warn(std::move(*finding));
-    }
-  }
-
   void HandleMessage(Connection& process, const std::vector<std::string>& fields) {
     const std::string& type = fields.at(0);
     if (type == "call") {
@@ -235,11 +200,11 @@ class Launcher {
                            .start = std::stod(fields.at(4)),
                            .end = std::stod(fields.at(5))});
     } else if (type == "sample" || type == "coincidence") {
-      HandleSample(process.rank, fields);
+      findings_.AddSample(*board_, process.rank, fields);
     } else if (type == "fault" || type == "suspicion") {
-      HandleFinding(process.rank, fields, type == "fault" || options_.strict);
+      findings_.Add(*board_, process.rank, fields);
     } else if (type == "warning") {
-      Warn(UnpackFault(fields.at(1)));
+      findings_.Warn(UnpackFault(fields.at(1)));
     } else if (type == "failure") {
       process.exception = {process.rank, fields.at(1), fields.at(2)};
     } else if (type == "untested") {
@@ -294,7 +259,7 @@ class Launcher {
       if (!cut_short.empty()) report_.status = {.signal = ending_signal_};
       return;
     }
-    report_.fault = value_checks_.FirstFault(/*now=*/true);
+    report_.fault = findings_.values().FirstFault(/*now=*/true);
     if (!report_.fault) report_.fault = board_->fault();
     // The other ranks then wait for the one that heddle has let down.
     if (report_.untested && report_.fault && report_.fault->kind == job::FaultKind::kCrash)
@@ -321,9 +286,9 @@ class Launcher {
   std::optional<SpawnedRanks> spawned_;
   ForkServers servers_;
   std::list<RankProcess> processes_;
-  ValueChecks value_checks_;
   CallLog call_log_;
   Report report_;
+  RankFindings findings_;
   Deadline deadline_ = Deadline::Never();
   bool has_joined_ = false;
   int signals_ = -1;

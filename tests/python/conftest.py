@@ -89,6 +89,30 @@ class Workplace:
         return self.heddle("launch", "-n", ranks, *flags, self.write(body))
 
 
+def without_launcher(work, script, ranks, *words):
+    """As torchrun does, but meeting in a file: its store would listen on every interface."""
+    starter = f"""
+        import functools, os, runpy, sys
+        import torch.distributed as dist
+        import heddle
+        dist.init_process_group = functools.partial(
+            dist.init_process_group, init_method="file://{work.folder}/store",
+            rank=int(os.environ["RANK"]), world_size={ranks})
+        runpy.run_path({str(script)!r}, run_name="__main__")
+    """
+    command = [sys.executable, work.write(starter, "start.py", ""), *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    processes = [
+        subprocess.Popen(command, cwd=work.folder, env=work.environment | {"RANK": str(r)}, **pipes)
+        for r in range(ranks)
+    ]
+    try:
+        return [process.communicate(timeout=300)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
 def record(work, name, ranks, *words):
     work.heddle("launch", "-n", ranks, "--record", name, *words).assert_clean()
     return work.folder / name

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from conftest import JOBS
+from conftest import JOBS, without_launcher
 
 
 @pytest.mark.parametrize("backend", ["nccl", "heddle"])
@@ -41,32 +41,8 @@ def test_llama_under_the_plan_of_transformers(work, llama):
     torch.testing.assert_close(three["logits"], one["logits"], atol=1e-3, rtol=1e-3)
 
 
-def without_launcher(work, script, ranks):
-    """As torchrun does, but meeting in a file: its store would listen on every interface."""
-    starter = f"""
-        import functools, os, runpy, sys
-        import torch.distributed as dist
-        import heddle
-        dist.init_process_group = functools.partial(
-            dist.init_process_group, init_method="file://{work.folder}/store",
-            rank=int(os.environ["RANK"]), world_size={ranks})
-        runpy.run_path({str(script)!r}, run_name="__main__")
-    """
-    command = [sys.executable, work.write(starter, "start.py", ""), "heddle"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    processes = [
-        subprocess.Popen(command, cwd=work.folder, env=work.environment | {"RANK": str(r)}, **pipes)
-        for r in range(ranks)
-    ]
-    try:
-        return [process.communicate(timeout=300)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-
-
 def test_the_backend_works_without_the_launcher(work):
-    for output in without_launcher(work, JOBS / "collectives.py", 2):
+    for output in without_launcher(work, JOBS / "collectives.py", 2, "heddle"):
         assert "all served" in output, output
 
 

@@ -4,9 +4,8 @@ import json
 import sys
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, without_launcher
 from heddle._backend import rules
-from test_launch_jobs import without_launcher
 
 FOLDER = ROOT / "tests/nccl"
 sys.path.insert(0, str(FOLDER))

@@ -99,9 +99,9 @@ def test_damaged_recordings_are_refused(work, one):
         run = work.heddle("diff", "copy", one)
         return run.status, run.err
 
-    newer = json.dumps({"schema": 2, "ranks": 1}).encode()
+    newer = json.dumps({"schema": 3, "ranks": 1}).encode()
     for file, change, reason in (
-        ("recording.json", lambda _: newer, "has format 2"),
+        ("recording.json", lambda _: newer, "has format 3"),
         ("rank0.jsonl", lambda text: b"[" * 9999 + text, "line 1"),
         ("rank0.jsonl", lambda text: text.replace(b"[2,32]", b"[-2,32]"), "line 1"),
         ("rank0-0.safetensors", lambda data: data[:200_000], "cut short"),

@@ -61,11 +61,10 @@ void RequireCoverage(const Recording& actual, const Recording& expected, const C
   RequireWholeRun("actual", actual, expected);
   RequireWholeRun("expected", expected, actual);
   if (!coverage.all_nan.empty()) {
-    throw UsageError(
-        fmt::format("the output of {} is NaN or Inf throughout in both runs, so they cannot be "
-                    "told apart from there "
-                    "on. `heddle launch --check nan` helps to find the cause.",
-                    OneLine(coverage.all_nan)));
+    throw UsageError(fmt::format(
+        "the output of {} is NaN or Inf throughout in both runs, so they cannot be "
+        "told apart from there on. `heddle launch --check nan` helps to find the cause.",
+        OneLine(coverage.all_nan)));
   }
   // A loss scaler overflows on purpose in its first steps, so any one finite gradient will do.
   for (const ParameterName& parameter : coverage.overflowed) {
@@ -110,8 +109,7 @@ void RequireCoverage(const Recording& actual, const Recording& expected, const C
         "the outputs agree, but no gradient of a parameter could be compared: the expected run has "
         "them, such as that of {}, and the actual run has none to match. It may skip the backward "
         "pass, or keep gradients where heddle does not look. To compare outputs alone, record the "
-        "expected "
-        "run without a backward pass.",
+        "expected run without a backward pass.",
         OneLine(FullName(*first))));
   }
 }

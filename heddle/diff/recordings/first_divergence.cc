@@ -101,7 +101,8 @@ class Walk {
       comparer_.budget().AssumeDepth();
     }
     GradientVerdict verdict = steps_.JudgeNext();
-    const bool is_in_doubt = is_forward_ ? forward_.may_be_layout() : !gradients_.is_about_input();
+    const bool is_in_doubt =
+        is_forward_ ? forward_.may_be_harmless() : !gradients_.is_about_input();
     if (!report_.passed() && is_in_doubt && verdict.compared > 0 && verdict.agree_but_for_scale) {
       left_out_.insert(report_.findings[0].module);
       report_.findings.clear();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "heddle/core/text.h"
+
 namespace heddle::diff {
 namespace {
 
@@ -41,17 +43,43 @@ void ForwardJudge::Judge(const Moment& moment, bool may_have_updated) {
   }
   const Pieces& pieces = *Named(moment.tensors, found.tensor);
   const Pieces& wanted = *Named(comparer_.expected().Find(moment.key)->tensors, found.tensor);
-  may_be_layout_ = found.joined.distance.typical > kLeastErrorOfLayout &&
-                   (pieces.size() > 1 || wanted.size() > 1 || found.joined.parts.empty() ||
-                    (enters && author < 0));
+  may_be_harmless_ = found.joined.distance.typical > kLeastErrorOfLayout &&
+                     (pieces.size() > 1 || wanted.size() > 1 || found.joined.parts.empty() ||
+                      (enters && author < 0));
   const Blamer& blamer = comparer_.blamer();
   if (author >= 0) {
     report_.findings.push_back(blamer.OfModule(moments_[author], found, unreduced_));
+    AllowForTippedRouter(author, found);
   } else if (!unreduced_.empty()) {
     report_.findings.push_back(blamer.OfMissingReduction(found, unreduced_));
   } else {
     report_.findings.push_back(blamer.OfInputs(found));
   }
+}
+
+// A router that has two experts nearly level may pick either. So in a share of the tokens that
+// follows the rounding of its input, correct runs differ entirely.
+void ForwardJudge::AllowForTippedRouter(int author, const Disagreement& found) {
+  constexpr double kShareOverRounding = 30;
+  // A token is allowed for even where fewer than one is to be expected, down to this chance.
+  constexpr double kLeastChance = 1e-3;
+  bool is_routed = false;
+  for (int entry = author; entry >= 0; entry = moments_[entry].caller) {
+    const std::string name = Lower(moments_[entry].module + " " + moments_[entry].type);
+    for (const char* word : {"moe", "expert", "rout"}) is_routed |= Contains(name, word);
+  }
+  const Finding& finding = report_.findings.back();
+  const Tensor& expected = found.joined.expected;
+  if (!is_routed || expected.numel() == 0 || expected.ndim() == 0 || !finding.bad.worst) return;
+  const auto tokens =
+      static_cast<double>(expected.numel()) / static_cast<double>(expected.size(-1));
+  const double share =
+      static_cast<double>(finding.bad.count) / static_cast<double>(finding.bad.compared);
+  const double likely = kShareOverRounding * inside_[author].typical;
+  if (likely * tokens < kLeastChance || share > likely + 1 / tokens || share > kLeastErrorOfLayout)
+    return;
+  may_be_harmless_ = true;
+  if (comparer_.has_steps()) comparer_.budget().Accept({std::sqrt(share) / 4, 1});
 }
 
 void ForwardJudge::Accept(const Moment& moment, const MomentResult& result) {
@@ -74,7 +102,7 @@ void ForwardJudge::EndPass() {
     if (Named(comparer_.expected().Find(last.key)->tensors, tensor) != nullptr) {
       const Disagreement found{
           &last, tensor, {}, LimitIn(-1), comparer_.budget().accepted().typical};
-      may_be_layout_ = true;
+      may_be_harmless_ = true;
       report_.findings.push_back(
           comparer_.blamer().OfMissingReduction(comparer_.WithTerms(found, 1), unreduced_));
     }

@@ -36,14 +36,16 @@ class ForwardJudge {
   // Whether every use of the gradient's tensor lies inside an excused module.
   bool IsExcused(const Moment& gradient) const;
   const std::set<std::string>& excused() const { return excused_; }
-  // Whether the latest finding may come from a layout that heddle does not know.
-  bool may_be_layout() const { return may_be_layout_; }
+  // Whether the latest finding may come from a layout that heddle does not know, or from rounding
+  // that has tipped a router.
+  bool may_be_harmless() const { return may_be_harmless_; }
 
  private:
   int PositionOf(const Moment& moment) const { return static_cast<int>(&moment - moments_.data()); }
   compare::Distance LimitIn(int entry) const;
   MomentResult Compare(const Moment& moment, int author);
   bool TryToExcuse(int entry, const Disagreement& found);
+  void AllowForTippedRouter(int author, const Disagreement& found);
   void Accept(const Moment& moment, const MomentResult& result);
 
   MomentComparer& comparer_;
@@ -54,7 +56,7 @@ class ForwardJudge {
   std::vector<const Moment*> unreduced_;
   std::set<std::string> excused_;
   int excused_until_ = -1;
-  bool may_be_layout_ = false;
+  bool may_be_harmless_ = false;
 };
 
 // The entry of the module whose own code has made the tensors of an entry or an exit, or -1.

@@ -1,6 +1,6 @@
 #pragma once
 
-// What each rank of a recording has written, as plain values; docs/diff.md gives the format.
+// What each rank of a recording has written, as plain values; docs/recordings.md gives the format.
 
 #include <map>
 #include <memory>

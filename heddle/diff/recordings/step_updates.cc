@@ -71,6 +71,7 @@ std::optional<Finding> UpdateJudge::FindForeignWrite(const Step& actual, const P
     return one.actual.sum.value_or(NAN) - one.expected.sum.value_or(NAN);
   };
   const std::vector<double> gaps = std::exchange(history.gaps, {});
+  std::vector<int> bad;
   for (size_t at = 0; at < weights.size() && weights.size() == updates.size(); ++at) {
     const double gap = gap_of(weights[at]);
     history.gaps.push_back(gap + gap_of(updates[at]));
@@ -79,15 +80,16 @@ std::optional<Finding> UpdateJudge::FindForeignWrite(const Step& actual, const P
         kRoundingsOfSum * rounding + updates[at].expected.norm * (kLeastLimit + history.error);
     if (gaps.size() != weights.size() || !(std::abs(gap - gaps[at]) > limit + std::abs(gaps[at])))
       continue;
-    Finding finding = StepFinding(actual, "weight", weights[at].ranks, comparer_.actual().ranks());
-    std::tie(finding.module, finding.tensor) = pair.name;
-    finding.cause = Cause::kWeightsDiffer;
-    finding.summary = fmt::format("{} is changed before the update of step {} in one run alone{}",
-                                  FullName(pair.name), finding.step, OnRanks(finding));
-    finding.detail = "Look for what writes it between the forward pass and the optimizer.";
-    return finding;
+    bad.insert(bad.end(), weights[at].ranks.begin(), weights[at].ranks.end());
   }
-  return std::nullopt;
+  if (bad.empty()) return std::nullopt;
+  Finding finding = StepFinding(actual, "weight", bad, comparer_.actual().ranks());
+  std::tie(finding.module, finding.tensor) = pair.name;
+  finding.cause = Cause::kWeightsDiffer;
+  finding.summary = fmt::format("{} is changed before the update of step {} in one run alone{}",
+                                FullName(pair.name), finding.step, OnRanks(finding));
+  finding.detail = "Look for what writes it between the forward pass and the optimizer.";
+  return finding;
 }
 
 std::optional<Finding> UpdateJudge::Judge(const Step& actual,

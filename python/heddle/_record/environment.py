@@ -18,7 +18,7 @@ from heddle._record.host import Host
 
 SCHEMA = 2
 DEFAULT_STEPS = 4
-BYTES_PER_RANK = 8 << 30
+DEFAULT_GIB_PER_RANK = 8
 # Of torchrun, srun and mpirun, for a job that has made no process group yet.
 _PLACES = (
     ("RANK", "WORLD_SIZE"),
@@ -37,11 +37,17 @@ def _place() -> tuple[int, int]:
     return 0, 1
 
 
+def _count(variable: str, default: int) -> int:
+    text = os.environ.get(variable) or str(default)
+    if not text.isdecimal():
+        raise UsageError(f"{variable} must be a whole number, not {text!r}")
+    return int(text)
+
+
 def _open(folder: pathlib.Path) -> tuple[Host, None]:
     rank, ranks = _place()
-    steps = os.environ.get("HEDDLE_RECORD_STEPS") or str(DEFAULT_STEPS)
-    if not steps.isdecimal():
-        raise UsageError(f"HEDDLE_RECORD_STEPS must be a count, not {steps!r}")
+    steps = _count("HEDDLE_RECORD_STEPS", DEFAULT_STEPS)
+    most_bytes = _count("HEDDLE_RECORD_GIB", DEFAULT_GIB_PER_RANK) << 30
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"rank{rank}.jsonl").touch(exist_ok=False)
@@ -55,7 +61,7 @@ def _open(folder: pathlib.Path) -> tuple[Host, None]:
             print(f"heddle: {text}", file=sys.stderr)
 
     patterns = os.environ.get("HEDDLE_RECORD_ONLY", "").split()
-    return Host(str(folder), rank, BYTES_PER_RANK, int(steps), patterns, notice), None
+    return Host(str(folder), rank, most_bytes, steps, patterns, notice), None
 
 
 def install(folder: str) -> None:

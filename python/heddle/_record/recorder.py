@@ -61,7 +61,7 @@ class Recorder:
         return not self._has_ended and os.getpid() == self._pid
 
     def note_fact(self, fact: str) -> None:
-        """Something that `diff` must know of the run, as listed in docs/diff.md."""
+        """Something that `diff` must know of the run, as listed in docs/recordings.md."""
         if fact not in self._facts and self.is_on():
             self._facts.add(fact)
             self._writer.note("fact", fact=fact)

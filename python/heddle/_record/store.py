@@ -1,4 +1,4 @@
-"""One rank's files of a recording. They are readable after every write; see docs/diff.md."""
+"""One rank's files of a recording. They are readable after every write; see docs/recordings.md."""
 
 from __future__ import annotations
 

@@ -33,7 +33,8 @@ def _all_factors(dim: int, count: int, dtype: torch.dtype, device: torch.device)
 def _factors(
     dim: int, start: int, count: int, dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
-    return _all_factors(dim, 1 << (start + count).bit_length(), dtype, device)[start : start + count]
+    end = start + count
+    return _all_factors(dim, 1 << end.bit_length(), dtype, device)[start:end]
 
 
 def _widened(value: torch.Tensor, host: Host) -> torch.Tensor:
@@ -68,7 +69,7 @@ def _constant(value: float, device: torch.device) -> torch.Tensor:
 
 def stacked(scalars: list[Scalar]) -> torch.Tensor:
     """On a GPU if any of them is, so that nothing waits for it."""
-    devices = {one.device for one in scalars if torch.is_tensor(one)} - {torch.device("cpu")}
+    devices = {one.device for one in scalars if isinstance(one, torch.Tensor) and not one.is_cpu}
     device = next(iter(devices), torch.device("cpu"))
 
     def alike(one: Scalar) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""One small model, trained as each framework's users would: frameworks.py NAME [hang].
+"""One small model, trained as each framework's users would: frameworks.py NAME [WORD].
 
 It prints the last step's loss, which does not depend on the number of ranks.
 """
@@ -54,9 +54,11 @@ def with_trainer():
 
     # Each step takes all the rows, so the sampler's order does not matter.
     rows = len(TOKENS) // int(os.environ["WORLD_SIZE"])
+    micro_batches = 3 if "accumulate" in sys.argv else 1
     settings = TrainingArguments(
         "out",
-        per_device_train_batch_size=rows,
+        per_device_train_batch_size=rows // micro_batches,
+        gradient_accumulation_steps=micro_batches,
         max_steps=STEPS,
         learning_rate=0.02,
         bf16=True,
@@ -122,6 +124,62 @@ def with_megatron():
         optimizer.zero_grad()
         perhaps_hang()
     return loss
+
+
+def with_megatron_gpt():
+    """In bf16 with the distributed optimizer; tensor parallel if the word is `tp`."""
+    from megatron.core import distributed, optimizer, parallel_state, tensor_parallel
+    from megatron.core.models.gpt import GPTModel, gpt_layer_specs
+    from megatron.core.transformer import TransformerConfig
+    from megatron.core.transformer.module import Float16Module
+
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl")
+    split = dist.get_world_size() if "tp" in sys.argv else 1
+    parallel_state.initialize_model_parallel(split)
+    tensor_parallel.model_parallel_cuda_manual_seed(1)
+    types = {"bf16": True, "params_dtype": torch.bfloat16}
+    sizes = {"num_layers": 2, "hidden_size": 32, "num_attention_heads": 4}
+    config = TransformerConfig(tensor_model_parallel_size=split, **sizes, **types)
+    model = GPTModel(config, gpt_layer_specs.get_gpt_layer_local_spec(), 32, 8).cuda()
+    sharded = {"use_distributed_optimizer": True}
+    buckets = distributed.DistributedDataParallelConfig(grad_reduce_in_fp32=True, **sharded)
+    model = distributed.DistributedDataParallel(config, buckets, Float16Module(config, model))
+    model.broadcast_params()
+    adam = optimizer.get_megatron_optimizer(
+        optimizer.OptimizerConfig(lr=1e-3, **sharded, **types), [model]
+    )
+    shares = dist.get_world_size() // split
+    for batch in TOKENS.cuda().split(BATCH):
+        tokens = batch.chunk(shares)[parallel_state.get_data_parallel_rank()]
+        positions = torch.arange(8, device="cuda").expand_as(tokens)
+        mask = torch.ones(len(tokens), 1, 8, 8, dtype=torch.bool, device="cuda").triu(1)
+        model.zero_grad_buffer()
+        adam.zero_grad()
+        loss = model(tokens, positions, mask, labels=tokens.roll(-1, 1)).mean()
+        loss.backward()
+        distributed.finalize_model_grads([model])
+        adam.step()
+    return loss
+
+
+def with_deepspeed():
+    """ZeRO-3, or ZeRO-2 if the word is `zero2`."""
+    import deepspeed
+
+    settings = {
+        "train_batch_size": BATCH,
+        "optimizer": {"type": "AdamW", "params": {"lr": 0.02, "torch_adam": True}},
+        "zero_optimization": {"stage": 2 if "zero2" in sys.argv else 3},
+        "gradient_clipping": 0.1,
+    }
+    model = Model()
+    engine = deepspeed.initialize(model=model, config=settings)[0]
+    for batch in TOKENS.to(engine.device).split(BATCH):
+        engine.backward(engine(batch.chunk(dist.get_world_size())[dist.get_rank()])["loss"])
+        engine.step()
+    with torch.no_grad():
+        return engine(TOKENS.to(engine.device))["loss"]
 
 
 if __name__ == "__main__":
