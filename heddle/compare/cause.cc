@@ -58,6 +58,7 @@ std::string_view Name(Cause cause) {
     case Cause::kLearningRateDiffers:  return "learning_rate_differs";
     case Cause::kOptimizerDiffers:     return "optimizer_differs";
     case Cause::kNotUpdated:           return "not_updated";
+    case Cause::kModuleSkipped:        return "module_skipped";
   }
   // clang-format on
   return {};

@@ -60,6 +60,7 @@ enum class Cause : uint8_t {
   kLearningRateDiffers,
   kOptimizerDiffers,
   kNotUpdated,
+  kModuleSkipped,
 };
 
 // The word that reports use, such as "floor_division". Scripts rely on it, so it never changes.

@@ -14,8 +14,8 @@ import importlib
 import os
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 
@@ -263,6 +263,16 @@ def profiler_span(name: str) -> Any:
     return _record_function(name) if torch.autograd.profiler._is_profiler_enabled else None
 
 
+_opaque_code: set[types.CodeType] = set()
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def opaque_to_compiler(function: _Function) -> _Function:
+    """For a function that runs none of the user's code: what it calls is hidden as well."""
+    _opaque_code.add(function.__code__)
+    return function
+
+
 @functools.cache
 def hide_from_compiler() -> None:
     """For all of heddle's functions that have been imported. It may still trace through them.
@@ -272,11 +282,13 @@ def hide_from_compiler() -> None:
     """
     frames = _FRAME_EVALUATION.get()
     skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+    skip_callees = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
     folder = os.path.dirname(__file__) + os.sep
     functions = (one for one in gc.get_objects() if type(one) is types.FunctionType)
     waiting = [one.__code__ for one in functions if one.__code__.co_filename.startswith(folder)]
     while waiting:
-        frames.set_code_exec_strategy(code := waiting.pop(), skip)
+        code = waiting.pop()
+        frames.set_code_exec_strategy(code, skip_callees if code in _opaque_code else skip)
         waiting += [one for one in code.co_consts if isinstance(one, types.CodeType)]
 
 

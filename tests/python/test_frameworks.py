@@ -64,6 +64,6 @@ def test_two_ranks_take_the_steps_of_one(work, device, job):
     launch(work, device, name, "--record", "one").assert_clean()
     flags = ("-n", 2, "--record", "two", "--like", "one")
     launch(work, device, name, *flags, words=[word]).assert_clean()
-    count = 28 if name == "megatron_gpt" else 5
+    count = 29 if name == "megatron_gpt" else 5
     compared = f"3 steps: the gradients of {count} parameters, and the updates of {count}"
     assert compared in assert_agree(work, "two", "one")["tried"]

@@ -52,6 +52,27 @@ def test_a_fault_outside_the_modules(work, plain, job, step, quantity, cause):
     assert (finding["step"], finding["quantity"], finding["cause"]) == (step, quantity, cause)
 
 
+@pytest.mark.parametrize("options", [[], ["fused=1"]])
+def test_steps_that_a_loss_scaler_skips(work, options):
+    one = record(work, "one", 1, LAYOUTS, "plain", "steps=8", "overflow=1", *options)
+    report = assert_agree(work, two_ranks(work, "ddp", "overflow=1", *options), one)
+    assert "the gradients of 1 step that a loss scaler skipped" in report["not_tried"]
+    run = work.heddle("diff", two_ranks(work, "ddp", "overflow=2", *options), one)
+    assert run.status == 2 and "skips step 2 in the expected run alone" in run.err, run.out
+    split = two_ranks(work, "ddp", "overflow=1", "fault=one_skips", *options)
+    finding = first_finding(work, split, one)
+    assert (finding["step"], finding["cause"], finding["bad"]["rank"]) == (
+        2,
+        "not_updated",
+        [[0, 0]],
+    )
+
+
+def test_weights_that_start_at_zero_may_part_by_the_signs_of_adams_steps(work):
+    one = record(work, "one", 1, LAYOUTS, "plain", "steps=8", "zero_start=1")
+    assert_agree(work, two_ranks(work, "ddp", "zero_start=1", "bf16=1"), one)
+
+
 def test_two_swapped_weights_keep_their_rows_sum_and_are_seen(work, plain):
     finding = first_finding(work, two_ranks(work, "ddp", "fault=swapped"), plain)
     assert (finding["module"], finding["cause"]) == ("1.up", "weights_differ")

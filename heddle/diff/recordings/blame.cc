@@ -97,9 +97,8 @@ Finding Blamer::Locate(const std::string& module, const Disagreement& found) con
   finding.summary =
       (finding.bad.worst ? compare::DescribeWrong(finding.bad) : "it is a little off throughout") +
       OnRanks(finding);
-  finding.detail =
-      fmt::format("It is off by {:.2g}% in a typical row, and what went in by {:.2g}%.",
-                  100 * joined.distance.typical, 100 * found.error_before);
+  finding.detail = fmt::format("It is off by {} in a typical row, and what went in by {}.",
+                               Percent(joined.distance.typical), Percent(found.error_before));
   if (found.is_scaled) {
     double along = 0;
     double size = 0;
@@ -196,6 +195,32 @@ void Blamer::ExplainByTerms(const Moment& entry, const Disagreement& found,
   }
 }
 
+// A module that one run calls just before `found`, and whose input the other goes on with.
+std::optional<Finding> Blamer::FindSkippedModule(const Disagreement& found) const {
+  for (const auto& [with, without] : {std::pair{&expected_, &actual_}, {&actual_, &expected_}}) {
+    const Moment* skipped = nullptr;
+    for (const Moment* at = with->Find(found.moment->key); at != with->moments().data();) {
+      if ((--at)->kind == Kind::kReduction) continue;
+      if (without->Find(at->key) != nullptr) break;
+      if (at->kind == Kind::kEnter && !at->tensors.empty()) skipped = at;
+    }
+    if (skipped == nullptr) continue;
+    const Pieces& input = skipped->tensors[0].second;
+    const Pieces& own = *Named(without->Find(found.moment->key)->tensors, found.tensor);
+    const bool is_extra = with == &actual_;
+    const Joined joined =
+        joiner_.Join(is_extra ? input : own, is_extra ? own : input, {.limit = found.limit});
+    if (!IsWithin(joined.distance, found.limit)) continue;
+    Finding finding = Locate(skipped->module, found);
+    finding.cause = Cause::kModuleSkipped;
+    finding.summary =
+        fmt::format("only the {} run calls {}", is_extra ? "actual" : "expected", Name(*skipped));
+    finding.detail = "The other goes on with its input. Look at how the layers are dealt out.";
+    return finding;
+  }
+  return std::nullopt;
+}
+
 // How the last output inside it was cut, which is what a wrong split goes against.
 std::string Blamer::DescribeChildren(const Moment& entry, const compare::Distance& limit) const {
   const std::vector<Moment>& moments = actual_.moments();
@@ -246,8 +271,7 @@ Finding Blamer::OfMissingReduction(const Disagreement& found,
   finding.summary = fmt::format("{} leaves partial sums, and nothing adds them up", Name(culprit));
   finding.detail = fmt::format(
       "The ranks' outputs of {} are the terms of the expected one, but each goes on with its own. "
-      "Likely "
-      "a missing all-reduce.",
+      "Likely a missing all-reduce.",
       unreduced.back()->module);
   return finding;
 }
@@ -255,6 +279,7 @@ Finding Blamer::OfMissingReduction(const Disagreement& found,
 Finding Blamer::OfModule(const Moment& entry, const Disagreement& found,
                          const std::vector<const Moment*>& unreduced) const {
   if (!unreduced.empty()) return OfMissingReduction(found, unreduced);
+  if (auto skipped = FindSkippedModule(found)) return *skipped;
   Finding finding = Locate(entry.module, found);
   if (const auto weight = FindDifferingWeight(entry, found.limit)) {
     finding.cause = Cause::kWeightsDiffer;

@@ -44,6 +44,7 @@ class Blamer {
   std::optional<std::string> FindDifferingWeight(const Moment& entry,
                                                  const compare::Distance& limit) const;
   void ExplainByTerms(const Moment& entry, const Disagreement& found, Finding& finding) const;
+  std::optional<Finding> FindSkippedModule(const Disagreement& found) const;
   std::string DescribeChildren(const Moment& entry, const compare::Distance& limit) const;
   bool ReducesInOtherLayers(const Moment& entry) const;
   std::string OwnerOfGradient(const Moment& gradient) const;

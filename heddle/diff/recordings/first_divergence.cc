@@ -100,9 +100,13 @@ class Walk {
       comparer_.AllowForAllTypes();
       comparer_.budget().AssumeDepth();
     }
+    if (report_.steps.empty()) first_limit_ = comparer_.budget().LimitAfterAll().typical;
+    const bool is_loose = !report_.passed() && steps_.HasLooseVector(report_.findings[0].module);
     GradientVerdict verdict = steps_.JudgeNext();
+    if (steps_.was_skipped() && !is_forward_) report_.findings.clear();
+    if (!steps_.lone_skip().empty() && report_.passed()) throw UsageError(steps_.lone_skip());
     const bool is_in_doubt =
-        is_forward_ ? forward_.may_be_harmless() : !gradients_.is_about_input();
+        is_forward_ ? forward_.may_be_harmless() || is_loose : !gradients_.is_about_input();
     if (!report_.passed() && is_in_doubt && verdict.compared > 0 && verdict.agree_but_for_scale) {
       left_out_.insert(report_.findings[0].module);
       report_.findings.clear();
@@ -110,7 +114,8 @@ class Walk {
     if (report_.passed()) {
       is_forward_ = false;
       report_.findings = std::move(verdict.findings);
-      if (uneven && !verdict.agree_but_for_scale) BlameUnevenWeights(*uneven);
+      if (uneven && !verdict.agree_but_for_scale && !steps_.was_skipped())
+        BlameUnevenWeights(*uneven);
     }
     is_settled_ = !report_.passed();
     has_backward_ = false;
@@ -184,10 +189,12 @@ class Walk {
     DescribeRun("actual", actual.logs());
     DescribeRun("expected", expected.logs());
     if (report_.passed() && !comparer_.has_own_tolerance()) {
+      const double last = comparer_.budget().LimitAfterAll().typical;
+      const std::string first = Percent(first_limit_.value_or(last));
       report_.not_tried.push_back(fmt::format(
-          "faults under {:.2g}% of a row at the deepest module, which rounding could hide, unless "
+          "faults under {} of a row at the deepest module{}, which rounding could hide, unless "
           "they scale a module's output",
-          100 * comparer_.budget().LimitAfterAll().typical));
+          first, first == Percent(last) ? "" : ", and " + Percent(last) + " in later steps"));
     }
   }
 
@@ -217,9 +224,10 @@ class Walk {
   GradientJudge gradients_;
   StepJudge steps_;
   Modules left_out_;
-  bool is_forward_ = false;    // The finding is of a forward pass.
-  bool has_backward_ = false;  // This step has gradients of activations to compare.
-  bool is_settled_ = false;    // A step has ended with a finding.
+  std::optional<double> first_limit_;  // That of the first step.
+  bool is_forward_ = false;            // The finding is of a forward pass.
+  bool has_backward_ = false;          // This step has gradients of activations to compare.
+  bool is_settled_ = false;            // A step has ended with a finding.
 };
 
 }  // namespace

@@ -144,6 +144,8 @@ void GradientJudge::Report(const Disagreement& found, bool is_unreduced) {
   };
   if (!is_unreduced && std::ranges::any_of(found.moment->uses, is_models_result)) {
     finding.quantity = "loss";
+    finding.summary = "the backward pass first goes wrong in the loss" +
+                      finding.summary.substr(finding.summary.find(", at "));
     finding.detail += " That is the model's result, which agrees; look at the loss and its labels.";
   }
   report_.findings.push_back(std::move(finding));

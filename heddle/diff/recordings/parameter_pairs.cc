@@ -1,5 +1,7 @@
 #include "heddle/diff/recordings/parameter_pairs.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -12,7 +14,8 @@ namespace {
 // The floor of a gradient, as a share of the largest in its module and of the model's typical one.
 constexpr double kShareOfLargest = 0.5;
 constexpr double kShareOfTypical = 0.01;
-// The error of a sum with random factors is about that of the tensor, and by chance several times as much.
+// The error of a sum with random factors is about that of the tensor, and by chance several times
+// as much.
 constexpr double kSpreadOfSum = 4;
 constexpr double kTiny = 1e-300;
 
@@ -103,6 +106,12 @@ std::string OnRanks(const Finding& finding) {
   if (ranks.size == 1) return "";
   if (count == ranks.size) return ", on every rank";
   return std::string(count > 1 ? ", on ranks " : ", on rank ") + FormatRanges(ranks.ranges);
+}
+
+std::string Percent(double share) {
+  constexpr double kMostShown = 1e4;
+  if (share > kMostShown) return "over a million percent";
+  return share < 0.1 ? fmt::format("{:.2g}%", 100 * share) : fmt::format("{:.0f}%", 100 * share);
 }
 
 }  // namespace heddle::diff

@@ -41,4 +41,7 @@ Finding StepFinding(const Step& step, std::string quantity, const std::vector<in
 // Such as ", on ranks 2..3". Nothing in a run of one.
 std::string OnRanks(const Finding& finding);
 
+// As "0.35%" or "120%".
+std::string Percent(double share);
+
 }  // namespace heddle::diff

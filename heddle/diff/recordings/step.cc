@@ -146,6 +146,23 @@ int Step::MicroBatches() const {
   return losses.empty() ? 1 : static_cast<int>(losses.begin()->second.size());
 }
 
+std::map<int, bool> Step::Skips() const {
+  std::set<int> held, overflowed, moved, known;
+  for (const auto& [name, holdings] : parameters) {
+    for (const Holding& one : holdings) {
+      if (one.settings != nullptr) held.insert(one.form.rank);
+      if (one.gradient && !std::isfinite(one.gradient->norm)) overflowed.insert(one.form.rank);
+      if (one.update) known.insert(one.form.rank);
+      if (one.update && one.update->norm != 0) moved.insert(one.form.rank);
+    }
+  }
+  // A fused optimizer is called all the same, and may skip for another rank's overflow.
+  std::map<int, bool> skips;
+  for (const int rank : known)
+    skips[rank] = !moved.contains(rank) && (!held.contains(rank) || !overflowed.empty());
+  return skips;
+}
+
 void Aliases::Add(const Logs& logs) {
   for (const RankLog& log : logs.ranks) {
     for (const StepLog& start : log.starts) {

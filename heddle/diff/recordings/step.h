@@ -34,6 +34,8 @@ struct Step {
   // The mean over the ranks of the sum over their micro-batches. NaN if there is none.
   double Loss() const;
   int MicroBatches() const;
+  // For each rank that trains: whether it has left its weights alone, as after an overflow.
+  std::map<int, bool> Skips() const;
 };
 
 // Gives a tied parameter one name, whichever of its modules a rank holds.

@@ -260,14 +260,14 @@ void StepGradientJudge::BlameParameters(const Step& actual, const std::vector<Pa
                                                       limit_, comparer_.budget().accepted().typical,
                                                       IsWithin(match.joined->distance, limit_)});
       if (finding.cause != Cause::kWrongScale) {
-        finding.summary = fmt::format("it is off by {:.3g}% in a typical row{}", 100 * match.error,
+        finding.summary = fmt::format("it is off by {} in a typical row{}", Percent(match.error),
                                       OnRanks(finding));
       }
     } else {
       const SummaryPair& worst = *std::ranges::max_element(
           pair.gradients, {}, [&](const SummaryPair& one) { return ErrorOfNorm(one, factor, 0); });
       finding.summary =
-          fmt::format("it is off by {:.2g}% or more{}", 100 * match.error, OnRanks(finding));
+          fmt::format("it is off by {} or more{}", Percent(match.error), OnRanks(finding));
       finding.detail = fmt::format(
           "Its norm is {:.4g}, and should be {:.4g}. This step has only summaries; "
           "raise --record-steps or --record-size to see the elements.",

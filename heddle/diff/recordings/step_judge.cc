@@ -74,6 +74,8 @@ GradientVerdict StepJudge::JudgeNext() {
     comparer_.budget().Widen({}, pair.actual[0].form.dtype, pair.expected[0].form.dtype);
   }
   GradientVerdict verdict;
+  if (auto split = JudgeSkips(actual, expected)) verdict.findings.push_back(std::move(*split));
+  if (was_skipped_) return verdict;
   if (parted_at_ == 0) verdict = gradients_.Judge(actual, expected, pairs);
   report_.trials += verdict.compared;
   if (!verdict.findings.empty()) return verdict;
@@ -87,6 +89,37 @@ GradientVerdict StepJudge::JudgeNext() {
       !comparer_.has_own_tolerance())
     parted_at_ = actual.number + 2;
   return verdict;
+}
+
+std::optional<Finding> StepJudge::JudgeSkips(const Step& actual, const Step& expected) {
+  was_skipped_ = false;
+  if (!comparer_.actual().logs().facts.contains("loss scaler") &&
+      !comparer_.expected().logs().facts.contains("loss scaler"))
+    return std::nullopt;
+  const std::map<int, bool> skips = actual.Skips();
+  std::vector<int> ranks;
+  for (const auto& [rank, has_skipped] : skips) {
+    if (has_skipped) ranks.push_back(rank);
+  }
+  const bool is_expected =
+      std::ranges::any_of(expected.Skips(), [](auto one) { return one.second; });
+  was_skipped_ = is_expected || !ranks.empty();
+  skipped_ += was_skipped_ ? 1 : 0;
+  if (!ranks.empty() && ranks.size() < skips.size()) {
+    Finding finding = StepFinding(actual, "update", ranks, comparer_.actual().ranks());
+    finding.cause = Cause::kNotUpdated;
+    finding.summary = fmt::format("the loss scaler skips step {}{}, while other ranks update",
+                                  finding.step, OnRanks(finding));
+    finding.detail = "The ranks must agree on whether a gradient has overflowed.";
+    return finding;
+  }
+  if (is_expected == ranks.empty() && parted_at_ == 0) {
+    lone_skip_ = fmt::format(
+        "the loss scaler skips step {} in the {} run alone. A right layout may overflow at another "
+        "scale, so the rest cannot be compared. Record both with a lower first scale, or in bf16.",
+        actual.number + 1, is_expected ? "expected" : "actual");
+  }
+  return std::nullopt;
 }
 
 std::optional<Finding> StepJudge::JudgeParted(const Step& actual,
@@ -157,6 +190,10 @@ void StepJudge::DescribeCoverage() const {
       std::max(CountSteps(comparer_.actual().logs()), CountSteps(comparer_.expected().logs()));
   if (most > count_) {
     report_.not_tried.push_back(fmt::format("the steps after {}, which only one run has", count_));
+  }
+  if (skipped_ > 0) {
+    report_.not_tried.push_back(
+        fmt::format("the gradients of {} that a loss scaler skipped", Count(skipped_, "step")));
   }
   if (is_in_doubt_ && report_.passed()) {
     report_.not_tried.emplace_back(

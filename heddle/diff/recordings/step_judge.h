@@ -14,6 +14,11 @@ class StepJudge {
   // In the actual run's own count.
   int next_number() const;
   GradientVerdict JudgeNext();
+  // Whether a loss scaler has skipped the latest step, whose backward pass then shows nothing.
+  bool was_skipped() const { return was_skipped_; }
+  // Set if it did so in one run alone: why the rest cannot be compared.
+  const std::string& lone_skip() const { return lone_skip_; }
+  bool HasLooseVector(const std::string& module) const { return updates_.HasLooseVector(module); }
 
   // If the runs did not start from the same weights of `module`, or with "" of any module, that
   // becomes the finding's cause.
@@ -29,6 +34,7 @@ class StepJudge {
     bool is_larger = false;
   };
 
+  std::optional<Finding> JudgeSkips(const Step& actual, const Step& expected);
   std::optional<Finding> JudgeParted(const Step& actual, const std::vector<ParameterPair>& pairs);
 
   MomentComparer& comparer_;
@@ -42,6 +48,9 @@ class StepJudge {
   size_t next_ = 0;
   int parted_at_ = 0;  // The step from which they have parted, or 0.
   bool is_in_doubt_ = false;
+  bool was_skipped_ = false;
+  int skipped_ = 0;
+  std::string lone_skip_;
   std::map<std::string, Streak> streaks_;
 };
 

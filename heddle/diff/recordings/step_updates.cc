@@ -28,6 +28,30 @@ bool IsHeld(const Holdings& holdings) {
   return std::ranges::any_of(holdings, [](const Holding& one) { return one.settings != nullptr; });
 }
 
+void DescribeUpdate(const ParameterPair& pair, const SummaryPair& update, Finding& finding) {
+  std::string how = fmt::format(
+      "its norm is {:.4g} against {:.4g}, and it is off by {} or more", update.actual.norm,
+      update.expected.norm, Percent(std::max(ErrorOfNorm(update, 1, 0), ErrorOfSum(update, 1, 0))));
+  finding.detail =
+      "Look at the optimizer's state, at how shards are gathered after it, and at what else writes "
+      "the weight before the next forward pass.";
+  if (update.actual.norm == 0) {
+    finding.cause = Cause::kNotUpdated;
+    how = "it is zero";
+    if (!IsHeld(pair.actual))
+      finding.detail =
+          "No optimizer updates it. One may hold a tensor that the model has since replaced.";
+  } else if (update.expected.norm == 0) {
+    how = "it should be zero";
+    if (IsHeld(pair.actual) && !IsHeld(pair.expected)) {
+      finding.cause = Cause::kOptimizerDiffers;
+      finding.detail = "Only the actual run gives it to an optimizer.";
+    }
+  }
+  finding.summary = fmt::format("the update of {} is the first to differ in step {}: {}{}",
+                                FullName(pair.name), finding.step, how, OnRanks(finding));
+}
+
 }  // namespace
 
 std::optional<Finding> JudgeSettings(const Step& actual, const std::vector<ParameterPair>& pairs,
@@ -92,6 +116,26 @@ std::optional<Finding> UpdateJudge::FindForeignWrite(const Step& actual, const P
   return finding;
 }
 
+// Adam gives a full step to an element whose gradient is mostly rounding, in either direction. That
+// hardly shows in most weights, but one that starts at zero, as in LoRA, is nothing but such steps.
+void UpdateJudge::AllowForDrift(const ParameterPair& pair, const Noise& noise) {
+  const auto is_adaptive = [](const Holding& one) {
+    return one.settings != nullptr && one.settings->contains("eps");
+  };
+  const double update = NormOf(pair.expected, &Holding::update).value_or(0);
+  const double weight = NormOf(pair.expected, &Holding::weight).value_or(0);
+  if (!(update > 0) || noise.share == 0 || std::ranges::none_of(pair.expected, is_adaptive)) return;
+  const double share_of_weight = update / std::max(weight, update);
+  const double drift = std::min(2 * std::sqrt(noise.share), 1.0) * share_of_weight;
+  compare::ErrorBudget& budget = comparer_.budget();
+  if (pair.expected[0].form.whole().size() >= 2) {
+    budget.Accept({drift / 2, share_of_weight / 2});
+  } else if (drift > budget.rounding()) {
+    // A bias of keys is all rounding, and does nothing. So a vector widens no limit.
+    loose_.insert(pair.name.first);
+  }
+}
+
 std::optional<Finding> UpdateJudge::Judge(const Step& actual,
                                           const std::vector<ParameterPair>& pairs,
                                           const std::map<ParameterName, Noise>& noise) {
@@ -104,6 +148,7 @@ std::optional<Finding> UpdateJudge::Judge(const Step& actual,
                             std::max(RoundingOfWeights(pair.actual[0].form.dtype),
                                      RoundingOfWeights(pair.expected[0].form.dtype));
     if (auto written = FindForeignWrite(actual, pair, rounding, history)) return written;
+    const bool is_whole = !WholesOf(pair.expected).empty();
     const double base = kLeastLimit + kGainOverGradient * history.noise.error +
                         kGainOverEarlierSteps * history.error;
     std::vector<int> bad;
@@ -125,24 +170,13 @@ std::optional<Finding> UpdateJudge::Judge(const Step& actual,
       first = first.value_or(one);
       bad.insert(bad.end(), one.ranks.begin(), one.ranks.end());
     }
-    if (!first) continue;
+    if (!first) {
+      if (is_whole && noise.contains(pair.name)) AllowForDrift(pair, now);
+      continue;
+    }
     Finding finding = StepFinding(actual, "update", bad, comparer_.actual().ranks());
     std::tie(finding.module, finding.tensor) = pair.name;
-    const bool is_zero = first->actual.norm == 0;
-    finding.cause = is_zero ? Cause::kNotUpdated : Cause::kUnknown;
-    finding.summary = fmt::format(
-        "the update of {} is the first to differ in step {}: {}{}", FullName(pair.name),
-        finding.step,
-        is_zero ? "it is zero"
-                : fmt::format("its norm is {:.4g} against {:.4g}, and it is off by {:.2g}% or more",
-                              first->actual.norm, first->expected.norm,
-                              100 * std::max(ErrorOfNorm(*first, 1, 0), ErrorOfSum(*first, 1, 0))),
-        OnRanks(finding));
-    finding.detail =
-        is_zero && !IsHeld(pair.actual)
-            ? "No optimizer updates it. One may hold a tensor that the model has since replaced."
-            : "Look at the optimizer's state, at how shards are gathered after it, and at what "
-              "else writes the weight before the next forward pass.";
+    DescribeUpdate(pair, *first, finding);
     return finding;
   }
   return std::nullopt;

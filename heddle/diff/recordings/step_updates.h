@@ -16,6 +16,9 @@ class UpdateJudge {
   std::optional<Finding> Judge(const Step& actual, const std::vector<ParameterPair>& pairs,
                                const std::map<ParameterName, Noise>& noise);
 
+  // Whether the updates may have driven one of the module's vectors apart by more than rounding.
+  bool HasLooseVector(const std::string& module) const { return loose_.contains(module); }
+
  private:
   // The largest so far, since an optimizer's state remembers.
   struct History {
@@ -27,8 +30,10 @@ class UpdateJudge {
 
   std::optional<Finding> FindForeignWrite(const Step& actual, const ParameterPair& pair,
                                           double rounding, History& history) const;
+  void AllowForDrift(const ParameterPair& pair, const Noise& noise);
 
   MomentComparer& comparer_;
+  std::set<std::string> loose_;
   std::map<ParameterName, History> histories_;
 };
 

@@ -69,6 +69,7 @@ class Batches:
 
         return call
 
+    @_torch_internals.opaque_to_compiler
     def _pass_on(self, source: str, value: Any) -> Any:
         with _torch_internals.disable_function_modes():
             found = tensors.tensors_in(value)

@@ -174,3 +174,20 @@ def watch_clipping(on_clip: OnClip) -> None:
     ):
         if loaded := sys.modules.get(module):
             _wrap(getattr(loaded, owner, None) if owner else loaded, name, around)
+
+
+def watch_loss_scalers(on_update: Callable[[], None]) -> None:
+    """They update their scale in every step, also in one that they keep from the optimizer."""
+
+    def update(original: Any, scaler: Any, *arguments: Any, **keywords: Any) -> Any:
+        if getattr(scaler, "is_enabled", lambda: True)():
+            on_update()
+        return original(scaler, *arguments, **keywords)
+
+    for module, owner, name in (
+        ("torch.amp", "GradScaler", "update"),
+        ("torch.distributed.fsdp.sharded_grad_scaler", "ShardedGradScaler", "update"),
+        ("megatron.core.optimizer.grad_scaler", "DynamicGradScaler", "update"),
+        ("deepspeed.runtime.fp16.loss_scaler", "DynamicLossScaler", "update_scale"),
+    ):
+        _wrap(getattr(sys.modules.get(module), owner, None), name, update)

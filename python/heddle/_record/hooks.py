@@ -27,6 +27,7 @@ class Hooks:
         self._batches = Batches(self._on_batch)
         self.recorder: Recorder | None = None
 
+    @_torch_internals.opaque_to_compiler
     def active(self) -> Recorder | None:
         if self.recorder is None and (opened := self._open_host()):
             self.recorder = Recorder(opened[0], self._optimizers, opened[1])

@@ -22,6 +22,7 @@ from heddle._record.names import Names
 from heddle._record.parameters import Parameters
 from heddle._record.steps import StepRecorder
 from heddle._record.writer import Writer
+from heddle._torch_internals import opaque_to_compiler
 
 # Batches may take this share of the recording.
 MOST_SHARE_OF_BATCHES = 1 / 8
@@ -60,6 +61,7 @@ class Recorder:
     def is_on(self) -> bool:
         return not self._has_ended and os.getpid() == self._pid
 
+    @opaque_to_compiler
     def note_fact(self, fact: str) -> None:
         """Something that `diff` must know of the run, as listed in docs/recordings.md."""
         if fact not in self._facts and self.is_on():
@@ -92,29 +94,39 @@ class Recorder:
         # Within a backward pass, a call is activation checkpointing's repeat.
         if (calls and not self._records_pass) or _torch_internals.is_in_backward():
             return run(module, *given[0], **given[1])
-        is_outermost = not calls
-        if is_outermost and self._begin_pass(module):
+        given, leave = self._enter(module, given, batches, calls)
+        try:
+            result = run(module, *given[0], **given[1])
+            if leave:
+                self._leave(leave, result)
+            return result
+        finally:
+            calls.pop()
+            if not calls:
+                batches.has_seen_inputs = False
+                self._modules.end_pass()
+
+    @opaque_to_compiler
+    def _enter(
+        self, module: nn.Module, given: Any, batches: Batches, calls: list[tuple[str, bool]]
+    ) -> tuple[Any, Callable[[Any], None] | None]:
+        """Returns the arguments to use, and what records the result."""
+        if not calls and self._begin_pass(module):
             given = batches.of_inputs(given)
         leave = None
         with _torch_internals.disable_function_modes():
-            around = [name for name, _ in calls if name]
-            name = self._names.get(module, around)
+            name = self._names.get(module, [name for name, _ in calls if name])
             if name and self._records_pass and is_wanted(name, self._host.patterns):
                 depth = sum(is_written for _, is_written in calls)
                 leave = self._modules.enter(module, name, depth, given)
         calls.append((name, leave is not None))
-        try:
-            result = run(module, *given[0], **given[1])
-            if leave:
-                with _torch_internals.disable_function_modes():
-                    leave(result)
-                self._host.on_usable()
-            return result
-        finally:
-            calls.pop()
-            if is_outermost:
-                batches.has_seen_inputs = False
-                self._modules.end_pass()
+        return given, leave
+
+    @opaque_to_compiler
+    def _leave(self, leave: Callable[[Any], None], result: Any) -> None:
+        with _torch_internals.disable_function_modes():
+            leave(result)
+        self._host.on_usable()
 
     def on_batch(self, source: str, batch: Batch) -> Batch:
         if not self.is_on():
@@ -128,10 +140,12 @@ class Recorder:
             self._writer.note("batch", source=source, tensors=saved)
         return others
 
+    @opaque_to_compiler
     def on_reduction(self) -> None:
         if self.is_on() and not self._have_modules_ended:
             self._modules.write("reduction", {})
 
+    @opaque_to_compiler
     def before_backward(self, outputs: Any) -> None:
         with _aside():
             self._close_step_if_over()
@@ -140,11 +154,13 @@ class Recorder:
                 if torch.is_tensor(output) and output.numel() == 1:
                     self._steps.note_loss(output)
 
+    @opaque_to_compiler
     def after_backward(self) -> None:
         if not self._optimizers:
             with _aside():
                 self._steps.keep_gradients()
 
+    @opaque_to_compiler
     def before_zero_grad(self) -> None:
         if self._steps.has_run_backward and not self._steps.has_stepped:
             with _aside():
@@ -156,6 +172,7 @@ class Recorder:
             self._steps.has_run_backward = True
             self._steps.before_update(optimizer.param_groups, has_strangers)
 
+    @opaque_to_compiler
     def _before_clipping(self, held: list[torch.Tensor]) -> Callable[[Any], None]:
         if torch.compiler.is_dynamo_compiling() or not self.is_on():
             return lambda _: None
@@ -163,6 +180,13 @@ class Recorder:
             self._find_owners(held)
             self._steps.before_clipping(held)
         return self._steps.note_norm
+
+    @opaque_to_compiler
+    def _on_loss_scale(self) -> None:
+        if self.is_on() and self._steps.has_run_backward:
+            self.note_fact("loss scaler")
+            with _aside():
+                self._steps.before_update([], has_strangers=False)
 
     def _find_owners(self, held: list[torch.Tensor]) -> bool:
         """Names models that were never called as modules. Returns whether a tensor is left."""
@@ -183,6 +207,7 @@ class Recorder:
         if not (modules := self._names.take_new()):
             return
         frameworks.watch_clipping(self._before_clipping)
+        frameworks.watch_loss_scalers(self._on_loss_scale)
         if sum(map(dropout.switch_off_in, modules)):
             self.note_fact("dropout")
         new = self._parameters.add_modules(modules)

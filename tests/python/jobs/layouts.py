@@ -42,6 +42,10 @@ def loss_of(logits, labels):
 
 model = nn.Sequential(nn.Embedding(VOCAB, WIDTH), Block(), Block(), nn.Linear(WIDTH, VOCAB))
 model.to(device)
+if "zero_start" in options:  # As LoRA's second matrix does.
+    for block in (model[1], model[2]):
+        nn.init.zeros_(block.down.weight)
+        nn.init.zeros_(block.down.bias)
 if fault == "swapped":
     model[1].up.weight.data[5, :2] = model[1].up.weight.data[5, :2].flip(0)
 tokens = torch.randint(VOCAB, (steps * BATCH, LENGTH))
@@ -73,7 +77,8 @@ if layout == "zero":
     held = [nn.Parameter(flat.chunk(ranks)[rank].clone())]
 if "unclipped" in options:
     clip = lambda *_: None  # noqa: E731
-optimizer = torch.optim.AdamW(held, float(options.get("lr", 3e-3)))
+optimizer = torch.optim.AdamW(held, float(options.get("lr", 3e-3)), fused="fused" in options)
+scaler = torch.amp.GradScaler(device, enabled="overflow" in options)
 forward = torch.compile(model, backend="aot_eager") if "compile" in options else model
 
 sampler = DistributedSampler(data, shares, rank % shares, shuffle=False)
@@ -88,7 +93,10 @@ for step, (x, y) in zip(range(steps), batches, strict=False):
     for inputs, labels in () if schedule else zip(x.chunk(micro), y.chunk(micro), strict=True):
         with torch.autocast(device, torch.bfloat16, "bf16" in options):
             loss = loss_of(forward(inputs), labels)
-        (loss if fault == "undivided" and is_faulty else loss / micro).backward()
+        scaler.scale(loss if fault == "undivided" and is_faulty else loss / micro).backward()
+    if step == int(options.get("overflow", -1)) and (fault != "one_skips" or rank == 0):
+        held[0].grad[0] = torch.inf
+    scaler.unscale_(optimizer)
     if layout == "zero":
         whole = nn.utils.parameters_to_vector(one.grad for one in model.parameters())
         held[0].grad = torch.empty_like(held[0])
@@ -99,7 +107,8 @@ for step, (x, y) in zip(range(steps), batches, strict=False):
         clip(model.parameters(), 0.1)
     if fault == "nudged" and is_faulty:
         held[-1].data -= 0.1
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()
     optimizer.zero_grad()
     if layout == "zero":
         dist.all_gather_into_tensor(flat, held[0].detach())
