@@ -60,7 +60,8 @@ def time_steps(job: list[str], whole_steps: int) -> None:
     seconds, ending = train([*job, str(SUMMARISED_STEPS)])
     plain = statistics.median(seconds[later])
     print(f"plain: first step {seconds[0]:.3f} s, then {plain:.3f} s; {ending:.1f} s to end")
-    for name, count, steps in (("summarised", 0, later), ("recorded", whole_steps, first)):
+    kinds = [("summarised", 0, later), ("recorded", whole_steps, first)]
+    for name, count, steps in kinds[: 2 if whole_steps else 1]:
         with tempfile.TemporaryDirectory() as folder:
             seconds, ending = train(
                 [*job, str(count or SUMMARISED_STEPS)],
@@ -103,7 +104,7 @@ def main() -> None:
     parser.add_argument("--layers", default="16")
     parser.add_argument("--width", default="2048")
     parser.add_argument("--tokens", default="2048", help="in a step")
-    parser.add_argument("--whole-steps", type=int, default=3)
+    parser.add_argument("--whole-steps", type=int, default=3, help="0, or 2 and more")
     parser.add_argument("--dumps", action="store_true")
     options = parser.parse_args()
     if options.dumps:

@@ -13,6 +13,7 @@ FAULTS = JOBS.parents[1] / "training_faults"
         ("context_parallel_loss_scale", "scaled_by_ranks"),
         ("flat_shards_skip_decay", "optimizer_differs"),
         ("mean_of_token_means", "mean_of_means"),
+        ("overflow_skips_one_rank", "not_updated"),
         ("pipeline_drops_last_layer", "module_skipped"),
         ("pipeline_tied_embedding", "missing_reduction"),
     ],

@@ -147,19 +147,18 @@ int Step::MicroBatches() const {
 }
 
 std::map<int, bool> Step::Skips() const {
-  std::set<int> held, overflowed, moved, known;
+  bool has_overflowed = false;
+  std::set<int> moved;
   for (const auto& [name, holdings] : parameters) {
     for (const Holding& one : holdings) {
-      if (one.settings != nullptr) held.insert(one.form.rank);
-      if (one.gradient && !std::isfinite(one.gradient->norm)) overflowed.insert(one.form.rank);
-      if (one.update) known.insert(one.form.rank);
+      if (one.gradient && !std::isfinite(one.gradient->norm)) has_overflowed = true;
       if (one.update && one.update->norm != 0) moved.insert(one.form.rank);
     }
   }
-  // A fused optimizer is called all the same, and may skip for another rank's overflow.
+  // A fused optimizer is called all the same, and then does nothing.
   std::map<int, bool> skips;
-  for (const int rank : known)
-    skips[rank] = !moved.contains(rank) && (!held.contains(rank) || !overflowed.empty());
+  for (const auto& [rank, is_called] : calls_optimizer)
+    skips[rank] = !is_called || (has_overflowed && !moved.contains(rank));
   return skips;
 }
 
@@ -193,6 +192,7 @@ Step LoadStep(const Logs& logs, size_t index, const Aliases& aliases) {
     if (index >= rank_log.steps.size()) continue;
     const StepLog& log = rank_log.steps[index];
     step.number = log.number;
+    if (log.summary) step.calls_optimizer[log.summary->rank] = !log.settings.empty();
     AddRank(log, aliases, step);
     if (log.losses) step.losses[log.losses->rank] = ToValues(log.losses->Load());
     if (log.norms) step.norms[log.norms->rank] = ToValues(log.norms->Load());

@@ -30,6 +30,7 @@ struct Step {
   std::map<ParameterName, Holdings> parameters;
   // By rank: one for each backward pass, and for each time that gradients were clipped.
   std::map<int, std::vector<double>> losses, norms;
+  std::map<int, bool> calls_optimizer;  // By rank.
 
   // The mean over the ranks of the sum over their micro-batches. NaN if there is none.
   double Loss() const;
