@@ -68,7 +68,8 @@ def main() -> None:
             outcomes = compare(job, folder)
         twin, finding = outcomes["twin"][0], outcomes["fault"][1]
         is_right = bool(finding) and is_culprit(job, finding)
-        totals.update(found=bool(finding), right=is_right, alarms=twin == 1, untold=twin == 2)
+        facts = {"found": finding, "right": is_right, "alarms": twin == 1, "untold": twin == 2}
+        totals.update(name for name, holds in facts.items() if holds)
         verdict = f"{finding['cause']}: {finding['summary']}" if finding else outcomes["fault"][2]
         print(f"{job.stem}: {'right' if is_right else 'WRONG'}, {verdict}", flush=True)
         if twin:

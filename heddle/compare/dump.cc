@@ -23,6 +23,7 @@ std::vector<Path> ShardsOf(const Path& index) {
   const std::string text = ReadFile(index);
   RequireShallowJson(text);
   const nlohmann::json json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (json.is_discarded()) throw UsageError(OneLine(index.string()) + " is not valid JSON");
   const auto is_name = [](const nlohmann::json& value) { return value.is_string(); };
   if (!json.contains("weight_map") || !std::ranges::all_of(json["weight_map"], is_name))
     throw UsageError(OneLine(index.string()) + " is no checkpoint's index, with a weight_map");
