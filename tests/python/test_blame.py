@@ -14,7 +14,7 @@ BOTH_STYLES = [
     ("style", "fault", "module", "cause", "words"),
     [(style, *row) for style in ("--steps=1", "--dtensor") for row in BOTH_STYLES]
     + [
-        ("--steps=1", "parameter", "layers.1.norm1", "missing_reduction", "norm1.weight"),
+        ("--steps=1", "parameter", "layers.1.norm1", "missing_reduction", "norm1.bias"),
         ("--steps=1", "dropped", "layers.1.mlp.down", "partial_reduction", "lacks one"),
         ("--steps=1", "weights", "layers.1.mlp.down", "weights_differ", "already differ: weight"),
     ],

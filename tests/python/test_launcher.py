@@ -82,7 +82,7 @@ def test_an_error_on_every_rank_is_the_scripts_own_and_is_shown_once(work):
         (["--ignore", "deadlock", "job.py"], "no job can go on"),
         (["--ignore", "drift:job.py", "job.py"], "KIND:FILE:LINE"),
         (["--no-python", "sh"], "no Python script"),
-        (["--check", "nans", "job.py"], "nan, drift, dtensor or all"),
+        (["--check", "nans", "job.py"], "nan, drift, dtensor, params, seeds or all"),
         (["--python", "no-such-python", "job.py"], "no-such-python"),
         (["--trace", "job.py", "job.py"], "job.py"),
         (["-m", "no_such_module"], "has no module no_such_module"),

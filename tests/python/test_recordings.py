@@ -11,7 +11,9 @@ def test_correct_runs_agree_whichever_side_is_sharded(work, one):
     for actual, expected in ((four, one), (two, one), (one, four), (four, two), (four, four)):
         report = assert_agree(work, actual, expected)
         assert "with gradients" in report["tried"][0]
-        assert len(report["not_tried"]) == 1, report["not_tried"]
+        # DTensor's fused weights are reordered, so their updates are compared by their norms.
+        limits = [line for line in report["not_tried"] if "in another order" not in line]
+        assert len(limits) == 1, limits
 
 
 def test_llama_raises_no_alarm(work, llama):
@@ -78,7 +80,7 @@ def test_limits_and_a_crash_leave_readable_recordings(work):
     record(work, "whole", 1, "--record-steps", 9, script, 9)
     assert work.heddle("launch", "--record", "crashed", script, 2).status == 1
     assert "agree up to there" in work.heddle("diff", "crashed", "whole").err
-    record(work, "small", 1, "--record-size", "600K", script, 9)
+    record(work, "small", 1, "--record-size", "680K", script, 9)
     record(work, "few", 1, "--record-only", "1", script, 9)
     for name, calls, reason in (
         ("small", 4, "size"),
@@ -103,7 +105,7 @@ def test_damaged_recordings_are_refused(work, one):
     for file, change, reason in (
         ("recording.json", lambda _: newer, "has format 3"),
         ("rank0.jsonl", lambda text: b"[" * 9999 + text, "line 1"),
-        ("rank0.jsonl", lambda text: text.replace(b"[2,32]", b"[-2,32]"), "line 1"),
+        ("rank0.jsonl", lambda text: text.replace(b"[2,32]", b"[-2,32]"), "negative size"),
         ("rank0-0.safetensors", lambda data: data[:200_000], "cut short"),
     ):
         status, message = refusal(file, change)

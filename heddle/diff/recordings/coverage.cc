@@ -33,8 +33,8 @@ void RequireWholeRun(std::string_view side, const Recording& one, const Recordin
         side, one.logs().failure));
   }
   const auto is_unfinished_model = [](const Moment& moment) {
-    return moment.kind == Kind::kEnter && moment.step == 0 && moment.caller < 0 &&
-           moment.partner < 0;
+    return moment.kind == Kind::kEnter && moment.call == 0 && moment.step == 0 &&
+           moment.caller < 0 && moment.partner < 0;
   };
   const std::string& reason =
       one.logs().modules_end.empty() ? one.logs().cut_short : one.logs().modules_end;

@@ -105,9 +105,7 @@ class Walk {
     GradientVerdict verdict = steps_.JudgeNext();
     if (steps_.was_skipped() && !is_forward_) report_.findings.clear();
     if (!steps_.lone_skip().empty() && report_.passed()) throw UsageError(steps_.lone_skip());
-    const bool is_in_doubt =
-        is_forward_ ? forward_.may_be_harmless() || is_loose : !gradients_.is_about_input();
-    if (!report_.passed() && is_in_doubt && verdict.compared > 0 && verdict.agree_but_for_scale) {
+    if (verdict.compared > 0 && verdict.agree_but_for_scale && IsInDoubt(is_loose)) {
       left_out_.insert(report_.findings[0].module);
       report_.findings.clear();
     }
@@ -120,6 +118,17 @@ class Walk {
     is_settled_ = !report_.passed();
     has_backward_ = false;
     gradients_.BeginStep();
+  }
+
+  // Whether the modules' finding needs the parameters' gradients to bear it out.
+  bool IsInDoubt(bool has_loose_vector) const {
+    // Schema 1 has no micro-batches or stages, and keeps the verdicts that it was recorded for.
+    if (report_.passed() || comparer_.actual().logs().schema == 1) return false;
+    // These were confirmed by the values, which no wrong layout would fit.
+    const Cause cause = report_.findings[0].cause;
+    if (cause == Cause::kBiasRepeated || cause == Cause::kModuleSkipped) return false;
+    return is_forward_ ? forward_.may_be_harmless() || has_loose_vector
+                       : !gradients_.is_about_input();
   }
 
   void BlameUnevenWeights(std::pair<double, double> factors) {

@@ -15,6 +15,18 @@ constexpr double kLargestTrace = 0.05;
 // Elements in the wrong places are at least this far off, and a fault so large shows in gradients.
 constexpr double kLeastErrorOfLayout = 0.3;
 
+// Every rank holds all of it, and not the expected values in another order. No layout explains
+// that.
+bool IsOtherReplica(const Pieces& pieces, const Joined& joined) {
+  constexpr double kRoundingOfSquares = 0.02;
+  if (joined.parts.size() != 1 || joined.is_unreduced || !IsFloat(pieces[0].dtype) ||
+      joined.expected.ndim() < 2 || pieces[0].shape != joined.expected.shape())
+    return false;
+  const Tensor& own = joined.parts[0].value;
+  const double ratio = compare::Dot(own, own) / compare::Dot(joined.expected, joined.expected);
+  return std::abs(ratio - 1) > kRoundingOfSquares;
+}
+
 }  // namespace
 
 void ForwardJudge::Judge(const Moment& moment, bool may_have_updated) {
@@ -44,6 +56,7 @@ void ForwardJudge::Judge(const Moment& moment, bool may_have_updated) {
   const Pieces& pieces = *Named(moment.tensors, found.tensor);
   const Pieces& wanted = *Named(comparer_.expected().Find(moment.key)->tensors, found.tensor);
   may_be_harmless_ = found.joined.distance.typical > kLeastErrorOfLayout &&
+                     (author < 0 || wanted.size() > 1 || !IsOtherReplica(pieces, found.joined)) &&
                      (pieces.size() > 1 || wanted.size() > 1 || found.joined.parts.empty() ||
                       (enters && author < 0));
   const Blamer& blamer = comparer_.blamer();

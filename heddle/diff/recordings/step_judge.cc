@@ -37,6 +37,40 @@ DiffReport::StepFigures FiguresOf(const Step& step) {
   return figures;
 }
 
+double RoundingOfStart(const Holdings& ours, const Holdings& theirs) {
+  constexpr double kRoundingOfSummary = 1e-4;
+  constexpr double kRoundingOfNarrow = 0x1p-7;
+  const bool is_narrow = std::min(SizeOf(ours[0].form.dtype), SizeOf(theirs[0].form.dtype)) < 4;
+  return is_narrow ? kRoundingOfNarrow : kRoundingOfSummary;
+}
+
+// A fused weight is often reordered before it is sharded. It then keeps its norm, but not its sum.
+std::set<ParameterName> FindReordered(const Step& actual, const Step& expected) {
+  const auto is_shard = [](const Holding& one) { return one.form.shape != one.form.whole(); };
+  std::set<ParameterName> names;
+  for (const ParameterPair& pair : PairParameters(actual, expected)) {
+    if (std::ranges::none_of(pair.actual, is_shard) &&
+        std::ranges::none_of(pair.expected, is_shard))
+      continue;
+    const double limit = RoundingOfStart(pair.actual, pair.expected);
+    for (const SummaryPair& one : PairSummaries(pair.actual, pair.expected, &Holding::weight)) {
+      if (ErrorOfNorm(one, 1, 0) <= limit && ErrorOfSum(one, 1, 0) > limit) names.insert(pair.name);
+    }
+  }
+  return names;
+}
+
+Step WithoutSums(Step step, const std::set<ParameterName>& names) {
+  for (auto& [name, holdings] : step.parameters) {
+    for (Holding& one : holdings) {
+      for (const Quantity quantity : {&Holding::weight, &Holding::gradient, &Holding::update}) {
+        if (names.contains(name) && one.*quantity) (one.*quantity)->sum.reset();
+      }
+    }
+  }
+  return step;
+}
+
 }  // namespace
 
 StepJudge::StepJudge(MomentComparer& comparer, DiffReport& report)
@@ -45,6 +79,7 @@ StepJudge::StepJudge(MomentComparer& comparer, DiffReport& report)
       aliases_(AliasesOf(comparer)),
       actual_start_(LoadStart(comparer.actual().logs(), aliases_)),
       expected_start_(LoadStart(comparer.expected().logs(), aliases_)),
+      reordered_(FindReordered(actual_start_, expected_start_)),
       gradients_(comparer, actual_start_, expected_start_),
       updates_(comparer),
       count_(
@@ -65,7 +100,7 @@ int StepJudge::next_number() const {
 }
 
 GradientVerdict StepJudge::JudgeNext() {
-  const Step actual = LoadStep(comparer_.actual().logs(), next_, aliases_);
+  const Step actual = WithoutSums(LoadStep(comparer_.actual().logs(), next_, aliases_), reordered_);
   const Step expected = LoadStep(comparer_.expected().logs(), next_, aliases_);
   ++next_;
   report_.steps.emplace_back(FiguresOf(actual), FiguresOf(expected));
@@ -147,8 +182,6 @@ std::optional<Finding> StepJudge::JudgeParted(const Step& actual,
 }
 
 void StepJudge::BlameStartingWeights(const std::string& module, Finding& finding) {
-  constexpr double kRoundingOfSummary = 1e-4;
-  constexpr double kRoundingOfNarrow = 0x1p-7;
   for (auto name = expected_start_.order.rbegin(); name != expected_start_.order.rend(); ++name) {
     if ((!module.empty() && name->first != module) || !actual_start_.parameters.contains(*name))
       continue;
@@ -157,8 +190,7 @@ void StepJudge::BlameStartingWeights(const std::string& module, Finding& finding
     // Shards of unknown place may differ by their layout alone, which only a module's result
     // refutes.
     if (module.empty() && ours[0].form.whole() != theirs[0].form.whole()) continue;
-    const bool is_narrow = std::min(SizeOf(ours[0].form.dtype), SizeOf(theirs[0].form.dtype)) < 4;
-    const double limit = is_narrow ? kRoundingOfNarrow : kRoundingOfSummary;
+    const double limit = RoundingOfStart(ours, theirs);
     bool differs = std::ranges::any_of(
         PairSummaries(ours, theirs, &Holding::weight), [&](const SummaryPair& one) {
           return std::max(ErrorOfNorm(one, 1, 0), ErrorOfSum(one, 1, 0)) > limit;
@@ -190,6 +222,11 @@ void StepJudge::DescribeCoverage() const {
       std::max(CountSteps(comparer_.actual().logs()), CountSteps(comparer_.expected().logs()));
   if (most > count_) {
     report_.not_tried.push_back(fmt::format("the steps after {}, which only one run has", count_));
+  }
+  if (!reordered_.empty() && report_.passed()) {
+    report_.not_tried.push_back(fmt::format(
+        "more than the norms in the summaries of {} in another order, such as {}",
+        Count(std::ssize(reordered_), "weight"), OneLine(FullName(*reordered_.begin()))));
   }
   if (skipped_ > 0) {
     report_.not_tried.push_back(

@@ -42,6 +42,7 @@ class StepJudge {
   Aliases aliases_;
   Step actual_start_;
   Step expected_start_;
+  std::set<ParameterName> reordered_;  // Their sums cannot be compared.
   StepGradientJudge gradients_;
   UpdateJudge updates_;
   size_t count_;
