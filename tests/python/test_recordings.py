@@ -90,7 +90,9 @@ def test_limits_and_a_crash_leave_readable_recordings(work):
         assert len(report["modules"]) == calls
         assert reason in " ".join(report["not_tried"])
         with safetensors.safe_open(work.folder / name / "rank0-0.safetensors", "pt") as file:
-            assert file.get_tensor("0").shape[0] == 4
+            lines = (work.folder / name / "rank0.jsonl").read_text().splitlines()
+            entry = next(line for line in map(json.loads, lines) if line["event"] == "enter")
+            assert file.get_tensor(entry["tensors"]["0"]["name"]).shape[0] == 4
 
 
 def test_damaged_recordings_are_refused(work, one):
