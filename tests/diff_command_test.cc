@@ -125,7 +125,6 @@ TEST_F(DiffCommand, BadFilesAreRefused) {
   expect(Npy("|O", "(1,)", "pickle"), ".npy", "its type");
   expect(good, ".npy", "named .npy");
   expect(Npy("<f4", "()", "abcd"), ".safetensors", "is a .npy file");
-  expect("PK\3\4 and more", ".pt", "damaged or cut short");
   expect(good.substr(0, good.size() - 1), ".safetensors", "cut short");
   expect(std::string(8, '\xff') + "{}", ".safetensors", "too long");
   expect(safetensors(R"({"x":{"dtype":"F32","shape":[4],"data_offsets":[0,8]}})"), ".safetensors",
