@@ -4,9 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "heddle/compare/distance.h"
 #include "heddle/kernels/copy.h"
-#include "heddle/kernels/elementwise.h"
-#include "heddle/kernels/reduce.h"
 
 namespace heddle::diff {
 namespace {
@@ -25,8 +24,8 @@ void SummariseWhole(Holding& holding) {
   if (!holding.whole) {
     holding.gradient = Summary();
   } else if (!holding.form.placed || holding.form.placed->partial.empty()) {
-    const Tensor squares = Map(UnaryOp::kSquare, Cast(holding.whole->Load(), DType::kF64));
-    holding.gradient = {std::sqrt(ToValues(Reduce(ReduceOp::kSum, squares))[0])};
+    const Tensor whole = holding.whole->Load();
+    holding.gradient = {std::sqrt(compare::Dot(whole, whole))};
   }
 }
 

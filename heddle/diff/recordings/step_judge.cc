@@ -62,9 +62,10 @@ std::set<ParameterName> FindReordered(const Step& actual, const Step& expected) 
 
 Step WithoutSums(Step step, const std::set<ParameterName>& names) {
   for (auto& [name, holdings] : step.parameters) {
+    if (!names.contains(name)) continue;
     for (Holding& one : holdings) {
       for (const Quantity quantity : {&Holding::weight, &Holding::gradient, &Holding::update}) {
-        if (names.contains(name) && one.*quantity) (one.*quantity)->sum.reset();
+        if (one.*quantity) (one.*quantity)->sum.reset();
       }
     }
   }
