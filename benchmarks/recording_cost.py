@@ -44,7 +44,6 @@ for _ in range(steps):
     ends.append(time.perf_counter())
 print(json.dumps([[end - start for start, end in zip(ends, ends[1:])], time.time()]))
 """
-SUMMARISED_STEPS = 40
 
 
 def train(job: list[str], **settings: object) -> tuple[list[float], float]:
@@ -55,17 +54,17 @@ def train(job: list[str], **settings: object) -> tuple[list[float], float]:
     return seconds, time.time() - end
 
 
-def time_steps(job: list[str], whole_steps: int) -> None:
+def time_steps(job: list[str], whole_steps: int, all_steps: int) -> None:
     # The early steps share the host with the thread that writes the starting weights.
-    first, later = slice(1, whole_steps), slice(SUMMARISED_STEPS // 2, None)
-    seconds, ending = train([*job, str(SUMMARISED_STEPS)])
+    first, later = slice(1, whole_steps), slice(all_steps // 2, None)
+    seconds, ending = train([*job, str(all_steps)])
     plain = statistics.median(seconds[later])
     print(f"plain: first step {seconds[0]:.3f} s, then {plain:.3f} s; {ending:.1f} s to end")
     kinds = [("summarised", 0, later), ("recorded", whole_steps, first)]
     for name, count, steps in kinds[: 2 if whole_steps else 1]:
         with tempfile.TemporaryDirectory() as folder:
             seconds, ending = train(
-                [*job, str(count or SUMMARISED_STEPS)],
+                [*job, str(count or all_steps)],
                 HEDDLE_RECORD=folder,
                 HEDDLE_RECORD_STEPS=count,
                 HEDDLE_RECORD_GIB=1000,
@@ -106,13 +105,15 @@ def main() -> None:
     parser.add_argument("--width", default="2048")
     parser.add_argument("--tokens", default="2048", help="in a step")
     parser.add_argument("--whole-steps", type=int, default=3, help="0, or 2 and more")
+    parser.add_argument("--steps", type=int, default=40, help="of the plain and summarised runs")
     parser.add_argument("--dumps", action="store_true")
     options = parser.parse_args()
     if options.dumps:
         time_dumps(options.heddle)
     else:
         sizes = [options.layers, options.width, options.tokens]
-        time_steps([sys.executable, "-c", TRAIN, options.device, *sizes], options.whole_steps)
+        job = [sys.executable, "-c", TRAIN, options.device, *sizes]
+        time_steps(job, options.whole_steps, options.steps)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <map>
 
+#include "heddle/core/disjoint_sets.h"
 #include "heddle/core/statistics.h"
 #include "heddle/core/text.h"
-#include "heddle/fabric/disjoint_sets.h"
 #include "heddle/fabric/names.h"
 #include "heddle/report/ranges.h"
 

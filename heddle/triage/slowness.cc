@@ -8,6 +8,7 @@
 #include <set>
 #include <tuple>
 
+#include "heddle/core/disjoint_sets.h"
 #include "heddle/core/statistics.h"
 #include "heddle/job/activity.h"
 #include "heddle/triage/clocks.h"
@@ -61,20 +62,15 @@ double StepSeconds(const Traces& traces, int rank) {
 
 // For each rank, the least rank that messages link it with. Those of one pipeline share it.
 std::vector<int> FindPipelines(const Traces& traces) {
-  std::vector<int> leaders(traces.ranks.size());
-  std::iota(leaders.begin(), leaders.end(), 0);
-  const auto find = [&](int rank) {
-    while (leaders[rank] != rank) rank = leaders[rank] = leaders[leaders[rank]];
-    return rank;
-  };
-  for (int rank = 0; rank < std::ssize(leaders); ++rank) {
+  const int size = static_cast<int>(traces.ranks.size());
+  DisjointSets linked(size);
+  for (int rank = 0; rank < size; ++rank) {
     for (const Entry& entry : traces.ranks[rank].entries) {
-      if (entry.peer < 0) continue;
-      const int a = find(rank), b = find(entry.peer);
-      leaders[std::max(a, b)] = std::min(a, b);
+      if (entry.peer >= 0) linked.Join(rank, entry.peer);
     }
   }
-  for (int rank = 0; rank < std::ssize(leaders); ++rank) leaders[rank] = find(rank);
+  std::vector<int> leaders(size);
+  for (int rank = 0; rank < size; ++rank) leaders[rank] = linked.Root(rank);
   return leaders;
 }
 
@@ -93,6 +89,8 @@ class Finder {
   std::optional<Slowness> Find() {
     const int size = static_cast<int>(traces_.ranks.size());
     pipelines_ = FindPipelines(traces_);
+    for (int group = 0; group < std::ssize(traces_.groups); ++group)
+      spans_stages_.push_back(SpansStages(group));
     // A late host makes its GPU late, and other GPUs in turn, so the hosts' times tell the most.
     for (const bool on_gpu : {false, true}) {
       on_gpu_ = on_gpu;
@@ -143,7 +141,7 @@ class Finder {
   };
 
   void Measure(int group, const Collectives& collectives) {
-    if (collectives.size() < kFewestSteps || SpansStages(group)) return;
+    if (collectives.size() < kFewestSteps || spans_stages_[group]) return;
 
     const std::map<int, ClockOffset> offsets =
         on_gpu_ ? std::map<int, ClockOffset>() : EstimateOffsets(traces_, collectives, step_);
@@ -307,8 +305,6 @@ class Finder {
   }
 
   std::optional<Slowness> FindSlowStage() {
-    for (int group = 0; group < std::ssize(traces_.groups); ++group)
-      spans_stages_.push_back(SpansStages(group));
     std::map<int, int> lengths;  // By pipeline.
     std::vector<std::vector<int>> stages;
     std::vector<std::vector<double>> busy;

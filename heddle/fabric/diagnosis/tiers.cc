@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "heddle/fabric/disjoint_sets.h"
+#include "heddle/core/disjoint_sets.h"
 
 namespace heddle::fabric {
 namespace {

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <vector>
 
-namespace heddle::fabric {
+namespace heddle {
 
 // Union-find over ranks.
 class DisjointSets {
@@ -39,4 +39,4 @@ class DisjointSets {
   std::vector<int> parents_;
 };
 
-}  // namespace heddle::fabric
+}  // namespace heddle
