@@ -15,7 +15,7 @@ _LAYERS = [
     ["ops"],
     ["harness"],
     ["check", "diff", "launch", "triage", "reduce", "fabric"],
-    ["fix"],
+    ["fix", "forecast"],
     ["cli", "testing"],
 ]
 _USERS = ["//heddle:__pkg__", "//python:__pkg__", "//tests:__pkg__"]

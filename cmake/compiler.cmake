@@ -26,7 +26,7 @@ set_property(SOURCE heddle/kernels/cpu/attention.cc heddle/kernels/cpu/matmul.cc
 
 # The commands spend their time in the layers below, and compile a third sooner at -O1.
 set(command_pattern
-  "^heddle/(check|compare|diff|fabric|fix|harness|job|launch|ops|reduce|report|triage)/.*\\.cc$")
+  "^heddle/(check|compare|diff|fabric|fix|forecast|harness|job|launch|ops|reduce|report|triage)/.*\\.cc$")
 set(command_loops_pattern "/(locator|host_hardware)\\.cc$")
 # Every collective of a launched job runs through the board.
 string(APPEND command_loops_pattern "|^heddle/launch/board/")

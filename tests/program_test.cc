@@ -38,7 +38,7 @@ TEST(Program, EveryCommandInTheManPageHasHelpWithTheSameExample) {
     EXPECT_THAT(plain, HasSubstr(example + "\n"));
     ++commands;
   }
-  EXPECT_EQ(commands, 13);
+  EXPECT_EQ(commands, 14);
 }
 
 TEST(Program, BashCompletesCommandsFlagsAndChoices) {

@@ -116,6 +116,7 @@ Subcommand DiffCommand();
 // Under the name nvloom_cli it has nvloom's exit statuses.
 Subcommand FabricCommand(bool as_nvloom);
 Subcommand FixCommand();
+Subcommand ForecastCommand();
 Subcommand InfoCommand();
 Subcommand LaunchCommand();
 Subcommand MeshCommand();

@@ -115,6 +115,11 @@ std::vector<Option> Options(Flags& flags) {
       PythonOption(options.python),
       {"--device", "cpu|cuda", "What stands for the script's GPUs (default: cuda if there is one)",
        [&](Text text) { options.device = ParseDeviceKind(text); }},
+      {"--memory", "SIZE", "A rank runs out of memory as on a GPU of this size, as in 80G",
+       [&](Text text) {
+         options.memory = ParseBytes(text, "--memory");
+         if (options.memory <= 0) throw UsageError("--memory must be positive");
+       }},
       {"--check", "NAMES", "Look for silent faults: nan, drift, dtensor, params, seeds or all",
        [&](Text text) {
          const std::vector<std::string> names{"nan", "drift", "dtensor", "params", "seeds", "all"};

@@ -155,11 +155,17 @@ int Run(Words words, bool as_nvloom) {
                      .examples = {"heddle check attention.cu --op mha --mesh 2x4",
                                   "heddle launch -n 8 train.py", "heddle reduce --help"},
                      .options = common};
-  program.children = {CheckCommand(),  DiffCommand(),
-                      FixCommand(),    LaunchCommand(),
-                      TriageCommand(), ReduceCommand(),
-                      MeshCommand(),   FabricCommand(as_nvloom),
-                      InfoCommand(),   CompletionCommand(program)};
+  program.children = {CheckCommand(),
+                      DiffCommand(),
+                      FixCommand(),
+                      LaunchCommand(),
+                      TriageCommand(),
+                      ForecastCommand(),
+                      ReduceCommand(),
+                      MeshCommand(),
+                      FabricCommand(as_nvloom),
+                      InfoCommand(),
+                      CompletionCommand(program)};
   const std::vector<Subcommand>& subcommands = program.children;
   if (words.size() == 1 && words[0] == kManPageArgument) {
     Console({}, verbosity).Print(ManPage(program));

@@ -25,6 +25,7 @@ struct Options {
   std::vector<std::string> arguments;
   std::string python = "python3";
   std::optional<DeviceKind> device;
+  int64_t memory = 0;                              // Of each rank's GPU; 0 for no limit.
   std::map<std::string, std::string> environment;  // Replaces the launcher's defaults.
 
   std::optional<double> timeout;

@@ -113,12 +113,13 @@ std::string PreludeFor(const Options& options, int rank, const std::string& boar
       "has_virtual_local_rank={:d}, "
       "board={}, scratch={}, is_module={:d}, "
       "needs_gpu={:d}, "
-      "timeout={}, strict={:d}, checks={}, sharded={}, logs_calls={:d}, record={}, like={})).run\n",
+      "timeout={}, strict={:d}, checks={}, sharded={}, logs_calls={:d}, record={}, "
+      "memory={}, like={})).run\n",
       pyhost::PackagePrelude(), rank, options.ranks, options.ranks_per_node(),
       options.has_virtual_local_rank, Literal(board), Literal(scratch.string()), options.is_module,
       options.device == DeviceKind::kCuda, options.timeout.value_or(0), options.strict,
       list(options.checks), list(options.sharded), options.summary || !options.trace.empty(),
-      record,
+      record, options.memory,
       Literal(options.like.empty() ? "" : std::filesystem::absolute(options.like).string()));
 }
 

@@ -6,7 +6,17 @@ begin with an underscore are internal.
 
 import sys
 
-from heddle._commands import Report, assert_close, check, diff, fabric, fix, reduce, triage
+from heddle._commands import (
+    Report,
+    assert_close,
+    check,
+    diff,
+    fabric,
+    fix,
+    forecast,
+    reduce,
+    triage,
+)
 from heddle._errors import Error, UsageError
 from heddle._kernels import attention, gated_mlp
 from heddle._mesh import DeviceMesh, DTensor
@@ -23,6 +33,7 @@ __all__ = [
     "diff",
     "fabric",
     "fix",
+    "forecast",
     "gated_mlp",
     "reduce",
     "triage",

@@ -167,6 +167,14 @@ def triage(*paths: File, **options: Any) -> Report:
     return run("triage", paths, options)
 
 
+def forecast(script: File, *arguments: str, **options: Any) -> Report:
+    """Runs `heddle forecast`, as in `forecast("train.py", "--tp=4", nnodes=64, n=8)`.
+
+    The report has `memory` and `step`. It is true if the job fits.
+    """
+    return run("forecast", [], options, [os.fspath(script), *arguments])
+
+
 def diff(
     actual: Any,
     expected: Any,

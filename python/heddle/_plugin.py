@@ -2,13 +2,17 @@
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
+
+# `heddle forecast` sets this, since it runs a rank without the others.
+create_group: Callable[[Any], Any] | None = None
 
 
 def new_group(options: Any, _backend_options: Any) -> Any:
     from heddle._backend import group
 
-    return group.create(options)
+    return (create_group or group.create)(options)
 
 
 @functools.cache

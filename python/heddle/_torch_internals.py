@@ -11,6 +11,7 @@ import enum
 import functools
 import gc
 import importlib
+import inspect
 import os
 import sys
 import types
@@ -41,6 +42,8 @@ class Feature(enum.Flag):
     CHECK_DTENSOR = enum.auto()
     CHECK_KERNEL = enum.auto()
     WATCH = enum.auto()
+    FORECAST = enum.auto()
+    FORECAST_ON_GPU = enum.auto()
 
 
 class Name:
@@ -106,7 +109,9 @@ DispatchMode = Name(
 ).get_if_present()
 tree_map = Name(Feature.LAUNCH, "torch.utils._pytree", "tree_map").get_if_present()
 disable_autocast = Name(Feature.RECORD, "torch", "_C._DisableAutocast").get_if_present()
-never_compiled = Name(Feature.RECORD, "torch._compile", "_disable_dynamo").get_if_present()
+never_compiled = Name(
+    Feature.RECORD | Feature.FORECAST, "torch._compile", "_disable_dynamo"
+).get_if_present()
 _dispatch_keys = Name(Feature.BACKEND, "torch", "_C._dispatch_keys").get_if_present()
 _python_key = Name(Feature.BACKEND, "torch", "_C.DispatchKey.Python").get_if_present()
 _record_function = Name(
@@ -117,6 +122,8 @@ _graph_task_id = Name(Feature.BACKEND, "torch", "_C._current_graph_task_id").get
 _QUEUE_CALLBACK = Name(
     Feature.BACKEND, "torch.autograd", "Variable._execution_engine.queue_callback"
 )
+WHEN_CUDA_STARTS = Name(Feature.LAUNCH, "torch.cuda", "_lazy_call")
+MEMORY_SNAPSHOT = Name(Feature.FORECAST_ON_GPU, "torch.cuda.memory", "_snapshot")
 _PROCESS_GROUPS = Name(Feature.BACKEND, _C10D, "_world.pg_map")
 _DUMP_GLOO = Name(Feature.WATCH, "torch", "_C._distributed_c10d._dump_fr_trace")
 # A PyTorch without CUDA lacks this one, so no feature requires it.
@@ -137,7 +144,16 @@ _SHARD_OFFSET = Name(
 NEW_PROCESS_GROUP = Name(Feature.LAUNCH, _C10D, "_new_process_group_helper")
 DEFAULT_TIMEOUT = Name(Feature.LAUNCH, _C10D, "_get_default_timeout")
 RUN_BACKWARD = Name(Feature.LAUNCH | Feature.RECORD, "torch.autograd", "_engine_run_backward")
-CALL_MODULE = Name(Feature.RECORD | Feature.CHECK_DRIFT, "torch.nn", "Module._call_impl")
+CALL_MODULE = Name(
+    Feature.RECORD | Feature.CHECK_DRIFT | Feature.FORECAST, "torch.nn", "Module._call_impl"
+)
+SET_STREAM = Name(Feature.FORECAST, "torch", "_C._cuda_setStream")
+SYNCHRONIZE = Name(Feature.FORECAST, "torch", "_C._cuda_synchronize")
+RESET_PEAKS = [
+    Name(Feature.FORECAST, "torch", "_C._cuda_resetPeakMemoryStats"),
+    Name(Feature.FORECAST, "torch", "_C._accelerator_resetPeakStats"),
+]
+RECORD_MEMORY = Name(Feature.FORECAST_ON_GPU, "torch.cuda.memory", "_record_memory_history")
 NEXT_BATCH = Name(Feature.RECORD, "torch.utils.data.dataloader", "_BaseDataLoaderIter.__next__")
 DTENSOR_FROM_LOCAL = Name(
     Feature.CHECK_DTENSOR, "torch.distributed.tensor._api", "_FromTorchTensor.forward"
@@ -154,7 +170,12 @@ Name(Feature.RECORD, "torch", "Tensor._version")
 Name(Feature.CHECK_DTENSOR, "torch.distributed.tensor", "DTensor._local_tensor")
 
 _OF_ACCELERATOR = "getDeviceIndex setDeviceIndex getStream setStream getDeviceStats getMemoryInfo"
-for _function in [*_OF_ACCELERATOR.split(), "resetPeakStats", "resetAccumulatedStats"]:
+for _function in [
+    *_OF_ACCELERATOR.split(),
+    "resetPeakStats",
+    "resetAccumulatedStats",
+    "emptyCache",
+]:
     Name(Feature.CPU_GPUS, "torch", f"_C._accelerator_{_function}")
 Name(Feature.CPU_GPUS, "torch", "_C._DisableTorchDispatch")
 Name(Feature.CPU_GPUS, "torch", "cuda._get_device_index")
@@ -190,7 +211,7 @@ WORK_METHODS = {"_source_rank": "source_rank"}
 
 def add_aliases(subclass: type, aliases: dict[str, str]) -> None:
     for private, own in aliases.items():
-        setattr(subclass, private, vars(subclass)[own])
+        setattr(subclass, private, inspect.getattr_static(subclass, own))
 
 
 def dispatches_to_python(tensor: torch.Tensor) -> bool:
@@ -268,6 +289,31 @@ def fsdp_groups_of(module: Any) -> list[Any]:
     return unit.mesh_info.mesh.get_all_groups() if unit else []
 
 
+def holds_communication_buffers(file: str) -> bool:
+    """Whether what that file of PyTorch's allocates is FSDP's or DDP's own."""
+    return "/torch/distributed/fsdp/" in file or file.endswith("/torch/nn/parallel/distributed.py")
+
+
+def fused_as_by_inductor(compile_graph: Callable[[Any, Any], Any]) -> Any:
+    """A backend that decomposes as Inductor does, and saves the same for the backward pass."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+    from torch._inductor.decomposition import select_decomp_table
+
+    return aot_autograd(
+        fw_compiler=compile_graph,
+        bw_compiler=compile_graph,
+        decompositions=select_decomp_table(),
+        partition_fn=functools.partial(min_cut_rematerialization_partition, compiler="inductor"),
+        keep_inference_input_mutations=True,
+    )
+
+
+def take_arguments_as_list(function: Any) -> None:
+    """The compiler then lets it empty the list, so that saved tensors are freed as it goes."""
+    function._boxed_call = True
+
+
 def profiler_span(name: str) -> Any:
     """It is no operator, which a dispatch mode would see. None unless the profiler is on."""
     return _record_function(name) if torch.autograd.profiler._is_profiler_enabled else None
@@ -336,6 +382,16 @@ def shard_offset(dtensor: Any) -> list[int]:
     require(Feature.RECORD_DTENSOR)
     _, offset = _SHARD_OFFSET.get()(dtensor.shape, dtensor.device_mesh, dtensor.placements)
     return list(offset)
+
+
+def is_inferring_shapes() -> bool:
+    """Whether one of PyTorch's pipeline stages is running its module on made-up inputs."""
+    frame: Any = sys._getframe() if "torch.distributed.pipelining" in sys.modules else None
+    while frame:
+        if "inference" in frame.f_code.co_name and "pipelining" in frame.f_code.co_filename:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def dataset_of(iterator: Any) -> Any:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import re
+import sys
 import weakref
 from typing import Any
 
@@ -84,3 +86,11 @@ def describe(subject: str) -> tuple[str, bytes]:
     }
     lines = (f"\n{name}={' '.join(value.splitlines())}" for name, value in fields.items() if value)
     return _frames.current_site(), "".join(lines).encode(errors="replace")
+
+
+def unit_or_site() -> str:
+    """For a report that adds calls up. All of FSDP's would otherwise have the line of the model."""
+    site = _frames.current_site()
+    units = map(_torch_internals.fsdp_unit_of, _frames.outwards(sys._getframe()))
+    unit = re.sub(r"\.\d+\b", ".*", next(filter(None, units), ""))
+    return f"{site} ({unit})" if unit else site

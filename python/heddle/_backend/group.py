@@ -37,7 +37,7 @@ def create(options: Any) -> Group:
     )
 
 
-def _only(tensors: Any) -> Any:
+def only(tensors: Any) -> Any:
     if not isinstance(tensors, list | tuple):
         return tensors
     if len(tensors) != 1:
@@ -46,7 +46,7 @@ def _only(tensors: Any) -> Any:
 
 
 def _inner(lists: Any) -> list[torch.Tensor]:
-    return list(lists if not lists or isinstance(lists[0], torch.Tensor) else _only(lists))
+    return list(lists if not lists or isinstance(lists[0], torch.Tensor) else only(lists))
 
 
 def _without_function_modes(method: Callable[..., Call]) -> Callable[..., Call]:
@@ -200,7 +200,7 @@ class Group(dist.ProcessGroup):
 
     @_without_function_modes
     def allreduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Call:
-        own = [_only(tensors)]
+        own = [only(tensors)]
         op = _op_of(op if opts is None else opts)
         return self._call("all_reduce", calls.ALL_REDUCE, own, own, own, own, opts, op)
 
@@ -209,14 +209,14 @@ class Group(dist.ProcessGroup):
 
     @_without_function_modes
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Call:
-        own, root = [_only(tensors)], self._peer(opts)
+        own, root = [only(tensors)], self._peer(opts)
         op = _op_of(op if isinstance(opts, int) else opts)
         outputs = own if root.position == self._position else []
         return self._call("reduce", calls.REDUCE, own, own, outputs, own, opts, op, root)
 
     @_without_function_modes
     def broadcast(self, tensors: Any, opts: Any = None, root: int = 0) -> Call:
-        own, source = [_only(tensors)], self._peer(root if opts is None else opts)
+        own, source = [only(tensors)], self._peer(root if opts is None else opts)
         inputs, outputs = (own, []) if source.position == self._position else ([], own)
         return self._call(
             "broadcast", calls.BROADCAST, own, inputs, outputs, own, opts, None, source
@@ -224,7 +224,7 @@ class Group(dist.ProcessGroup):
 
     @_without_function_modes
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Call:
-        own = _only(inputs)
+        own = only(inputs)
         pieces = self._one_each(outputs, own)
         return self._call("all_gather", calls.GATHER, pieces, [own], pieces, pieces, opts)
 
@@ -247,7 +247,7 @@ class Group(dist.ProcessGroup):
 
     @_without_function_modes
     def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Call:
-        own, root = [_only(inputs)], self._peer(opts)
+        own, root = [only(inputs)], self._peer(opts)
         is_root = root.position == self._position
         pieces = self._one_each(outputs, own[0], same=True) if is_root else []
         return self._call("gather", calls.GATHER, own, own, pieces, pieces, opts, None, root)
@@ -261,14 +261,14 @@ class Group(dist.ProcessGroup):
 
     @_without_function_modes
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Call:
-        own, root = [_only(outputs)], self._peer(opts)
+        own, root = [only(outputs)], self._peer(opts)
         is_root = root.position == self._position
         pieces = self._one_each(inputs, own[0], same=True) if is_root else []
         return self._call("scatter", calls.SCATTER, own, pieces, own, own, opts, None, root)
 
     @_without_function_modes
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Call:
-        own = [_only(outputs)]
+        own = [only(outputs)]
         pieces = self._one_each(inputs, own[0])
         return self._call(
             "reduce_scatter", calls.REDUCE_SCATTER, pieces, pieces, own, own, opts, _op_of(opts)
@@ -311,19 +311,19 @@ class Group(dist.ProcessGroup):
 
     @_without_function_modes
     def send(self, tensors: Any, destination: int, tag: int = 0) -> Call:
-        own, peer = [_only(tensors)], self._peer(destination)
+        own, peer = [only(tensors)], self._peer(destination)
         self._pending.job.has_sent_messages = True
         return self._call("send", calls.SEND, own, own, [], own, None, None, peer, tag)
 
     @_without_function_modes
     def recv(self, tensors: Any, source: int | None, tag: int = 0) -> Call:
-        own = [_only(tensors)]
+        own = [only(tensors)]
         peer = None if source is None else self._peer(source)
         self._pending.job.has_sent_messages = True
         return self._call("recv", calls.RECEIVE, own, [], own, own, None, None, peer, tag)
 
     def recv_anysource(self, tensors: Any, tag: int = 0) -> Call:
-        if self._backend_for(_only(tensors)).is_nccl:
+        if self._backend_for(only(tensors)).is_nccl:
             raise NotImplementedError("ProcessGroupNCCL does not support recvAnysource")
         return self.recv(tensors, None, tag)
 

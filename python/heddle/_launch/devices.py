@@ -124,6 +124,26 @@ def _map_indices(logical: LogicalGpus) -> None:
         vars(module)[name] = modulo_gpus(vars(module)[name])
 
 
+def limit_memory(limit: int) -> None:
+    """On real GPUs, from when the script starts CUDA."""
+
+    def apply() -> None:
+        for index in range(torch.cuda.device_count()):
+            total = torch.cuda.get_device_properties(index).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(limit / total, 1.0), index)
+
+    _torch_internals.WHEN_CUDA_STARTS.get()(apply)
+
+
+def map_onto_one(logical: LogicalGpus) -> None:
+    """For a rank that runs alone. The first of a node needs no mode, which would slow its host."""
+    if logical.local_rank:
+        redirect(logical, Claims(), Backlog())
+    elif logical.are_mapped:
+        _map_indices(logical)
+        stand_ins.install(logical, lambda device: device)
+
+
 def redirect(logical: LogicalGpus, claims: Claims, backlog: Backlog) -> None:
     if logical.are_mapped or not logical.real:
         _map_visible_devices(logical)

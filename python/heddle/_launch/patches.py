@@ -9,7 +9,7 @@ import itertools
 import os
 import urllib.parse
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
@@ -21,8 +21,16 @@ from heddle._backend.job import Job
 from heddle._launch.rank import Rank
 
 _initialisations = itertools.count()
-# With --spawns, it makes this process a rank, given which one and of how many.
-join: Callable[[int, int], Rank] | None = None
+
+
+class Member(Protocol):
+    rank: int
+    ranks: int
+    scratch: str
+
+
+# In a process that is no rank yet, it makes it one, given which one and of how many.
+join: Callable[[int, int], Member] | None = None
 
 
 def wrap(owner: Any, name: str, *also: Any) -> Callable[[Callable[..., Any]], None]:
@@ -42,7 +50,7 @@ def wrap(owner: Any, name: str, *also: Any) -> Callable[[Callable[..., Any]], No
     return decorate
 
 
-def _become_rank(given: dict[str, Any]) -> Rank:
+def _become_rank(given: dict[str, Any]) -> Member:
     in_url = dict(
         urllib.parse.parse_qsl(urllib.parse.urlsplit(given.get("init_method") or "").query)
     )
@@ -66,8 +74,7 @@ def _init_process_group(original: Callable[[], Any], given: dict[str, Any]) -> A
     if str(given.get("backend")).lower() != "fake":
         if str(given.get("backend")).lower() == "mpi":
             given["backend"] = "heddle"
-        job = Job.current or _become_rank(given)
-        assert isinstance(job, Rank)
+        job = Job.current if isinstance(Job.current, Rank) else _become_rank(given)
         for name, own in (("rank", job.rank), ("world_size", job.ranks)):
             given[name] = own if given.get(name, -1) == -1 else given[name]
         # A file needs no port, so any number of jobs can run at once.
@@ -142,7 +149,7 @@ def install() -> None:
     """Call this before any other library has taken its own references to PyTorch's functions."""
     _torch_internals.require(_torch_internals.Feature.LAUNCH)
     _plugin.register()
-    wrap(c10d, "init_process_group", dist)(_init_process_group)
+    wrap(c10d, "init_process_group", dist, device_mesh)(_init_process_group)
     wrap(c10d, "split_group", dist, device_mesh)(_split_group)
     wrap(c10d, "batch_isend_irecv", dist)(_batch_isend_irecv)
     wrap(c10d, _torch_internals.NEW_PROCESS_GROUP.attribute)(_new_group)

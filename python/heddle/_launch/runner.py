@@ -10,8 +10,6 @@ import gc
 import importlib.util
 import io
 import os
-import pkgutil
-import runpy
 import signal
 import socket
 import sys
@@ -20,8 +18,7 @@ import traceback
 import types
 from typing import Any
 
-from heddle import _frames
-from heddle._launch import ending, spawns
+from heddle._launch import ending, script, spawns
 from heddle._launch.link import Link
 from heddle._launch.rank import Rank
 from heddle._launch.settings import Settings
@@ -72,13 +69,9 @@ class Runner:
         if settings.rank < 0:
             spawns.prepare_script(settings)
             return
-        node, local_rank = divmod(settings.rank, settings.ranks_per_node)
-        os.environ.update(
-            RANK=str(settings.rank),
-            ROLE_RANK=str(settings.rank),
-            GROUP_RANK=str(node),
-            LOCAL_RANK=str(0 if settings.has_virtual_local_rank else local_rank),
-        )
+        script.set_rank_variables(settings.rank, settings.ranks_per_node)
+        if settings.has_virtual_local_rank:
+            os.environ["LOCAL_RANK"] = "0"
         Rank(self._link, settings)
 
     def _prepare_torch(self) -> None:
@@ -93,32 +86,11 @@ class Runner:
             self._link.refuse(lack)
         self._link.send("device", "cpu", lack)
 
-    def _execute(self, main: types.ModuleType) -> None:
-        script = sys.argv[0]
-        if self._settings.is_module:
-            package = None
-            with contextlib.suppress(ImportError, ValueError):
-                package = importlib.util.find_spec(script.partition(".")[0])
-            if not package:
-                self._link.refuse(f"{sys.executable} has no module {script}")
-            for folder in package.submodule_search_locations or ():
-                _frames.add_user_folder(folder)
-            runpy._run_module_as_main(script)  # type: ignore[attr-defined]
-        elif pkgutil.get_importer(script):
-            sys.path[0] = os.path.abspath(script)
-            runpy.run_path(script, run_name="__main__")
-        else:
-            path = os.path.abspath(script)
-            sys.path[0] = os.path.dirname(os.path.realpath(path))
-            with open(path, "rb") as file:
-                source = file.read()
-            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
-
     def run(self, main: types.ModuleType) -> None:
         atexit.register(self._end)
         try:
             self._prepare_torch()
-            self._execute(main)
+            script.execute(main, self._settings.is_module, self._link)
         except SystemExit as leaving:
             self._error = leaving
             ending.report(leaving, self._link)
@@ -130,13 +102,10 @@ class Runner:
 
     def _report_exception(self, error: BaseException) -> None:
         """Where several ranks have the same traceback, only the first one prints it."""
-        trace = error.__traceback__
-        while trace and trace.tb_frame.f_globals is globals():
-            trace = trace.tb_next
-        error.__traceback__ = trace
+        script.drop_own_frames(error)
         rank = ending.own_rank()
         if not rank or rank.is_first_to_report("".join(traceback.format_exception(error))):
-            sys.excepthook(type(error), error, trace)
+            sys.excepthook(type(error), error, error.__traceback__)
         ending.report(error, self._link)
 
     def _end(self) -> None:

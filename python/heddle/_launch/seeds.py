@@ -60,7 +60,7 @@ def watch(rank: Rank, first_step: FirstStep) -> None:
         _torch_internals.CALL_MODULE.replace(call_module)
         given = (tensors.local(one) for _, one in tensors.tensors_in((arguments, keywords)))
         batch = [one for one in given if _fingerprints.holds_values(one) and not is_constant(one)]
-        for group in groups if batch and not frameworks.is_inferring_shapes() else ():
+        for group in groups if batch and not _torch_internals.is_inferring_shapes() else ():
             value = ", ".join(map(fingerprint, batch))
             rank.report_coincidence(topic_of(group), group.size(), "same_batch", SAME_BATCH, value)
 

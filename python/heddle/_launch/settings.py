@@ -21,4 +21,5 @@ class Settings:
     sharded: list[str]
     logs_calls: bool
     record: tuple[str, int, list[str], int] | None  # Folder, steps, patterns, and bytes at most.
+    memory: int  # The bytes of each GPU, or 0.
     like: str  # A recording, or nothing.

@@ -55,6 +55,15 @@ def _describe_device(gpus: int, ranks: int) -> tuple[str, str]:
     return "cuda", f"{ranks} ranks share {gpus} {noun}" if gpus < ranks else ""
 
 
+def _limit_memory(limit: int, link: Link) -> None:
+    if cpu_gpus.native:
+        cpu_gpus.limit_memory(limit, limit)
+    elif cpu_gpus.real_gpus():
+        devices.limit_memory(limit)
+    else:
+        link.refuse("--memory needs a GPU, or heddle's stand-in for one")
+
+
 def _watch(rank: Rank, settings: Settings, link: Link) -> None:
     if "nan" in settings.checks:
         loss_scaling.watch(rank)
@@ -87,6 +96,8 @@ def prepare(
     except _torch_internals.UnsupportedTorch as error:
         link.refuse(f"{error} --python names another interpreter than {sys.executable}.")
     link.send("device", *_describe_device(min(gpus, logical.count), settings.ranks))
+    if settings.memory:
+        _limit_memory(settings.memory, link)
     patches.install()
     _torch_internals.hide_from_compiler()
     claims, backlog, parameters = Claims(), Backlog(), Parameters()

@@ -111,16 +111,6 @@ def data_parallel_share() -> tuple[int, int] | None:
     return state.get_data_parallel_rank(), state.get_data_parallel_world_size()
 
 
-def is_inferring_shapes() -> bool:
-    """Whether one of PyTorch's pipeline stages is running its module on made-up inputs."""
-    frame: Any = sys._getframe() if "torch.distributed.pipelining" in sys.modules else None
-    while frame:
-        if "inference" in frame.f_code.co_name and "pipelining" in frame.f_code.co_filename:
-            return True
-        frame = frame.f_back
-    return False
-
-
 def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     original = getattr(owner, name, None)
     if original is not None and not hasattr(original, "is_recorded"):

@@ -12,7 +12,7 @@ from torch import nn
 from torch.optim import optimizer as optimizers
 
 from heddle import _torch_internals
-from heddle._record import dropout, frameworks
+from heddle._record import dropout
 from heddle._record.batches import Batch, Batches
 from heddle._record.host import Host
 from heddle._record.like import Like
@@ -70,7 +70,11 @@ class Hooks:
         @functools.wraps(run_backward)
         def backward(outputs: Any, *arguments: Any, **keywords: Any) -> Any:
             is_own = keywords.get("accumulate_grad") and not _torch_internals.is_in_backward()
-            if not is_own or torch.compiler.is_compiling() or frameworks.is_inferring_shapes():
+            if (
+                not is_own
+                or torch.compiler.is_compiling()
+                or _torch_internals.is_inferring_shapes()
+            ):
                 return run_backward(outputs, *arguments, **keywords)
             if recorder := self.active():
                 recorder.before_backward(outputs)

@@ -237,7 +237,7 @@ class Recorder:
         if torch.cuda.is_initialized() and torch.backends.cuda.matmul.fp32_precision == "tf32":
             self.note_fact("tf32")
         self._records_pass = False
-        if frameworks.is_inferring_shapes():
+        if _torch_internals.is_inferring_shapes():
             return False
         model = next(filter(None, map(self._names.of.get, module.modules())), "")
         self._first_model = self._first_model or model

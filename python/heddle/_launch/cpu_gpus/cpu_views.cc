@@ -2,7 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include "devices.h"
+#include "allocator.h"
 
 namespace heddle::cpu_gpus {
 namespace {

@@ -3,18 +3,17 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/CUDAHooksInterface.h>
-#include <c10/core/CPUAllocator.h>
-#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
 
 #include <array>
 #include <chrono>
 #include <cstring>
-#include <map>
 #include <mutex>
 #include <random>
 #include <set>
+
+#include "allocator.h"
 
 namespace heddle::cpu_gpus {
 namespace {
@@ -25,7 +24,6 @@ using c10::kCUDA;
 using c10::Stream;
 
 constexpr int kMostGpus = 128;
-constexpr size_t kReportedMemory = size_t{80} << 30;
 
 int gpu_count = 0;
 thread_local DeviceIndex current_gpu = 0;
@@ -82,71 +80,6 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
  private:
   using Time = std::chrono::steady_clock::time_point;
-};
-
-// It caches nothing, so what is reserved is what is allocated.
-class Allocator final : public c10::DeviceAllocator {
- public:
-  c10::DataPtr Adopt(c10::Storage on_cpu, Device gpu) {
-    Count(gpu.index(), static_cast<int64_t>(on_cpu.nbytes()));
-    void* data = on_cpu.mutable_data();
-    const size_t bytes = on_cpu.nbytes();
-    return {data, new Block{this, std::move(on_cpu), bytes, gpu.index()}, Release, gpu};
-  }
-
-  c10::DataPtr allocate(size_t bytes) override {
-    return Adopt(c10::Storage(c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
-                              c10::GetCPUAllocator()),
-                 {kCUDA, current_gpu});
-  }
-  void copy_data(void* to, const void* from, size_t bytes) const override {
-    default_copy_data(to, from, bytes);
-  }
-
-  bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t /*pool*/) override {}
-  void recordStream(const c10::DataPtr& /*data*/, Stream /*stream*/) override {}
-  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(DeviceIndex gpu) override {
-    const std::lock_guard lock(mutex_);
-    c10::CachingDeviceAllocator::DeviceStats all;
-    all.allocated_bytes[0] = all.reserved_bytes[0] = bytes_[gpu];
-    all.active_bytes[0] = all.requested_bytes[0] = bytes_[gpu];
-    return all;
-  }
-  void resetAccumulatedStats(DeviceIndex gpu) override {
-    const std::lock_guard lock(mutex_);
-    bytes_[gpu].reset_accumulated();
-  }
-  void resetPeakStats(DeviceIndex gpu) override {
-    const std::lock_guard lock(mutex_);
-    bytes_[gpu].reset_peak();
-  }
-  std::pair<size_t, size_t> getMemoryInfo(DeviceIndex gpu) override {
-    const std::lock_guard lock(mutex_);
-    return {kReportedMemory - std::min<size_t>(bytes_[gpu].current, kReportedMemory),
-            kReportedMemory};
-  }
-
- private:
-  struct Block {
-    Allocator* owner;
-    c10::Storage on_cpu;
-    size_t bytes;
-    DeviceIndex gpu;
-  };
-
-  static void Release(void* context) {
-    const std::unique_ptr<Block> block(static_cast<Block*>(context));
-    block->owner->Count(block->gpu, -static_cast<int64_t>(block->bytes));
-  }
-
-  void Count(DeviceIndex gpu, int64_t change) {
-    const std::lock_guard lock(mutex_);
-    change < 0 ? bytes_[gpu].decrease(-change) : bytes_[gpu].increase(change);
-  }
-
-  std::mutex mutex_;
-  std::map<DeviceIndex, c10::CachingAllocator::Stat> bytes_;
 };
 
 // Ordinary memory, which is remembered so that is_pinned() can answer.
@@ -252,11 +185,6 @@ class Hooks final : public at::CUDAHooksInterface {
   }
 };
 
-Allocator& TheAllocator() {
-  static auto& only = *new Allocator;
-  return only;
-}
-
 }  // namespace
 
 Device Resolve(Device device) {
@@ -265,11 +193,7 @@ Device Resolve(Device device) {
   return {kCUDA, device.has_index() ? device.index() : current_gpu};
 }
 
-c10::DataPtr Adopt(c10::Storage on_cpu, Device gpu) {
-  return TheAllocator().Adopt(std::move(on_cpu), gpu);
-}
-
-c10::Allocator* GpuAllocator() { return &TheAllocator(); }
+c10::StreamId CurrentStream(Device gpu) { return current_streams.at(gpu.index()); }
 
 at::Generator Draw(const std::optional<at::Generator>& generator, Device gpu) {
   constexpr uint64_t kStep = 4;  // CUDA's offsets are multiples of this.

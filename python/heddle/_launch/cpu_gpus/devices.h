@@ -4,17 +4,14 @@
 // the user's PyTorch on first use, since its C++ interface changes with every release.
 
 #include <ATen/core/Generator.h>
-#include <c10/core/Storage.h>
+#include <c10/core/Stream.h>
 
 namespace heddle::cpu_gpus {
 
 // Gives `cuda` without an index the current one. Throws for a GPU that the node lacks.
 c10::Device Resolve(c10::Device device);
 
-// The memory of a CPU storage as that of a GPU. It counts towards that GPU's statistics.
-c10::DataPtr Adopt(c10::Storage on_cpu, c10::Device gpu);
-
-c10::Allocator* GpuAllocator();
+c10::StreamId CurrentStream(c10::Device gpu);
 
 // A CPU generator for one operator. As on a GPU, its numbers follow from the seed and the offset of
 // `generator`, which is by default the GPU's own, and the offset then moves on.

@@ -10,8 +10,11 @@
 #include <cstring>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
+#include "allocator.h"
+#include "boxed.h"
 #include "cpu_views.h"
 #include "devices.h"
+#include "dry_run.h"
 
 namespace heddle::cpu_gpus {
 namespace {
@@ -20,38 +23,15 @@ using c10::DispatchKey;
 using c10::IValue;
 using c10::OperatorHandle;
 using torch::jit::Stack;
-using Names = std::vector<std::string_view>;
 
 // limits.py knows an error for heddle's own by these words.
 constexpr const char* kLimit = "heddle's stand-in for a GPU ";
 
 // These have one kernel for all devices, which would then look for CUDA's code.
 const Names kAlsoOnCpu = {"aten::copy_", "aten::convolution", "aten::convolution_backward"};
-// Their CPU kernels change only a tensor's form, or call other operators, so they take any device.
-const Names kOnAnyDevice = {"aten::resize_", "aten::is_set_to", "aten::native_dropout"};
 // Parts of the names of operators that take tensors from the host as well.
 const Names kTakeHostTensors = {"copy",     "aten::index.", "index_put",      "ctc_loss",
                                 "_foreach", "_fused",       "aten::bernoulli"};
-
-bool IsAmong(const Names& names, const std::string& name) {
-  return std::find(names.begin(), names.end(), name) != names.end();
-}
-
-// Replaces each tensor in `value`, also within a list, by what `change` gives for it.
-template <typename Change>
-void MapTensors(IValue& value, const Change& change) {
-  if (value.isTensor() && value.toTensor().defined()) {
-    value = change(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    const c10::impl::GenericList list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); ++i) {
-      IValue element = list.get(i);
-      MapTensors(element, change);
-      list.set(i, std::move(element));
-    }
-    value = list;
-  }
-}
 
 void RequireOneDevice(const OperatorHandle& op, c10::Device gpu, c10::Device other) {
   if (other == gpu) return;
@@ -143,11 +123,8 @@ std::optional<torch::CppFunction> KernelFor(const OperatorHandle& op) {
   if (!has_own && !op.hasKernelForDispatchKey(DispatchKey::CUDA)) return std::nullopt;
   if (!op.hasComputedKernelForDispatchKey(DispatchKey::CPU))
     return CppFunction::makeFromBoxedFunction<Lacks>();
-  const c10::AliasInfo* alias =
-      schema.returns().empty() ? nullptr : schema.returns()[0].alias_info();
-  const bool is_view = alias != nullptr && !alias->isWrite();
-  const bool sets_storage = schema.name() == "aten::set_" && !schema.overload_name().empty();
-  if (is_view || sets_storage || IsAmong(kOnAnyDevice, schema.name()))
+  // Dropout's CPU kernel only calls other operators, so it too takes any device.
+  if (ChangesOnlyForm(schema) || schema.name() == "aten::native_dropout")
     return CppFunction::makeFromBoxedFunction<RunUnchanged>();
   return CppFunction::makeFromBoxedFunction<RunOnCpu>();
 }
@@ -173,7 +150,7 @@ int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at
                         std::optional<double> /*scale*/, bool /*is_grouped*/) {
   const at::Context& context = at::globalContext();
   const bool has_mask = mask && mask->defined();
-  const bool can_fuse = query.dim() == 4 && key.dim() == 4 && dropout == 0 &&
+  const bool can_fuse = query.dim() == 4 && key.dim() == 4 && (dropout == 0 || IsDryRun()) &&
                         query.sym_size(0) == key.sym_size(0) && query.sym_numel() > 0 &&
                         key.sym_numel() > 0 && query.sym_size(3) == value.sym_size(3) &&
                         query.scalar_type() != at::kDouble && !(has_mask && mask->requires_grad());
@@ -196,13 +173,8 @@ struct NoTimer final : c10d::Timer {
   }
 };
 
-struct Silence final : c10::WarningHandler {
-  void process(const c10::Warning& /*warning*/) override {}
-};
-
 void InstallOperators() {
-  Silence silence;  // A build with CUDA warns that its kernels are replaced.
-  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  const Silence silence;
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   // A library's kernels last as long as it does.
   static auto& aten =

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import warnings
@@ -19,6 +20,7 @@ from heddle._launch.cpu_gpus import library, limits
 _FEWEST_ON_A_LONE_NODE = 8
 
 _kept: list[Any] = []
+native: Any = None  # The compiled part, once it is installed.
 
 
 @functools.cache
@@ -38,6 +40,7 @@ def real_gpus() -> int:
 @functools.cache
 def install() -> str:
     """Does nothing where there is a real GPU. Returns why it has failed, or nothing."""
+    global native
     if real_gpus():
         return ""
     limits.apply = True
@@ -61,3 +64,8 @@ def install() -> str:
     os.environ["TRITON_INTERPRET"] = "1"
     mend_interpreter()
     return ""
+
+
+def limit_memory(total: int, limit: int) -> None:
+    """Each GPU says that it has `total` bytes, and runs out when PyTorch needs over `limit`."""
+    native.heddle_limit_memory(ctypes.c_uint64(total), ctypes.c_uint64(limit))

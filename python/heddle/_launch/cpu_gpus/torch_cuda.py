@@ -6,6 +6,7 @@ import os
 import time
 import types
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,9 +26,11 @@ _TYPED_TENSORS = {
     "Byte": torch.uint8,
     "Bool": torch.bool,
 }
-_WITHOUT_EFFECT = """init emptyCache ipc_collect setMemoryFraction sleep record_memory_history
+_WITHOUT_EFFECT = """init ipc_collect setMemoryFraction sleep record_memory_history
     record_memory_history_legacy set_sync_debug_mode clearCublasWorkspaces resetPeakHostMemoryStats
     resetAccumulatedHostMemoryStats set_cudnn_benchmark_limit setMemoryMetadata"""
+# By default an A100's, so that libraries choose no kernel that needs a later GPU.
+identity: dict[str, Any] = {"name": "CPU", "major": 8}
 
 
 def _nothing(*_arguments: Any, **_keywords: Any) -> None:
@@ -55,7 +58,10 @@ class Stream(torch.Stream):
         return event
 
     def wait_event(self, event: Any) -> None:
-        pass
+        event.wait(self)
+
+    def wait_stream(self, stream: Any) -> None:
+        self.wait_event(stream.record_event())
 
 
 class Event(torch.Event):
@@ -66,6 +72,9 @@ class Event(torch.Event):
 
     def record(self, stream: Any = None) -> None:
         self._recorded_at = time.perf_counter()
+
+    def wait(self, stream: Any = None) -> None:
+        pass
 
     def elapsed_time(self, end: Event) -> float:
         return 1e3 * (end._recorded_at - self._recorded_at)
@@ -94,10 +103,8 @@ class _Runtime:
 
 
 def _properties(index: int) -> Any:
-    """Those of an A100, so that libraries choose no kernel that needs a later GPU."""
     return types.SimpleNamespace(
-        name="CPU",
-        major=8,
+        **identity,
         minor=0,
         total_memory=_C._accelerator_getMemoryInfo(index)[1],
         multi_processor_count=108,
@@ -151,6 +158,7 @@ def _install_functions(count: int) -> None:
         "getCurrentRawStream": lambda index: _current_stream(index)[0],
         "getDefaultStream": lambda index: (0, index, _CUDA),
         "setStream": lambda **names: _C._accelerator_setStream(torch.Stream(**names)),
+        "emptyCache": _C._accelerator_emptyCache,
         "memoryStats": _C._accelerator_getDeviceStats,
         "resetPeakMemoryStats": _C._accelerator_resetPeakStats,
         "resetAccumulatedMemoryStats": _C._accelerator_resetAccumulatedStats,
@@ -261,15 +269,15 @@ def _profile_only_the_cpu() -> None:
     profiler.emit_nvtx.__enter__ = profiler.emit_nvtx.__exit__ = _nothing
 
 
-def _compile_without_triton() -> None:
-    """A graph is still traced and split as on a GPU, and then runs operator by operator."""
+def compile_with(backend: Callable[[Any, Any], Any]) -> None:
+    """In place of Inductor, for graphs with tensors of a GPU."""
     wrapper = torch._TorchCompileInductorWrapper
     with_inductor = wrapper.__call__
 
     def compile_graph(own: Any, graph: Any, inputs: Any, **more: Any) -> Any:
         values = (node.meta.get("example_value") for node in graph.graph.nodes)
         if any(getattr(value, "is_cuda", False) for value in values):
-            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+            return backend(graph, inputs)
         return with_inductor(own, graph, inputs, **more)
 
     wrapper.__call__ = compile_graph
@@ -280,7 +288,8 @@ def install(shown: int, usable: int) -> None:
     _install_storages()
     _install_typed_tensors()
     _profile_only_the_cpu()
-    _compile_without_triton()
+    # A graph is still traced and split as on a GPU, and then runs operator by operator.
+    compile_with(lambda graph, inputs: torch._dynamo.lookup_backend("aot_eager")(graph, inputs))
     torch.cuda.default_generators = tuple(
         map(torch.ops.heddle_gpus.default_generator, range(usable))
     )

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "heddle/forecast/gpus.h"
+#include "heddle/forecast/trace.h"
+
+namespace heddle::forecast {
+
+// The longer of its arithmetic and its passes over memory, and what any kernel takes to start.
+double KernelSeconds(const Kernel& kernel, const Gpu& gpu);
+
+// What PyTorch takes to launch it. A step of small kernels is as long as the sum of these.
+double HostSeconds(const Kernel& kernel);
+
+}  // namespace heddle::forecast

@@ -1,0 +1,123 @@
+"""Gathers the trace of one rank, and stops the script once its steps repeat."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from heddle import _frames, _torch_internals
+from heddle._backend import context
+from heddle._forecast.blocks import Blocks, Use
+from heddle._forecast.made_up import MadeUp
+from heddle._forecast.mail import Mail
+from heddle._forecast.meter import Meter
+from heddle._forecast.steps import Steps
+from heddle._forecast.timeline import Entry, Timeline
+from heddle._launch.link import Link
+
+MOST_STEPS = 10
+_SAME_MEMORY = 1e-3
+
+
+class _Step(NamedTuple):
+    entries: list[Entry]
+    memory: tuple[int, int, int]  # What is in use at its end, and the two peaks so far.
+
+    def calls(self) -> list[Any]:
+        return [entry[3:6] for entry in self.entries if entry[1] == "call"]
+
+    def repeats(self, other: _Step) -> bool:
+        pairs = zip(self.memory, other.memory, strict=True)
+        has_memory = all(math.isclose(*pair, rel_tol=_SAME_MEMORY) for pair in pairs)
+        return has_memory and self.calls() == other.calls()
+
+
+class Observer:
+    def __init__(
+        self, meter: Meter, link: Link, mail: Mail, fewest_steps: int, stop: Callable[[str], None]
+    ) -> None:
+        """`stop` is given the reason: "repeated" or "unsteady"."""
+        self._meter, self.mail, self._fewest_steps, self._stop = meter, mail, fewest_steps, stop
+        self._link = link
+        self.timeline, self._blocks = Timeline(meter), Blocks(meter)
+        self._steps = Steps(self._blocks, self._on_boundary)
+        self.made_up = MadeUp(lambda: self._steps.position.step > 0)
+        self._done: list[_Step] = []
+        self._groups: dict[tuple[int, ...], int] = {}
+        self._peak_allocated = self._peak_reserved = 0
+        self.has_joined = False
+        self.notes: set[str] = set()
+
+    def watch(self) -> None:
+        def keeping_peaks(reset: Any, *given: Any) -> Any:
+            self._read_memory()
+            return reset(*given)
+
+        self.timeline.watch_streams()
+        self._steps.watch()
+        for name in _torch_internals.RESET_PEAKS:
+            name.replace(functools.partial(keeping_peaks, name.get()))
+
+    def number_of_group(self, ranks: list[int]) -> int:
+        return self._groups.setdefault(tuple(ranks), len(self._groups))
+
+    def note_call(self, name: str, group: int, size: int, peer: int, tensors: Any) -> int | None:
+        """Returns the event of its end, unless the steps have not begun."""
+        self._blocks.claim(tensors, Use.COMMUNICATION)
+        position = self._steps.position
+        if position.step == 0:
+            return None
+        event, site = self.timeline.new_event(), context.unit_or_site()
+        place = position.phase if self._steps.is_within_model else ""
+        self.timeline.add("call", event, name, group, size, peer, site, place)
+        return event
+
+    def receive(self, name: str, tensor: torch.Tensor) -> None:
+        if not self.mail.receive(name, tensor):
+            self.notes.add(f"The integers that arrive at {_frames.current_site()} are made up.")
+
+    def _read_memory(self) -> tuple[int, int, int]:
+        figures = torch.cuda.memory_stats()
+        self._peak_allocated = max(self._peak_allocated, figures.get("allocated_bytes.all.peak", 0))
+        self._peak_reserved = max(self._peak_reserved, figures.get("reserved_bytes.all.peak", 0))
+        return (
+            figures.get("requested_bytes.all.current", 0),
+            self._peak_allocated,
+            self._peak_reserved,
+        )
+
+    def _on_boundary(self) -> None:
+        entries = self.timeline.cut()
+        self._link.send("step", self._steps.position.step + 1)
+        if self._steps.position.step == 0:
+            return
+        self._done.append(_Step(entries, self._read_memory()))
+        if len(self._done) >= self._fewest_steps and self._done[-1].repeats(self._done[-2]):
+            self._stop("repeated")
+        if len(self._done) >= MOST_STEPS:
+            self._stop("unsteady")
+
+    def trace(self) -> dict[str, Any]:
+        self._steps.claim_state()
+        self._read_memory()
+        steps = [step.entries for step in self._done]
+        if not steps and self._steps.position.step:
+            steps = [self.timeline.cut()]
+        return {
+            "peak_allocated": self._peak_allocated,
+            "peak_reserved": self._peak_reserved,
+            "has_run_out": self._meter.has_run_out,
+            "has_joined": self.has_joined,
+            "in_use_after_steps": [step.memory[0] for step in self._done],
+            "groups": list(self._groups),
+            # The first step warms up, and DDP makes its buckets anew in the second.
+            "steps": self.timeline.with_work(steps[min(2, len(steps) - 1) :]),
+            "step_count": len(steps),
+            "made_up": [[site, use] for site, use in self.made_up.uses.items()],
+            "notes": sorted(self.notes),
+            **self._blocks.describe(),
+        }
