@@ -25,7 +25,7 @@ std::string_view Label(const Forecast& forecast) {
 }
 
 std::string Line(const std::string& figure, std::string_view words) {
-  return fmt::format("  {:>9}  {}\n", figure, OneLine(words));
+  return fmt::format("  {:>10}  {}\n", figure, OneLine(words));
 }
 
 std::string DescribeLargest(const MemoryUse& use) {

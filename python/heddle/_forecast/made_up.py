@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from heddle import _frames
+from heddle._forecast.steps import Steps
 
 _BRANCHES, _COUNTS = "branches on", "takes a size or an index from"
 
 
 class MadeUp:
-    def __init__(self, is_on: Callable[[], bool]) -> None:
-        self._is_on = is_on
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
         self.uses: dict[str, str] = {}  # By site.
+
+    def _is_on(self) -> bool:
+        return self._steps.position.step > 0
 
     def note(self, use: str) -> None:
         if self._is_on():
@@ -50,25 +53,27 @@ class MadeUp:
     def watch(self) -> None:
         made_up_float = self._float_class()
 
-        def reading(name: str, use: str) -> None:
+        def reading(name: str) -> None:
             original = getattr(torch.Tensor, name)
 
             @functools.wraps(original)
-            def read(tensor: Any) -> Any:
-                value = original(tensor)
+            def read(tensor: Any, /, **names: Any) -> Any:
+                value = original(tensor, **names)
                 if torch.compiler.is_compiling() or not tensor.is_cuda or not self._is_on():
                     return value
-                # Libraries test masks and counts all the time, and those are seldom made up.
-                if not _frames.is_users(sys._getframe(1)):
-                    return value
-                if type(value) is float:
-                    return made_up_float(value)
-                if not tensor.is_floating_point() or name == "__bool__":
-                    self.note(use)
+                caller = _frames.origin_of(sys._getframe(1).f_code.co_filename)
+                if name == "__bool__":
+                    # Libraries test masks all the time, and those are seldom made up.
+                    if caller is _frames.Origin.USER:
+                        self.note(_BRANCHES)
+                elif type(value) is float:
+                    return made_up_float(value) if caller is _frames.Origin.USER else value
+                # Outside a model, a count is most often only logged.
+                elif caller is not _frames.Origin.RUNTIME and self._steps.is_within_model:
+                    self.note(_COUNTS)
                 return value
 
             setattr(torch.Tensor, name, read)
 
-        reading("__bool__", _BRANCHES)
-        for name in ("item", "__int__", "__index__", "tolist"):
-            reading(name, _COUNTS)
+        for name in ("__bool__", "item", "__int__", "__index__", "tolist", "nonzero"):
+            reading(name)

@@ -45,7 +45,7 @@ class Observer:
         self._link = link
         self.timeline, self._blocks = Timeline(meter), Blocks(meter)
         self._steps = Steps(self._blocks, self._on_boundary)
-        self.made_up = MadeUp(lambda: self._steps.position.step > 0)
+        self.made_up = MadeUp(self._steps)
         self._done: list[_Step] = []
         self._groups: dict[tuple[int, ...], int] = {}
         self._peak_allocated = self._peak_reserved = 0

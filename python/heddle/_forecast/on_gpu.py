@@ -13,23 +13,34 @@ from heddle._forecast.meter import Change, Origin
 from heddle._forecast.origins import origin_of
 from heddle._launch import devices
 
+_ENOUGH_OF_THE_LIMIT = 0.995
+
 
 class OnGpu:
     has_run_out = False  # It raises instead.
 
     def __init__(self, limit: int) -> None:
         self._record = torch.cuda.Event.record
-        devices.limit_memory(limit)
-        self.had_room = torch.cuda.mem_get_info()[0] >= limit
-        _torch_internals.RECORD_MEMORY.get()("all", context="alloc", stacks="python")
+        self.had_room = False
+        record_memory = _torch_internals.RECORD_MEMORY.get()
         _torch_internals.RECORD_MEMORY.replace(lambda *_given, **_names: None)
+
+        def start() -> None:
+            self.had_room = torch.cuda.mem_get_info()[0] >= limit * _ENOUGH_OF_THE_LIMIT
+            record_memory("all", context="alloc", stacks="python")
+
+        # Until the script starts CUDA, it can still configure the allocator.
+        devices.limit_memory(limit)
+        _torch_internals.WHEN_CUDA_STARTS.get()(start)
 
     def now(self) -> int:
         return time.time_ns() // 1000
 
     def changes(self) -> Iterator[Change]:
         origins: dict[int, Origin] = {}  # Entries with the same stack share its list.
-        for entry in max(_torch_internals.MEMORY_SNAPSHOT.get()()["device_traces"], key=len):
+        for entry in max(
+            _torch_internals.MEMORY_SNAPSHOT.get()()["device_traces"], key=len, default=()
+        ):
             if entry["action"] == "free_requested":
                 yield Change(entry["time_us"], entry["addr"])
             elif entry["action"] == "alloc":
@@ -44,5 +55,6 @@ class OnGpu:
         return event
 
     def work_between(self) -> Callable[[Any, Any], list[list[Any]]]:
-        torch.cuda.synchronize()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         return lambda start, end: [["work", start.elapsed_time(end) / 1000]]
