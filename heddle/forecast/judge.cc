@@ -96,7 +96,7 @@ void NoteDoubts(const Trace& trace, bool is_measured, std::vector<std::string>& 
     own.push_back(fmt::format(
         "{} {} a value that was made up, so a real run may differ from there on.", site, use));
   const std::vector<int64_t>& in_use = trace.in_use_after_steps;
-  if (trace.ending == "unsteady") {
+  if (trace.is_unsteady) {
     const bool grows = std::ranges::adjacent_find(in_use, std::greater_equal()) == in_use.end();
     own.push_back(
         grows ? fmt::format(

@@ -1,6 +1,7 @@
 #include "heddle/forecast/trace.h"
 
 #include <algorithm>
+#include <map>
 
 #include "heddle/core/error.h"
 #include "heddle/report/json.h"
@@ -31,6 +32,33 @@ double LengthOf(const Step& step) {
   return length;
 }
 
+// A call may start at the end of one step, and be waited for in the next. Steps repeat, so this one
+// can as well begin with that call.
+void BeginWithCallsInFlight(Step& step) {
+  std::map<int64_t, size_t> positions;  // Of events, which are numbered through all steps.
+  for (size_t at = 0; at < step.size(); ++at) {
+    if (const auto* record = std::get_if<Record>(&step[at].what)) positions[record->event] = at;
+    if (const auto* call = std::get_if<Call>(&step[at].what)) positions[call->event] = at;
+  }
+  // Messages are matched with other stages' by their order, which must stay.
+  size_t earliest = 0, start = step.size();
+  for (size_t at = 0; at < step.size(); ++at) {
+    const auto* call = std::get_if<Call>(&step[at].what);
+    if (call != nullptr && call->peer >= 0) earliest = at + 1;
+  }
+  for (Entry& entry : step) {
+    auto* wait = std::get_if<Wait>(&entry.what);
+    if (wait == nullptr || positions.contains(wait->event)) continue;
+    const auto twin = positions.find(wait->event + std::ssize(positions));
+    if (twin == positions.end() || twin->second < earliest ||
+        !std::holds_alternative<Call>(step[twin->second].what))
+      continue;
+    wait->event = twin->first;
+    start = std::min(start, twin->second);
+  }
+  std::rotate(step.begin(), step.begin() + static_cast<int64_t>(start), step.end());
+}
+
 }  // namespace
 
 Trace ParseTrace(int rank, std::string_view text) {
@@ -40,7 +68,7 @@ Trace ParseTrace(int rank, std::string_view text) {
               .peak_reserved = json.at("peak_reserved"),
               .has_run_out = json.at("has_run_out"),
               .has_joined = json.at("has_joined"),
-              .ending = json.at("ending"),
+              .is_unsteady = json.at("is_unsteady"),
               .step_count = json.at("step_count")};
   json.at("in_use_after_steps").get_to(trace.in_use_after_steps);
   json.at("groups").get_to(trace.groups);
@@ -57,6 +85,7 @@ Trace ParseTrace(int rank, std::string_view text) {
   }
   std::ranges::sort(steps, {}, LengthOf);
   if (!steps.empty()) trace.step = std::move(steps[(steps.size() - 1) / 2]);
+  BeginWithCallsInFlight(trace.step);
   return trace;
 }
 

@@ -77,7 +77,7 @@ struct Trace {
   std::vector<Block> blocks;
   std::vector<Phase> phases;
 
-  std::string ending;  // "repeated", "unsteady", or "ended" if the script did.
+  bool is_unsteady = false;  // It was stopped although its steps did not repeat.
   int step_count = 0;
   std::vector<int64_t> in_use_after_steps;
   std::vector<std::vector<int>> groups;

@@ -64,13 +64,15 @@ class Blocks:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._marks: list[tuple[int, Position | Claim]] = []
+        self.description: dict[str, Any] | None = None
 
     def move_to(self, position: Position) -> None:
-        self._marks.append((self._meter.now(), position))
+        if not self.description:
+            self._marks.append((self._meter.now(), position))
 
     def claim(self, tensors: Iterable[Any], use: Use, module: str = "") -> None:
         now = self._meter.now()
-        for given in tensors:
+        for given in () if self.description else tensors:
             tensor = _torch_internals.local_tensor(given)
             if not isinstance(tensor, torch.Tensor) or not tensor.is_cuda or tensor.is_sparse:
                 continue
@@ -81,7 +83,7 @@ class Blocks:
                     (getattr(tensor, x) for x in tensor.__tensor_flatten__()[0]), use, module
                 )
 
-    def describe(self) -> dict[str, Any]:
+    def close(self) -> None:
         """A block's start and end, and a phase's start, count the changes before them."""
         blocks: list[_Block] = []
         live: dict[int, _Block] = {}
@@ -118,4 +120,4 @@ class Blocks:
             ]
             for one in blocks
         ]
-        return {"blocks": rows, "phases": phases}
+        self.description = {"blocks": rows, "phases": phases}

@@ -21,6 +21,8 @@ _GEMM_WORKSPACE_BYTES = 32 << 20, (8 << 20) + (128 << 10)
 
 
 class DryRun:
+    timed_steps = 0
+
     def __init__(self, model: str, major: int, total: int, limit: int) -> None:
         self._native = native = setup.native
         self._origins: dict[Origin, int] = {}

@@ -24,12 +24,13 @@ class Change(NamedTuple):
 
 class Meter(Protocol):
     has_run_out: bool
+    timed_steps: int  # To run once the memory is known, with nothing else watched.
 
     def now(self) -> int:
         """On the clock of `changes`."""
 
     def changes(self) -> Iterator[Change]:
-        """All since the start, in order."""
+        """All since the start, in order. None is noted afterwards."""
 
     def mark(self, stream: Any) -> Any:
         """The present end of the stream's work."""

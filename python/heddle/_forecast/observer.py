@@ -19,7 +19,7 @@ from heddle._forecast.steps import Steps
 from heddle._forecast.timeline import Entry, Timeline
 from heddle._launch.link import Link
 
-MOST_STEPS = 10
+_FEWEST_STEPS, _MOST_STEPS = 3, 10
 _SAME_MEMORY = 1e-3
 
 
@@ -37,16 +37,18 @@ class _Step(NamedTuple):
 
 
 class Observer:
-    def __init__(
-        self, meter: Meter, link: Link, mail: Mail, fewest_steps: int, stop: Callable[[str], None]
-    ) -> None:
-        """`stop` is given the reason: "repeated" or "unsteady"."""
-        self._meter, self.mail, self._fewest_steps, self._stop = meter, mail, fewest_steps, stop
+    def __init__(self, meter: Meter, link: Link, mail: Mail, stop: Callable[[], None]) -> None:
+        self._meter, self.mail, self._stop = meter, mail, stop
         self._link = link
         self.timeline, self._blocks = Timeline(meter), Blocks(meter)
         self._steps = Steps(self._blocks, self._on_boundary)
         self.made_up = MadeUp(self._steps)
         self._done: list[_Step] = []
+        self._repeats = False
+        self._timed: list[list[Entry]] = []
+        # Finding a call's site takes too long for a timed step, which has those of the one before.
+        self._sites: list[str] = []
+        self._sites_ahead = iter(self._sites)
         self._groups: dict[tuple[int, ...], int] = {}
         self._peak_allocated = self._peak_reserved = 0
         self.has_joined = False
@@ -71,7 +73,10 @@ class Observer:
         position = self._steps.position
         if position.step == 0:
             return None
-        event, site = self.timeline.new_event(), context.unit_or_site()
+        event, site = (
+            self.timeline.new_event(),
+            next(self._sites_ahead, None) or context.unit_or_site(),
+        )
         place = position.phase if self._steps.is_within_model else ""
         self.timeline.add("call", event, name, group, size, peer, site, place)
         return event
@@ -91,22 +96,37 @@ class Observer:
         )
 
     def _on_boundary(self) -> None:
-        entries = self.timeline.cut()
-        self._link.send("step", self._steps.position.step + 1)
-        if self._steps.position.step == 0:
-            return
+        with self.timeline.cutting() as entries:
+            self._link.send("step", self._steps.position.step + 1)
+            self._sites_ahead = iter(self._sites)
+            if self._blocks.description:
+                self._timed.append(entries)
+            elif self._steps.position.step > 0:
+                self._add_step(entries)
+            if self._blocks.description and len(self._timed) == self._meter.timed_steps:
+                self._stop()
+
+    def _add_step(self, entries: list[Entry]) -> None:
+        self._steps.claim_state()
         self._done.append(_Step(entries, self._read_memory()))
-        if len(self._done) >= self._fewest_steps and self._done[-1].repeats(self._done[-2]):
-            self._stop("repeated")
-        if len(self._done) >= MOST_STEPS:
-            self._stop("unsteady")
+        self._repeats = len(self._done) >= _FEWEST_STEPS and self._done[-1].repeats(self._done[-2])
+        if self._repeats or len(self._done) == _MOST_STEPS:
+            self._blocks.close()
+            self._sites = [entry[7] for entry in entries if entry[1] == "call"]
+            self._sites_ahead = iter(self._sites)
 
     def trace(self) -> dict[str, Any]:
-        self._steps.claim_state()
+        is_unsteady = bool(self._blocks.description) and not self._repeats
         self._read_memory()
         steps = [step.entries for step in self._done]
         if not steps and self._steps.position.step:
-            steps = [self.timeline.cut()]
+            with self.timeline.cutting() as entries:
+                steps = [entries]
+        if not self._blocks.description:
+            self._steps.claim_state()
+            self._blocks.close()
+        # The first step warms up, and DDP makes its buckets anew in the second.
+        steady = self._timed or steps[min(2, len(steps) - 1) :]
         return {
             "peak_allocated": self._peak_allocated,
             "peak_reserved": self._peak_reserved,
@@ -114,10 +134,10 @@ class Observer:
             "has_joined": self.has_joined,
             "in_use_after_steps": [step.memory[0] for step in self._done],
             "groups": list(self._groups),
-            # The first step warms up, and DDP makes its buckets anew in the second.
-            "steps": self.timeline.with_work(steps[min(2, len(steps) - 1) :]),
-            "step_count": len(steps),
+            "steps": self.timeline.with_work(steady),
+            "step_count": len(steps) + len(self._timed),
+            "is_unsteady": is_unsteady,
             "made_up": [[site, use] for site, use in self.made_up.uses.items()],
             "notes": sorted(self.notes),
-            **self._blocks.describe(),
+            **(self._blocks.description or {}),
         }

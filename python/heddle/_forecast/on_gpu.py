@@ -18,16 +18,17 @@ _ENOUGH_OF_THE_LIMIT = 0.995
 
 class OnGpu:
     has_run_out = False  # It raises instead.
+    timed_steps = 3
 
     def __init__(self, limit: int) -> None:
         self._record = torch.cuda.Event.record
         self.had_room = False
-        record_memory = _torch_internals.RECORD_MEMORY.get()
+        self._record_memory = _torch_internals.RECORD_MEMORY.get()
         _torch_internals.RECORD_MEMORY.replace(lambda *_given, **_names: None)
 
         def start() -> None:
             self.had_room = torch.cuda.mem_get_info()[0] >= limit * _ENOUGH_OF_THE_LIMIT
-            record_memory("all", context="alloc", stacks="python")
+            self._record_memory("all", context="alloc", stacks="python")
 
         # Until the script starts CUDA, it can still configure the allocator.
         devices.limit_memory(limit)
@@ -38,9 +39,11 @@ class OnGpu:
 
     def changes(self) -> Iterator[Change]:
         origins: dict[int, Origin] = {}  # Entries with the same stack share its list.
-        for entry in max(
-            _torch_internals.MEMORY_SNAPSHOT.get()()["device_traces"], key=len, default=()
-        ):
+        if not torch.cuda.is_initialized():
+            return
+        history = max(_torch_internals.MEMORY_SNAPSHOT.get()()["device_traces"], key=len)
+        self._record_memory(None)
+        for entry in history:
             if entry["action"] == "free_requested":
                 yield Change(entry["time_us"], entry["addr"])
             elif entry["action"] == "alloc":

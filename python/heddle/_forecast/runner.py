@@ -15,9 +15,6 @@ from heddle._backend import job
 from heddle._launch import script
 from heddle._launch.link import Link, await_launcher
 
-# On a GPU, the median of the third to fifth step counts.
-_FEWEST_STEPS, _FEWEST_TIMED_STEPS = 3, 5
-
 
 @dataclasses.dataclass
 class Settings:
@@ -81,7 +78,6 @@ class Runner:
             self._meter,
             self._link,
             mail.Mail(own.folder, own.rank, self._link),
-            _FEWEST_TIMED_STEPS if own.is_measured else _FEWEST_STEPS,
             self._finish,
         )
         self._observer.watch()
@@ -103,9 +99,9 @@ class Runner:
             )
         return own
 
-    def _finish(self, ending: str) -> None:
+    def _finish(self) -> None:
         self._observer.notes |= getattr(self._meter, "notes", set())
-        trace = self._observer.trace() | {"ending": ending}
+        trace = self._observer.trace()
         self._observer.mail.flush()
         with open(os.path.join(self._settings.scratch, "trace.json"), "w") as file:
             json.dump(trace, file)
@@ -140,4 +136,4 @@ class Runner:
                 raise
             if job.describe_ending(error)[0]:
                 self._fail(error)
-        self._finish("ended")
+        self._finish()

@@ -40,7 +40,6 @@ class Steps:
         self._blocks.move_to(self.position)
 
     def _begin_step(self) -> None:
-        self.claim_state()
         self._on_boundary()
         self._has_run_backward = False
         self._move(step=self.position.step + 1, phase="forward")

@@ -37,13 +37,14 @@ class Timeline:
     def add(self, word: str, *fields: Any, stream: Any = None) -> None:
         self._entries.append([(stream or torch.cuda.current_stream()).stream_id, word, *fields])
 
-    def cut(self) -> list[Entry]:
-        """Returns all since the last cut. Nothing is kept before the first."""
+    @contextlib.contextmanager
+    def cutting(self) -> Iterator[list[Entry]]:
+        """Gives all since the last cut, while it is paused. There is no span before the first."""
         with self.paused():
             entries, self._entries = self._entries, []
+            yield entries
         if not self._open:
             self._begin()
-        return entries
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

@@ -42,10 +42,14 @@ class Fetcher:
         self._stream = torch.cuda.Stream(device)
         # A copy to memory that is not pinned would hold up the job's launches too.
         self._pinned = torch.empty(PINNED_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
+        self._on_host = torch.empty(0, dtype=torch.uint8, device="cpu")
 
     def fetch(self, copy: torch.Tensor) -> torch.Tensor:
+        """The result lasts until the next call, since fresh pages are slow to get."""
         source = copy.reshape(-1).view(torch.uint8)
-        result = torch.empty_like(source, device="cpu")
+        if self._on_host.numel() < source.numel():
+            self._on_host = torch.empty_like(source, device="cpu")
+        result = self._on_host[: source.numel()]
         with torch.cuda.stream(self._stream):
             pieces = zip(source.split(PINNED_BYTES), result.split(PINNED_BYTES), strict=True)
             for piece, target in pieces:

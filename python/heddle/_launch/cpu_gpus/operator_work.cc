@@ -65,13 +65,17 @@ void CountGemm(const at::Tensor& a, const at::Tensor& b, OperatorWork& work) {
 }
 
 void CountAttention(const at::Tensor& query, const at::Tensor& key, bool is_causal,
-                    bool is_backward, OperatorWork& work) {
+                    bool has_dropout, bool is_backward, OperatorWork& work) {
   const bool has_cudnn = at::globalContext().userEnabledCuDNNSDP();
   work.kind = query.element_size() > 2 ? "attention_f32"
               : has_cudnn              ? "attention"
                                        : "attention_without_cudnn";
   // Two products, and five in the backward pass, which repeats the first.
   work.flops = Product({is_backward ? 10 : 4, query.numel(), key.size(-2)}) / (is_causal ? 2 : 1);
+  // On tensor cores the work for each score weighs more with narrow heads, and with dropout.
+  constexpr double kCostOfEither = 1.6;
+  if (query.element_size() == 2 && query.size(-1) <= 64) work.flops *= kCostOfEither;
+  if (query.element_size() == 2 && has_dropout) work.flops *= kCostOfEither;
   if (!is_backward) return;
   // The query's gradient is summed in f32, and grouped heads get one gradient for each query head.
   work.scratch_bytes = query.numel() * 4;
@@ -79,19 +83,20 @@ void CountAttention(const at::Tensor& query, const at::Tensor& key, bool is_caus
     work.scratch_bytes += 2 * key.numel() / key.size(1) * query.size(1) * key.element_size();
 }
 
-// PyTorch's elementwise kernels are vectorised only if all operands are laid out and typed alike.
-bool AreAlike(const Tensors& tensors) {
+// PyTorch's elementwise kernels are fastest if all operands are laid out and typed alike.
+std::string_view KindOfLoop(const Tensors& tensors) {
   const at::Tensor* first = nullptr;
+  bool casts = false;
   for (const at::Tensor& one : tensors) {
     if (one.dim() == 0) continue;
     if (first == nullptr) first = &one;
     const bool has_form =
         one.sizes() == first->sizes() &&
         (one.strides() == first->strides() || (one.is_contiguous() && first->is_contiguous()));
-    if (!has_form || !one.is_non_overlapping_and_dense()) return false;
-    if (one.dtype() != first->dtype() && one.is_floating_point()) return false;
+    if (!has_form || !one.is_non_overlapping_and_dense()) return "strided";
+    casts |= one.dtype() != first->dtype() && one.is_floating_point();
   }
-  return true;
+  return casts ? "cast" : "streaming";
 }
 
 }  // namespace
@@ -131,7 +136,7 @@ OperatorWork WorkOf(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue
     CountGemm(given[1], given[2], work);
   } else if (name.starts_with("_scaled_dot_product") && named("query").isTensor()) {
     CountAttention(named("query").toTensor(), named("key").toTensor(), named("is_causal").toBool(),
-                   name.ends_with("backward"), work);
+                   named("dropout_p").toDouble() > 0, name.ends_with("backward"), work);
   } else if (name == "convolution" || name == "convolution_backward") {
     const bool is_backward = name != "convolution";
     const at::Tensor weight = named("weight").toTensor();
@@ -153,7 +158,7 @@ OperatorWork WorkOf(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue
              !name.starts_with("_fused_sgd")) {
     Tensors all = read;
     all.insert(all.end(), written.begin(), written.end());
-    if (!AreAlike(all)) work.kind = "strided";
+    work.kind = KindOfLoop(all);
   }
   return work;
 }
