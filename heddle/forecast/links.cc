@@ -112,7 +112,7 @@ double CallSeconds(const Call& call, const std::vector<int>& ranks, int ranks_pe
   const double local = size / nodes;
   if (size < 2) return 0;
   const double gigabytes = call.bytes / 1e9;
-  if (call.peer >= 0) {
+  if (call.peer >= 0 || call.operation == "permute") {
     return kCallSeconds + (nodes > 1 ? links.network_hop_seconds + gigabytes / links.network_rate
                                      : links.hop_seconds + gigabytes / links.ring_rate);
   }

@@ -42,7 +42,7 @@ class DryRun:
     @_torch_internals.opaque_to_compiler
     def _current_origin(self) -> int:
         frames = _frames.outwards(sys._getframe().f_back)
-        origin = origin_of([(frame.f_code.co_filename, frame.f_lineno) for frame in frames])
+        origin = origin_of((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
         return self._origins.setdefault(origin, len(self._origins))
 
     def note_kernel(self, name: str, kind: str, flops: float, tensors: Iterable[Any]) -> None:

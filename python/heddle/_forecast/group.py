@@ -225,16 +225,16 @@ class Group(group.Group):
     ) -> Any:
         with self._faking():
             received, sent = _plain([output, whole])
-            if output_splits or input_splits:
-                self._observer.made_up.note("sizes an all_to_all by")
-            # Counts of tokens, for example: all would send this rank what it sends itself.
-            is_even = not input_splits and not sent.is_floating_point()
-            _fill(
-                received,
-                sent.chunk(len(self.ranks))[self._position] if is_even and sent.numel() else sent,
-            )
+            # Such as counts of tokens. All ranks would send this one what it sends itself.
+            is_even = len(set(input_splits or ())) < 2
+            has_counts = is_even and sent.numel() > 0 and not sent.is_floating_point()
+            if has_counts:
+                self._observer.made_up.note("routes by")
+            _fill(received, sent.chunk(len(self.ranks))[self._position] if has_counts else sent)
+            # Context parallelism passes its blocks round a ring in that way.
+            name = "permute" if sum(map(bool, input_splits or ())) == 1 else "all_to_all"
             size = max(sent.nbytes, received.nbytes)
-            return self._post("all_to_all", size, [sent, received], [output], opts)
+            return self._post(name, size, [sent, received], [output], opts)
 
     def send(self, tensors: Any, destination: int, tag: int = 0) -> Any:
         with self._faking():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from heddle import _frames, _torch_internals
 from heddle._forecast.meter import Origin
 
@@ -9,18 +11,13 @@ from heddle._forecast.meter import Origin
 _FRAMES_NEAR_THE_CALL = 4
 
 
-def origin_of(innermost_first: list[tuple[str, int]]) -> Origin:
-    is_for_communication = False
-    for file, _ in innermost_first[:_FRAMES_NEAR_THE_CALL]:
-        if _frames.origin_of(file) is not _frames.Origin.RUNTIME or "/torch/nn/modules/" in file:
-            break
-        is_for_communication |= _torch_internals.holds_communication_buffers(file)
-    return Origin(_site_in_model(innermost_first), is_for_communication)
-
-
-def _site_in_model(innermost_first: list[tuple[str, int]]) -> str:
-    """A model is often a library's, and the user's line would then be the same for all of it."""
-    for file, line in innermost_first:
+def origin_of(innermost_first: Iterable[tuple[str, int]]) -> Origin:
+    """The site may be a library's, as models often are. The user's would be the same for all."""
+    is_for_communication, is_near = False, True
+    for depth, (file, line) in enumerate(innermost_first):
         if _frames.origin_of(file) is not _frames.Origin.RUNTIME and "torchinductor_" not in file:
-            return _frames.user_site([(file, line)]).rpartition("-packages/")[2]
-    return ""
+            site = _frames.user_site([(file, line)]).rpartition("-packages/")[2]
+            return Origin(site, is_for_communication)
+        is_near &= depth < _FRAMES_NEAR_THE_CALL and "/torch/nn/modules/" not in file
+        is_for_communication |= is_near and _torch_internals.holds_communication_buffers(file)
+    return Origin("", is_for_communication)

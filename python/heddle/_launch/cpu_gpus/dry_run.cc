@@ -214,7 +214,10 @@ void StartDryRun(int (*current_site)(), int64_t workspace_bytes) {
 
 }  // namespace
 
-bool IsDryRun() { return journal != nullptr; }
+bool IsSkipped(const at::Tensor& tensor) {
+  // The compiler's tensors may have symbolic sizes.
+  return journal != nullptr && tensor.sym_numel() > kMostRealFloats;
+}
 
 extern "C" {
 

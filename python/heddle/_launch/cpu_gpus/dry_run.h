@@ -1,8 +1,10 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 namespace heddle::cpu_gpus {
 
-// Whether large operators are skipped, as they are for `heddle forecast`.
-bool IsDryRun();
+// Whether operators on it are skipped, as those on large tensors are for `heddle forecast`.
+bool IsSkipped(const at::Tensor& tensor);
 
 }  // namespace heddle::cpu_gpus

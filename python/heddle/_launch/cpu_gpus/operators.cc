@@ -150,17 +150,25 @@ int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at
                         std::optional<double> /*scale*/, bool /*is_grouped*/) {
   const at::Context& context = at::globalContext();
   const bool has_mask = mask && mask->defined();
-  const bool can_fuse = query.dim() == 4 && key.dim() == 4 && (dropout == 0 || IsDryRun()) &&
+  const bool has_form = query.dim() == 4 && key.dim() == 4 &&
                         query.sym_size(0) == key.sym_size(0) && query.sym_numel() > 0 &&
-                        key.sym_numel() > 0 && query.sym_size(3) == value.sym_size(3) &&
-                        query.scalar_type() != at::kDouble && !(has_mask && mask->requires_grad());
-  const bool suits_flash = query.element_size() == 2 && !has_mask &&
+                        key.sym_numel() > 0 && query.scalar_type() != at::kDouble;
+  if (!has_form) return static_cast<int64_t>(at::SDPBackend::math);
+  // The CPU's kernel takes less than CUDA's, which does not matter if it will be skipped.
+  const bool is_skipped = IsSkipped(query);
+  const bool has_one_width = query.sym_size(3) == value.sym_size(3);
+  const bool is_grouped = query.sym_size(1) != key.sym_size(1);
+  const bool can_fuse =
+      is_skipped || (dropout == 0 && has_one_width && !(has_mask && mask->requires_grad()));
+  // On a GPU, cuDNN takes what these two do not, such as grouped heads with a mask.
+  const bool as_cudnn = is_skipped && query.element_size() == 2 && context.userEnabledCuDNNSDP();
+  const bool suits_flash = query.element_size() == 2 && has_one_width &&
+                           (!has_mask || (as_cudnn && is_grouped)) &&
                            (!is_causal || query.sym_size(2) == key.sym_size(2));
   at::SDPBackend chosen = at::SDPBackend::math;
   if (can_fuse && suits_flash && context.userEnabledFlashSDP()) {
     chosen = at::SDPBackend::flash_attention;
-  } else if (can_fuse && context.userEnabledMemEfficientSDP() &&
-             query.sym_size(1) == key.sym_size(1)) {
+  } else if (can_fuse && (context.userEnabledMemEfficientSDP() || as_cudnn) && !is_grouped) {
     chosen = at::SDPBackend::efficient_attention;
   }
   return static_cast<int64_t>(chosen);
