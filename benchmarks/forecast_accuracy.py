@@ -25,7 +25,7 @@ JOBS_IMPORTING_AT_ONCE = 4
 # The ranks, whether all of them fit one GPU together, and the job's arguments.
 CONFIGURATIONS = [
     (1, True, "decoder --size 150M --batch 32"),
-    (4, True, "decoder --size 150M --batch 16 --tp 2"),
+    (4, False, "decoder --size 150M --batch 16 --tp 2"),
     (2, True, "decoder --size 1B --batch 4"),
     (2, True, "decoder --size 1B --batch 4 --seq 4096 --pp 2"),
     (2, True, "decoder --size 1B --seq 16384 --cp 2 --checkpoint"),
@@ -38,7 +38,6 @@ CONFIGURATIONS = [
     (1, True, "llama-1b --batch 4 --seq 2048 --precision bf16"),
     (1, False, "llama-1b --batch 16 --seq 2048"),
     (64, False, "mistral-7b --fsdp --checkpoint --batch 2 --seq 4096"),
-    # No constant of the model was fitted to these.
     (1, True, "gpt2-large --precision tf32 --checkpoint"),
     (2, True, "vit-large --batch 64"),
     (1, True, "t5-base --batch 32 --seq 512"),

@@ -15,6 +15,8 @@ namespace {
 // How far modelled compute time may be off.
 constexpr double kFastestModel = 0.92;
 constexpr double kSlowestModel = 1.08;
+// The host's costs are those of a slow virtual machine.
+constexpr double kFastestHost = 0.35;
 // The slowest of many GPUs sets the pace.
 constexpr double kSlowestGpu = 1.04;
 // NCCL's kernels take this share of a GPU while they run beside its work.
@@ -62,7 +64,8 @@ std::vector<StepTime::Share> ShareOut(double seconds, const Replayed::Rank& rank
 void TimeStep(const LinkRange& links, Forecast& forecast) {
   const Cluster& cluster = forecast.cluster;
   const auto under = [&](std::optional<Links> own, double slowdown = 1, bool keeps_spans = false) {
-    return Conditions{cluster.gpu, cluster.ranks_per_node, own, slowdown, keeps_spans};
+    return Conditions{cluster.gpu, cluster.ranks_per_node,           own,
+                      slowdown,    forecast.is_measured ? 0.0 : 1.0, keeps_spans};
   };
   std::vector<const Trace*> all;
   for (Forecast::Rank& rank : forecast.ranks) {
@@ -86,7 +89,9 @@ void TimeStep(const LinkRange& links, Forecast& forecast) {
   double slowdown =
       (forecast.is_measured ? 1 : kSlowestModel) * (cluster.ranks() > 1 ? kSlowestGpu : 1);
   if (overlapped > 0) slowdown *= 1 + kShareOfNccl * overlapped / step.compute;
-  step.low = Replay(all, under(links.fast, forecast.is_measured ? 1 : kFastestModel)).seconds;
+  Conditions best = under(links.fast, forecast.is_measured ? 1 : kFastestModel);
+  best.host_share *= kFastestHost;
+  step.low = Replay(all, best).seconds;
   step.high = Replay(all, under(links.slow, slowdown)).seconds;
 }
 

@@ -10,7 +10,9 @@ namespace {
 // The figures here were fitted to PyTorch's profiles of training steps on an H100.
 constexpr double kStartSeconds = 2e-6;
 constexpr double kStartOfProductSeconds = 3e-6;
-constexpr double kLaunchSeconds = 10e-6;
+// With all of the Python around them. FSDP and DTensor do the most of that beside their events.
+constexpr double kLaunchSeconds = 41e-6;
+constexpr double kEventSeconds = 200e-6;
 
 // The shares of the memory's rate that kernels reach.
 constexpr double kShareOfStreaming = 0.91;
@@ -68,9 +70,11 @@ double KernelSeconds(const Kernel& kernel, const Gpu& gpu) {
   return kStartOfProductSeconds + std::max(arithmetic, passes);
 }
 
-double HostSeconds(const Kernel& kernel) {
+double HostSeconds(const Entry& entry) {
+  const auto* kernel = std::get_if<Kernel>(&entry.what);
+  if (kernel == nullptr) return kEventSeconds;
   // Several of these make one of Inductor's kernels.
-  return kernel.name == "fused" ? kLaunchSeconds / 2 : kLaunchSeconds;
+  return kernel->name == "fused" ? kLaunchSeconds / 4 : kLaunchSeconds;
 }
 
 }  // namespace heddle::forecast

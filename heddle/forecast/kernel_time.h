@@ -8,7 +8,8 @@ namespace heddle::forecast {
 // The longer of its arithmetic and its passes over memory, and what any kernel takes to start.
 double KernelSeconds(const Kernel& kernel, const Gpu& gpu);
 
-// What PyTorch takes to launch it. A step of small kernels is as long as the sum of these.
-double HostSeconds(const Kernel& kernel);
+// What the host takes to get to an entry of a dry run. A step of small kernels is as long as the
+// sum of these.
+double HostSeconds(const Entry& entry);
 
 }  // namespace heddle::forecast

@@ -114,8 +114,9 @@ class Replayer {
   bool Advance(size_t index) {
     Player& player = players_[index];
     const size_t first = player.next;
-    while (player.next < player.trace->step.size() && Play(index, player.trace->step[player.next]))
-      ++player.next;
+    const Step& step = player.trace->step;
+    for (; player.next < step.size() && Play(index, step[player.next]); ++player.next)
+      player.host += HostSeconds(step[player.next]) * conditions_.host_share * conditions_.slowdown;
     return player.next > first;
   }
 
@@ -146,7 +147,7 @@ class Replayer {
     Moment& stream = player.streams[entry.stream];
     const double start = std::exchange(stream.seconds, stream.seconds + Seconds(entry));
     if (entry.stream == player.main_stream) stream.cause = nullptr;
-    if (kernel != nullptr) player.host += HostSeconds(*kernel) * conditions_.slowdown;
+
     if (kernel != nullptr && kernel->kind == "to_host")
       player.host = std::max(player.host, stream.seconds);
     if (!conditions_.keeps_spans) return;

@@ -18,6 +18,8 @@ struct Conditions {
   int ranks_per_node = 1;
   std::optional<Links> links;  // Without them, calls take no time.
   double slowdown = 1;         // Of all work.
+  // Of the host's modelled time. 0 for measured work, which holds the host's delays already.
+  double host_share = 0;
   bool keeps_spans = false;
 };
 

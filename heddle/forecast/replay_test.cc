@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "heddle/forecast/kernel_time.h"
+
 namespace heddle::forecast {
 namespace {
 
@@ -89,7 +91,9 @@ TEST(Replay, RanksThatWaitForEachOtherStillEnd) {
 
 TEST(Replay, SmallKernelsTakeAsLongAsTheirLaunches) {
   const Step step(1000, {0, Kernel{.name = "add", .kind = "streaming", .bytes = 8}});
-  EXPECT_GT(Play({RankWith(step)}).seconds, 0.005);
+  const Trace trace = RankWith(step);
+  const Conditions conditions{.gpu = &GpuNamed("h100"), .host_share = 1};
+  EXPECT_NEAR(Replay({&trace}, conditions).seconds, 1000 * HostSeconds(step[0]), kSlack);
 }
 
 }  // namespace

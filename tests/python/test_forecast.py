@@ -251,3 +251,18 @@ def test_a_launched_rank_counts_and_runs_out_as_on_a_gpu(work, device):
     run = work.heddle("launch", "--device", device, "--memory", "1G", script)
     run.assert_clean()
     assert "CUDA out of memory. Tried to allocate" in run.out
+
+
+def test_attention_is_fused_only_where_a_gpu_would_fuse_it(work):
+    body = """
+        class Attention(nn.Linear):
+            def forward(self, x):
+                q, bias = super().forward(x), x.new_zeros(8192, 8192)
+                return nn.functional.scaled_dot_product_attention(q, q, q, BIAS, dropout_p=0.1)
+        x = torch.ones(1, 8, 8192, 64, device="cuda", dtype=torch.bfloat16)
+        train(Attention(64, 64).to(x), x)"""
+    fused, plain = (
+        forecast(work, body.replace("BIAS", bias)).report["memory"]["peak_allocated"]
+        for bias in ("bias", "bias.T")
+    )
+    assert fused < 8 * 8192 * 8192 < plain

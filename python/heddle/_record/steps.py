@@ -170,7 +170,6 @@ class StepRecorder:
                 gradients=gradients,
                 **{k: self._writer.save(summaries.stacked(v)) for k, v in numbers.items() if v},
             )
-        self._writer.release_memory()
         self.number += 1
         self._reset()
 

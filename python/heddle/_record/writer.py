@@ -18,7 +18,6 @@ import torch
 
 from heddle._record import tensors
 from heddle._record.host import Host
-from heddle._record.staging import Fetcher, Slabs
 from heddle._record.store import Store
 
 # Of the recording's size, this share is kept for the summaries of later steps.
@@ -41,8 +40,7 @@ class Writer:
         # Each has one thread that adds to it.
         self._staged_bytes = self._fetched_bytes = 0
         self._last_check = 0.0
-        self._slabs = Slabs()
-        self._fetchers: dict[torch.device, Fetcher] = {}
+        self._streams: dict[torch.device, Any] = {}
         self.is_full = False  # No further optional tensor is taken.
         self.has_failed = False
 
@@ -61,14 +59,9 @@ class Writer:
         if self._tasks is None and not self._host.is_on_gpu(piece):
             self._run(functools.partial(self._write, piece, place, is_optional))
             return place
-        stream = torch.cuda.current_stream(piece.device) if piece.is_cuda else None
+        copy = piece.clone(memory_format=torch.contiguous_format)
+        ready = torch.cuda.current_stream(copy.device).record_event() if copy.is_cuda else None
         with self._lock:
-            # Only modules give tensors by the thousand. A summary must not hold a slab.
-            if stream and is_optional:
-                copy = self._slabs.copy(piece, stream)
-            else:
-                copy = piece.clone(memory_format=torch.contiguous_format)
-            ready = stream.record_event() if stream else None
             self._staged_bytes += copy.nbytes
             if self._tasks is None:
                 self._tasks = queue.Queue()
@@ -92,10 +85,6 @@ class Writer:
         free, total = torch.cuda.mem_get_info()
         if free < LEAST_FREE_SHARE * total or waiting > 2 * self._host.most_bytes:
             self.flush()
-
-    def release_memory(self) -> None:
-        with self._lock:
-            self._slabs.release()
 
     def flush(self) -> None:
         if self._tasks is not None:
@@ -125,9 +114,14 @@ class Writer:
             return
         if ready is not None:
             ready.synchronize()
-            if copy.device not in self._fetchers:
-                self._fetchers[copy.device] = Fetcher(copy.device)
-            copy = self._fetchers[copy.device].fetch(copy)
+            if copy.device not in self._streams:
+                self._streams[copy.device] = torch.cuda.Stream(copy.device)
+            stream = self._streams[copy.device]
+            # Into pinned memory, since a copy to any other kind holds up the job's launches.
+            with torch.cuda.stream(stream):
+                on_host = copy.to("cpu", non_blocking=True)
+            stream.synchronize()
+            copy = on_host
         self._write(copy, place, is_optional)
 
     def _write(self, piece: torch.Tensor, place: Place, is_optional: bool) -> None:

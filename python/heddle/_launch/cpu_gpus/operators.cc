@@ -153,7 +153,9 @@ int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at
   const bool has_form = query.dim() == 4 && key.dim() == 4 &&
                         query.sym_size(0) == key.sym_size(0) && query.sym_numel() > 0 &&
                         key.sym_numel() > 0 && query.scalar_type() != at::kDouble;
-  if (!has_form) return static_cast<int64_t>(at::SDPBackend::math);
+  // CUDA's kernels need whole rows, which a transposed bias such as T5's lacks.
+  const bool has_rows = !has_mask || mask->sym_stride(-1) == 1 || mask->sym_size(-1) == 1;
+  if (!has_form || !has_rows) return static_cast<int64_t>(at::SDPBackend::math);
   // The CPU's kernel takes less than CUDA's, which does not matter if it will be skipped.
   const bool is_skipped = IsSkipped(query);
   const bool has_one_width = query.sym_size(3) == value.sym_size(3);
