@@ -192,6 +192,14 @@ def test_a_path_that_depends_on_made_up_values_is_named(work):
     assert dict(found) == {work.site("routing"): "takes", work.site("stopping"): "branches"}
 
 
+def test_steps_without_a_backward_pass_are_called_inference(work):
+    body = """
+        model = layers(1, 64).cuda()
+        while True:
+            model(torch.ones(4, 64, device="cuda"))"""
+    assert "a forecast of inference" in notes(forecast(work, body))
+
+
 def test_a_leak_is_noted(work):
     body = """
         kept = []

@@ -125,6 +125,8 @@ class Observer:
         if not self._blocks.description:
             self._steps.claim_state()
             self._blocks.close()
+        if not self._steps.has_trained:
+            self.notes.add("No backward pass had run by then, so this is a forecast of inference.")
         # The first step warms up, and DDP makes its buckets anew in the second.
         steady = self._timed or steps[min(2, len(steps) - 1) :]
         return {

@@ -29,7 +29,8 @@ class Steps:
         self._models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._first_model: int | None = None
-        self._has_run_backward = False
+        self._has_run_backward = False  # In this step.
+        self.has_trained = False
 
     @property
     def is_within_model(self) -> bool:
@@ -117,7 +118,7 @@ class Steps:
                 return run_backward(*given, **names)
             if self.position.step == 0:
                 self._begin_step()
-            self._has_run_backward = True
+            self._has_run_backward = self.has_trained = True
             self._move(phase="backward", backward_site=_frames.current_site())
             try:
                 return run_backward(*given, **names)
