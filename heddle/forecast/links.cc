@@ -25,7 +25,7 @@ constexpr double kSlowShareOfNetwork = 0.6;
 constexpr double kFastShareOfNetworkCard = 0.92;
 
 struct Readings {
-  std::vector<double> copies, rings, all_reduces, network;
+  std::vector<double> copies, copies_between_nodes, rings, all_reduces, network;
 };
 
 void ReadCopies(const fabric::Result& result, const fabric::Topology& topology, Readings& into) {
@@ -34,7 +34,8 @@ void ReadCopies(const fabric::Result& result, const fabric::Topology& topology, 
     for (size_t from = 0; from < size; ++from) {
       const double rate = result.cell(to, from) / (result.both_ways ? 2 : 1) * kShareOfCopyRate;
       if (from == to || rate <= 0) continue;
-      (topology.node_of[from] == topology.node_of[to] ? into.copies : into.network).push_back(rate);
+      (topology.node_of[from] == topology.node_of[to] ? into.copies : into.copies_between_nodes)
+          .push_back(rate);
     }
   }
 }
@@ -59,7 +60,7 @@ void ReadBusRates(const fabric::Result& result, const fabric::Topology& topology
 
 }  // namespace
 
-// The latencies are those that NCCL's own tuning assumes for its quickest and slowest protocol.
+// The latencies are assumptions, for NCCL's quickest protocol and its slowest.
 LinkRange UsualLinks(const Gpu& gpu) {
   return {.fast = {gpu.ring_rate, gpu.all_reduce_rate, gpu.network_rate * kFastShareOfNetworkCard,
                    0.6e-6, 2.7e-6},
@@ -76,7 +77,9 @@ void TakeRatesFrom(const fabric::Report& report, LinkRange& links) {
     if (result.link == fabric::Link::kFabric && result.is_pairs)
       ReadCopies(result, topology, found);
   }
+  // What NCCL itself has reached counts before copies.
   if (found.rings.empty()) found.rings = found.copies;
+  if (found.network.empty()) found.network = found.copies_between_nodes;
   links.has_measured_node = !found.rings.empty() || !found.all_reduces.empty();
   links.has_measured_network = !found.network.empty();
   if (!links.has_measured_node && !links.has_measured_network) {

@@ -81,7 +81,7 @@ bool HasLarge(const std::vector<at::Tensor>& tensors) {
 
 // Whether all that it returns are arguments, whose forms stay.
 bool WorksInPlace(const c10::FunctionSchema& schema) {
-  return schema.name().ends_with("_") &&
+  return schema.name().ends_with('_') &&
          std::all_of(schema.returns().begin(), schema.returns().end(), IsWritten) &&
          schema.returns().size() <= 1;
 }
