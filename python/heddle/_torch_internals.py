@@ -42,7 +42,7 @@ class Feature(enum.Flag):
     CHECK_DTENSOR = enum.auto()
     CHECK_KERNEL = enum.auto()
     WATCH = enum.auto()
-    FORECAST = enum.auto()
+    FORECAST = enum.auto()  # A PyTorch without CUDA gets some of these from the stand-in.
     FORECAST_ON_GPU = enum.auto()
 
 
@@ -188,6 +188,8 @@ CODE_GENERATOR_MODULE = "torch._inductor.compile_fx"
 DEVICE_INDEX_FUNCTION = "_get_device_index"
 # Wrappers that parallelism adds, by the name under which they hold the real module.
 WRAPPED_MODULE_KEYS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+CAST_OPERATOR = "_to_copy"
+UNMARKED_VIEW_OPERATOR = "_unsafe_view"  # Its schema does not say that it is a view.
 ALL_GATHER_OPERATOR = "_allgather_base_"
 REDUCE_SCATTER_OPERATOR = "_reduce_scatter_base_"
 # The private methods that PyTorch calls on a ProcessGroup or a Work, and the method of heddle's

@@ -49,7 +49,7 @@ def test_ddp_holds_five_copies_of_the_weights(work, device):
     body = """
         model = nn.parallel.DistributedDataParallel(layers(8, 4096).cuda())
         train(model, torch.ones(64, 4096, device="cuda"))"""
-    run = forecast(work, body, "--nnodes", 4, "-n", 8, device=device)
+    run = forecast(work, body, "--nnodes", 32, device=device)
     assert notes(run) == ""
     weights, memory, step = 8 * 4096 * 4096 * 4, run.report["memory"], run.report["step"]
     sizes = {name: use["bytes"] / weights for name, use in uses(run).items()}
@@ -139,16 +139,16 @@ def test_a_ring_inside_a_model_is_no_pipeline(work):
                 for one in dist.batch_isend_irecv([there, here]):
                     one.wait()
                 return super().forward(y)
-        train(Ring(1024, 8).cuda(), torch.ones(1 << 18, 1024, device="cuda"))"""
+        train(Ring(1024, 8).cuda(), torch.ones(1 << 22, 1024, device="cuda"))"""
     run = forecast(work, body, "-n", 8)
     assert len(run.report["ranks_run"]) == 1
-    assert run.report["step"]["exposed_seconds"] == pytest.approx(GIB / 370e9, rel=0.1)
+    assert run.report["step"]["exposed_seconds"] == pytest.approx(16 * GIB / 370e9, rel=0.1)
 
 
 def test_communication_is_hidden_only_if_the_script_waits_late(work):
     body = """
         model, x = layers(4, 8192).cuda(), torch.ones(8192, 8192, device="cuda")
-        buffer = torch.ones(1 << 28, device="cuda")
+        buffer = torch.ones(1 << 32, device="cuda")
         for _ in range(100):
             call = dist.all_reduce(buffer, async_op=True)
             WAIT
@@ -158,7 +158,9 @@ def test_communication_is_hidden_only_if_the_script_waits_late(work):
         forecast(work, body.replace("WAIT", line), "-n", 8).report["step"]["exposed_seconds"]
         for line in ("call.wait()", "")
     )
-    assert early == pytest.approx(2 * 7 / 8 * GIB / 480e9, rel=0.05) and late == pytest.approx(0)
+    assert early == pytest.approx(2 * 7 / 8 * 16 * GIB / 480e9, rel=0.05) and late == pytest.approx(
+        0
+    )
 
 
 def test_files_are_not_replaced(work, device):

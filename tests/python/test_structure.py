@@ -119,9 +119,10 @@ def test_the_search_for_private_names_sees_each_way_to_use_one():
 
 
 def test_a_missing_name_stops_only_the_features_that_need_it(monkeypatch):
-    _torch_internals.require(~Feature.GPU)
+    needs_cuda = Feature.GPU | Feature.FORECAST
+    _torch_internals.require(~needs_cuda)
     monkeypatch.delattr(torch.nn.Module, "_call_impl")
-    _torch_internals.require(~(Feature.GPU | Feature.RECORD | Feature.CHECK_DRIFT))
+    _torch_internals.require(~(needs_cuda | Feature.RECORD | Feature.CHECK_DRIFT))
     with pytest.raises(heddle.Error, match=r"lacks torch\.nn\.Module\._call_impl\. "):
         _torch_internals.require(Feature.RECORD)
 

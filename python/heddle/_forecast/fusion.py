@@ -19,11 +19,19 @@ DryRun = Any  # That of dry_run.py, which imports this module.
 _REDUCTIONS = {"sum", "mean", "amax", "amin", "max", "min", "var", "var_mean", "any", "argmax"}
 # Beside the pointwise operators, Inductor writes its own loops for these.
 _LOOPS = {
-    *("convert_element_type", "_to_copy", "clone", "copy", "cat", "constant_pad_nd", "rev", "flip"),
+    *(
+        "convert_element_type",
+        _torch_internals.CAST_OPERATOR,
+        "clone",
+        "copy",
+        "cat",
+        "constant_pad_nd",
+        "rev",
+        "flip",
+    ),
     *("full", "full_like", "scalar_tensor", "iota", "arange", "empty", "empty_strided"),
     *("gather", "index", "embedding", "scatter", "slice_scatter", "select_scatter"),
 }
-_UNMARKED_VIEWS = {"_unsafe_view"}
 # flex_attention's mask is a function. Most are causal.
 _ATTENDED_SHARE = 0.5
 
@@ -34,7 +42,11 @@ def _name(node: fx.Node) -> str:
 
 def _is_view(node: fx.Node) -> bool:
     is_marked = getattr(node.target, "is_view", False)
-    return is_marked or node.target is operator.getitem or _name(node) in _UNMARKED_VIEWS
+    return (
+        is_marked
+        or node.target is operator.getitem
+        or _name(node) == _torch_internals.UNMARKED_VIEW_OPERATOR
+    )
 
 
 def _is_loop(node: fx.Node) -> bool:

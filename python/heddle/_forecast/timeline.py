@@ -21,7 +21,7 @@ Entry = list[Any]
 def _is_the_steps_thread() -> bool:
     """The main one, or one of autograd's, which Python has not started."""
     thread = threading.current_thread()
-    return thread is threading.main_thread() or type(thread).__name__ == "_DummyThread"
+    return thread is threading.main_thread() or thread.name.startswith("Dummy-")
 
 
 class Timeline:
