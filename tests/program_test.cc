@@ -48,7 +48,7 @@ TEST(Program, BashCompletesCommandsFlagsAndChoices) {
     return RunCommand({.argv = {"bash", "-c", script, HeddleProgram(), typed}}, Deadline::After(60))
         .output;
   };
-  EXPECT_EQ(offers("f"), "fix fabric");
+  EXPECT_EQ(offers("f"), "fix forecast fabric");
   EXPECT_EQ(offers("fabric d"), "diagnose");
   EXPECT_EQ(offers("fabric diagnose x.log --ex"), "--expect --expect-gpus");
   EXPECT_EQ(offers("reduce a.py --backend ''"), "runner subproc");
