@@ -111,7 +111,9 @@ def run_alone(tmp_path, body, folder):
     script = f"""import os, signal, threading, time, torch, torch.distributed as dist, heddle
 dist.init_process_group("gloo", rank=0, world_size=1, store=dist.HashStore())
 dist.all_reduce(torch.ones(1))
-{body}"""
+{body}
+# PyTorch aborts if a thread of Gloo's still holds a tensor when the interpreter ends.
+dist.destroy_process_group()"""
     environment = os.environ | {"HEDDLE_WATCH": str(folder), "GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(
         [sys.executable, "-c", script],
