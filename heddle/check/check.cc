@@ -19,7 +19,7 @@ CheckReport CheckOnce(const Request& request, Progress& progress) {
   if (!request.save.empty() && verdict.report.passed()) {
     progress.Notice("Nothing failed, so nothing was saved.");
   } else if (!request.save.empty()) {
-    SaveTrial(checker.signature(), request.save, checker.kernel(), checker.device(),
+    SaveTrial(*verdict.signature, request.save, checker.kernel(), checker.device(),
               verdict.reproductions[0].trial);
     progress.Notice("The first finding's tensors are saved in " + request.save.string());
   }

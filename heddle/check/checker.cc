@@ -142,24 +142,28 @@ void Checker::SetUpWithoutKernel() {
   kernel_ = harness::NewRecordedKernel(*recorded, signature_.given);
 }
 
-void Checker::JudgeGradients(Verdict& verdict) {
+void Checker::JudgeGradients(harness::Kernel& kernel, const Request& request, Progress& progress,
+                             Verdict& verdict) {
   CheckReport& report = verdict.report;
-  if (!request_.gradients) {
+  if (!request.gradients) {
     report.not_tried.emplace_back("gradients, by request");
     return;
   }
-  backward_ = reference_ ? reference_->Backward(signature_.base)
-                         : BackwardOfBuiltIn(*signature_.operation, signature_.base,
-                                             request_.worker, *device_, progress_);
+  if (!backward_) {
+    backward_ = reference_ ? reference_->Backward(signature_.base)
+                           : BackwardOfBuiltIn(*signature_.operation, signature_.base,
+                                               request.worker, *device_, progress_);
+    if (backward_) backward_signature_ = BackwardSignature(*backward_, signature_);
+  }
   if (!backward_) {
     report.not_tried.emplace_back("gradients, which the reference does not have");
     return;
   }
-  signature_ = BackwardSignature(*backward_, signature_);
+  kernel.Rebind(backward_signature_);
   Verdict gradients;
   try {
-    if (HasGradients(signature_, *kernel_, request_, *device_))
-      gradients = Investigate(signature_, *kernel_, *device_, request_, progress_);
+    if (HasGradients(backward_signature_, kernel, request, *device_))
+      gradients = Investigate(backward_signature_, kernel, *device_, request, progress);
   } catch (const UsageError& error) {
     throw UsageError(
         fmt::format("the results are right, but their gradients cannot be checked; --no-grad skips "
@@ -181,14 +185,16 @@ void Checker::JudgeGradients(Verdict& verdict) {
   }
   report.findings = std::move(gradients.report.findings);
   verdict.reproductions = std::move(gradients.reproductions);
+  if (!report.passed()) verdict.signature = &backward_signature_;
 }
 
-Verdict Checker::Judge() {
-  Verdict verdict = Investigate(signature_, *kernel_, *device_, request_, progress_);
+Verdict Checker::Judge(harness::Kernel& kernel, const Request& request, Progress& progress) {
+  kernel.Rebind(signature_);
+  Verdict verdict = Investigate(signature_, kernel, *device_, request, progress);
+  verdict.signature = &signature_;
   if (verdict.report.trials == 0)
     throw UsageError("the kernel gives none of the outputs, so nothing was compared");
-  if (request_.huge && verdict.report.passed())
-    TryHugeShape(signature_, *kernel_, *device_, verdict);
+  if (request.huge && verdict.report.passed()) TryHugeShape(signature_, kernel, *device_, verdict);
   if (!verdict.report.passed() && !doubt_about_call_.empty()) {
     throw UsageError(
         doubt_about_call_ +
@@ -196,26 +202,32 @@ Verdict Checker::Judge() {
   }
   const auto results =
       std::ranges::count(signature_.base.roles, ops::Access::kResult, &ops::Role::access);
-  if (const int seen = kernel_->results_seen(); seen > std::max<int64_t>(results, 1)) {
+  if (const int seen = kernel.results_seen(); seen > std::max<int64_t>(results, 1)) {
     verdict.report.not_tried.push_back(fmt::format(
         "the last {} of the kernel's {} results, which have no reference", seen - results, seen));
   }
-  if (reference_ && request_.mesh) {
+  if (reference_ && request.mesh) {
     const ops::OperationSpec& spec = reference_->spec();
     const bool has_model_axis = !spec.model_size.empty();
     verdict.report.tried.push_back(fmt::format(
         "the mesh splits {}{}",
-        has_model_axis && request_.mesh->ndim() > 1 ? spec.data_size + ", and its last axis " : "",
+        has_model_axis && request.mesh->ndim() > 1 ? spec.data_size + ", and its last axis " : "",
         has_model_axis ? spec.model_size : spec.data_size));
   }
-  if (verdict.report.passed() && kernel_->abilities().has_autograd && !request_.has_problem())
-    JudgeGradients(verdict);
+  if (verdict.report.passed() && kernel.abilities().has_autograd && !request.has_problem())
+    JudgeGradients(kernel, request, progress, verdict);
   verdict.report.subject = {{"kernel", kernel_name_},
                             {"op", signature_.operation->spec().name},
                             {"dtype", signature_.base.precision.ToString()},
                             {"device", std::string(Name(device_->kind()))},
-                            {"mesh", request_.MeshOrOneRank().ToString()}};
+                            {"mesh", request.MeshOrOneRank().ToString()}};
   return verdict;
+}
+
+Verdict Checker::JudgeOther(harness::Kernel& kernel, uint64_t seed) {
+  Request request = request_;
+  request.seed = seed;
+  return Judge(kernel, request, Progress::Silent());
 }
 
 }  // namespace heddle::check

@@ -13,7 +13,9 @@ class Checker {
   Checker(const Checker&) = delete;
   Checker& operator=(const Checker&) = delete;
 
-  Verdict Judge();
+  Verdict Judge() { return Judge(*kernel_, request_, progress_); }
+  // Of another version of the kernel, which is bound to the same signature and device.
+  Verdict JudgeOther(harness::Kernel& kernel, uint64_t seed);
 
   // With what the kernel's own code has told about its call.
   const Request& request() const { return request_; }
@@ -26,8 +28,10 @@ class Checker {
   void LoadUsersReference(const harness::Abilities& kernel);
   void SetUpUsersKernel();
   void SetUpWithoutKernel();
-  // Adds to a verdict that has passed. From then on the signature is that of the backward pass.
-  void JudgeGradients(Verdict& verdict);
+  Verdict Judge(harness::Kernel& kernel, const Request& request, Progress& progress);
+  // Adds to a verdict that has passed.
+  void JudgeGradients(harness::Kernel& kernel, const Request& request, Progress& progress,
+                      Verdict& verdict);
   // Returns the output that --inputs holds, if any.
   std::optional<Tensor> ResolveSignature();
 
@@ -37,6 +41,7 @@ class Checker {
   std::unique_ptr<ReferenceOperation> reference_;
   std::unique_ptr<ops::Operation> backward_;
   ops::Signature signature_;
+  ops::Signature backward_signature_;
   std::string kernel_name_;
   std::string doubt_about_call_;
   std::unique_ptr<harness::Kernel> kernel_;

@@ -18,6 +18,8 @@ struct Reproduction {
 struct Verdict {
   CheckReport report;
   std::vector<Reproduction> reproductions;  // One for each finding.
+  // Of the reproductions: the kernel's own, or that of its backward pass. The Checker owns it.
+  const ops::Signature* signature = nullptr;
 
   void Add(Finding finding, Reproduction reproduction);
   // Drops the crashes and stray accesses that another finding's wrong indexing explains.

@@ -128,6 +128,25 @@ bool Shows(const TrialResult& result, Symptom symptom) {
   return (symptom == Symptom::kWrong ? result.wrong : result.unwritten).count > 0;
 }
 
+std::optional<compare::Comparison> ExpectationOf(const ops::Signature& signature,
+                                                 const Trial& trial, const ops::Inputs& inputs,
+                                                 const LogicalGpu& gpu, bool closely) {
+  const ops::Operation& operation = *signature.operation;
+  const ops::Problem& problem = trial.problem;
+  const auto estimate = ExpectIfDefined(operation, trial, problem, inputs, gpu);
+  if (!estimate) return std::nullopt;
+  compare::Comparison comparison{.expected = estimate->value,
+                                 .tolerance = ToleranceFor(signature, problem, *estimate)};
+  const bool has_few = comparison.expected.size(-1) <= kFewElements;
+  if (signature.tolerance || !trial.assumed.empty() || !(closely || has_few)) return comparison;
+  if (const auto closer =
+          operation.ExpectClosely(problem, InF64(inputs, gpu), RoundingOf(trial, problem, gpu))) {
+    MapInto(BinaryOp::kMax, comparison.tolerance, ToleranceFor(signature, problem, *closer),
+            comparison.tolerance);
+  }
+  return comparison;
+}
+
 Tensor Evaluate(const ops::Operation& operation, ops::Problem problem, ops::Inputs inputs,
                 std::span<const ops::Variant> variants) {
   ApplyBefore(variants, problem, inputs);

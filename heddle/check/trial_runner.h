@@ -75,6 +75,12 @@ class TrialRunner {
   LogicalGpu judge_;  // References are computed here, outside any rank's memory cap.
 };
 
+// What a kernel should give for the trial's output in focus, without a mesh and without `actual`.
+// Nothing if that is not defined. With `closely`, the tolerance is that for a narrow failure.
+std::optional<compare::Comparison> ExpectationOf(const ops::Signature& signature,
+                                                 const Trial& trial, const ops::Inputs& inputs,
+                                                 const LogicalGpu& gpu, bool closely);
+
 // The result of the f64 `inputs` under some known-wrong variants.
 Tensor Evaluate(const ops::Operation& operation, ops::Problem problem, ops::Inputs inputs,
                 std::span<const ops::Variant> variants);

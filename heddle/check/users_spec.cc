@@ -51,6 +51,8 @@ void SetSweep(OperationSpec& spec, const std::function<bool(const ops::Sizes&)>&
     ops::Sizes sizes;
     for (size_t i = 0; i < names.size(); ++i)
       sizes[names[i]] = row == kRowOfOnes ? 1 : awkward[(start + i * step) % awkward.size()];
+    // A size of 1 would hide a wrong stride from every trial with a view.
+    for (auto& [_, size] : sizes) size = row == kRowForEveryInput && size == 1 ? 5 : size;
     for (size_t i = 0; must_shrink(sizes); i = (i + 1) % names.size())
       sizes[names[i]] = CeilDiv(sizes[names[i]], 2);
     spec.sweep.push_back({{}, row == kRowForEveryInput ? Use::kEveryInput : Use::kOnce});

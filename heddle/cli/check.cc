@@ -35,27 +35,10 @@ Subcommand CheckCommand() {
   command.options.push_back({"--save", "DIR",
                              "Write the first finding's tensors and a stand-alone reproducer",
                              Store(options->save)});
-  using Count = Option::Count;
-  command.options.insert(
-      command.options.end(),
-      {{"--reference", "FILE.py:FUNCTION", "What the kernel should give, in place of --op",
-        Store(options->reference)},
-       {"--arg", "ARGUMENT",
-        "One of the reference's, as in 'x[t,2*h]:f16', 'labels[t]:i64=0..v-1' or eps=1e-5",
-        Append(options->arguments), Count::kRepeated},
-       {"--out", "RESULT", "Names the reference's next result, as in 'mean[tokens]' (default: out)",
-        Append(options->outputs), Count::kRepeated},
-       {"--make-inputs", "FILE.py:FUNCTION",
-        "Makes the arguments that no range can describe, from a seed and the sizes",
-        Store(options->make_inputs)},
-       {"--problem", "FILE.py",
-        "A problem of KernelBench, to which the kernel's ModelNew is an answer",
-        StorePath(options->problem, "--problem")},
-       {"--no-grad", "", "Do not check gradients",
-        [options](const std::string&) { options->gradients = false; }},
-       {"--vary", "NAME=VALUES", "Check each value of a parameter, global, Triton option or macro",
-        Append(options->vary), Count::kRepeated},
-       PythonOption(options->python)});
+  command.options.push_back({"--vary", "NAME=VALUES",
+                             "Check each value of a parameter, global, Triton option or macro",
+                             Append(options->vary), Option::Count::kRepeated});
+  for (Option& option : ReferenceOptions(*options)) command.options.push_back(std::move(option));
   const auto html = std::make_shared<Path>();
   command.options.push_back(HtmlOption(*html));
   command.files = [options, html] {

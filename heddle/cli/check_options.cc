@@ -8,6 +8,27 @@
 
 namespace heddle::cli {
 
+std::vector<Option> ReferenceOptions(CheckOptions& options) {
+  using Count = Option::Count;
+  return {
+      {"--reference", "FILE.py:FUNCTION", "What the kernel should give, in place of --op",
+       Store(options.reference)},
+      {"--arg", "ARGUMENT",
+       "One of the reference's, as in 'x[t,2*h]:f16', 'labels[t]:i64=0..v-1' or eps=1e-5",
+       Append(options.arguments), Count::kRepeated},
+      {"--out", "RESULT", "Names the reference's next result, as in 'mean[tokens]' (default: out)",
+       Append(options.outputs), Count::kRepeated},
+      {"--make-inputs", "FILE.py:FUNCTION",
+       "Makes the arguments that no range can describe, from a seed and the sizes",
+       Store(options.make_inputs)},
+      {"--problem", "FILE.py",
+       "A problem of KernelBench, to which the kernel's ModelNew is an answer",
+       StorePath(options.problem, "--problem")},
+      {"--no-grad", "", "Do not check gradients",
+       [&options](const std::string&) { options.gradients = false; }},
+      PythonOption(options.python)};
+}
+
 Option ToleranceOption(const std::string& name, std::optional<double>& value) {
   return {name, "X",
           std::string(name == "--atol" ? "Absolute" : "Relative") +

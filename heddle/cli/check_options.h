@@ -8,6 +8,8 @@ namespace heddle::cli {
 
 // The flags that describe a kernel and how to check it.
 std::vector<Option> KernelOptions(CheckOptions& options);
+// Those that give a reference in Python, and the interpreter.
+std::vector<Option> ReferenceOptions(CheckOptions& options);
 
 Option ToleranceOption(const std::string& name, std::optional<double>& value);
 Option HtmlOption(Path& file);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "heddle/cli/check_options.h"
+#include "heddle/core/error.h"
 #include "heddle/core/text.h"
 
 namespace heddle::cli {
@@ -13,15 +14,18 @@ Subcommand FixCommand() {
   Subcommand command{.name = "fix",
                      .summary = "Search for an edit that makes a kernel pass",
                      .examples = {"heddle fix attention.cu --op mha -o mended.cu",
+                                  "heddle fix kernels.py:softmax --op softmax --in-place",
                                   "heddle fix mlp.cc --op gatemlp | git apply"},
                      .options = KernelOptions(options->check)};
   command.options.insert(
       command.options.end(),
-      {{"kernel", "FILE", "A .c, .cc, .cpp or .cu file", Store(options->check.kernel),
-        Option::Count::kRequired},
+      {{"kernel", "FILE", "A .c, .cc, .cpp or .cu file, or FILE.py:FUNCTION",
+        Store(options->check.kernel), Option::Count::kRequired},
        {"-o,--output", "FILE", "Where the mended source goes", Store(options->output)},
-       {"--in-place", "", "Replace the source itself", Enable(options->in_place)},
+       {"--in-place", "", "Replace the files that the patch edits", Enable(options->in_place)},
        SecondsOption("--budget", "Give up after this long (default: 300)", *budget)});
+  for (Option& option : ReferenceOptions(options->check))
+    command.options.push_back(std::move(option));
   for (Option& option : ConfinementFlags(options->confinement))
     command.options.push_back(std::move(option));
   command.files = [options] { return FilesOf(*options); };
@@ -31,6 +35,7 @@ Subcommand FixCommand() {
     // `git apply` needs the source's very bytes, which a terminal would obey.
     const std::string text = ToText(report);
     console.Report(isatty(STDOUT_FILENO) ? Printable(text) : text, ToJson(report));
+    if (!report.not_written.empty()) throw UsageError(report.not_written);
     return report.fixed ? kNothingFound : kFaultFound;
   };
   return command;

@@ -10,9 +10,6 @@
 #include "heddle/check/sweep.h"
 #include "heddle/core/text.h"
 #include "heddle/fix/constants.h"
-#include "heddle/fix/reach.h"
-#include "heddle/harness/compile.h"
-#include "heddle/harness/native_kernel.h"
 
 namespace heddle::fix {
 namespace {
@@ -25,8 +22,11 @@ constexpr double kShareForOtherConstants = 0.1;
 // In units of Operation::Work: a few seconds.
 constexpr double kMostWorkOnCpu = 2e9;
 constexpr double kMostWorkOnGpu = 1e12;
-// Unoptimised and instrumented, a kernel is far slower than the usual deadline allows for.
-constexpr double kSanitizedSeconds = 30;
+// Python is far slower than the work says, most of all in Triton's interpreter. A size gets no
+// larger once a probe would take this long, and the constants that a patch leaves alone share the
+// second limit.
+constexpr double kMostSecondsOfProbe = 0.5;
+constexpr double kMostSecondsForOtherConstants = 2;
 
 ops::Signature Unpinned(ops::Signature signature) {
   signature.given.reset();
@@ -36,20 +36,37 @@ ops::Signature Unpinned(ops::Signature signature) {
 
 bool IsPlain(const check::Trial& trial) { return trial.inputs == "normal" && trial.repeats == 1; }
 
-std::vector<check::Trial> TrialsOf(const ops::Signature& signature, const check::Checker& checker) {
-  return check::PlanSweep(signature, checker.kernel().abilities(), checker.request(),
-                          MeshShape({1}), checker.device())
-      .trials;
-}
-
 std::string ShapeOf(const ops::Signature& signature, const check::Trial& trial) {
   return ops::FormatSizes(*signature.operation, trial.problem.sizes);
 }
 
 }  // namespace
 
-Audit::Audit(const check::Checker& original, std::string text)
-    : original_(original), text_(std::move(text)), unpinned_(Unpinned(original.signature())) {}
+harness::Outcome NoNewRefusals::Run(const ops::Problem& problem, const ops::Inputs& inputs,
+                                    const harness::BufferSetup& buffers) {
+  using End = harness::Outcome::End;
+  harness::Outcome outcome = patched_.Run(problem, inputs, buffers);
+  if (outcome.end == End::kRefused &&
+      original_.Run(problem, inputs, buffers).end != End::kRefused) {
+    outcome.end = End::kCrashed;
+    outcome.message = "it refuses inputs that the original takes: " + outcome.message;
+  }
+  return outcome;
+}
+
+void NoNewRefusals::Rebind(const ops::Signature& signature) {
+  patched_.Rebind(signature);
+  original_.Rebind(signature);
+}
+
+Audit::Audit(const check::Checker& original, const ops::Signature& failing, Loader& loader)
+    : original_(original), asked_(failing), loader_(loader), unpinned_(Unpinned(failing)) {}
+
+std::vector<check::Trial> Audit::TrialsOf(const ops::Signature& signature) const {
+  return check::PlanSweep(signature, original_.kernel().abilities(), original_.request(),
+                          MeshShape({1}), original_.device())
+      .trials;
+}
 
 // Each size in turn goes to both sides of the constant, while the others stay small.
 void Audit::AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& probes) const {
@@ -61,7 +78,7 @@ void Audit::AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& pro
     const ops::SizeRule& rule = unpinned_.rule(moved.name);
     if (!rule.is_free() || moved.is_flag) continue;
     // A pin above the usual cap has raised it, and says that the kernel is meant to go beyond.
-    const bool has_cap = original_.signature().rule(moved.name).pinned != rule.cap;
+    const bool has_cap = asked_.rule(moved.name).pinned != rule.cap;
     for (const int64_t wanted : {constant - 1, constant, constant + 1, 2 * constant + 1}) {
       ops::Signature signature = unpinned_;
       for (const ops::SizeSpec& size : sizes) {
@@ -76,135 +93,157 @@ void Audit::AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& pro
       if (has_cap && *probed.pinned > rule.cap) duty = Duty::kKeepRight;
       std::vector<check::Trial> trials;
       try {
-        trials = TrialsOf(signature, original_);
+        trials = TrialsOf(signature);
       } catch (const Error&) {
         continue;  // The operation has no such shape, or it exceeds memory.
       }
       // The first two differ in a flag such as `causal`, if there is one.
       for (size_t i = 0; i < std::min<size_t>(trials.size(), 2) && IsPlain(trials[i]); ++i) {
         if (signature.operation->Work(trials[i].problem.sizes) <= most_work)
-          probes.push_back({trials[i], duty});
+          probes.push_back({trials[i], duty, moved.name});
       }
     }
   }
 }
 
 std::vector<Audit::Probe> Audit::PlanProbes(const std::string& text) const {
+  const Program& program = loader_.program();
   std::vector<Probe> probes;
-  const std::set<int64_t> touched = TouchedConstants(text_, text);
+  const std::set<int64_t> touched = TouchedConstants(program.text(), text, program.language());
   for (const int64_t constant : touched) AddProbes(constant, true, probes);
-  const std::set<int64_t> all = ConstantsIn(text);
+  const std::set<int64_t> all = ConstantsIn(text, program.language(), loader_.entries());
   size_t others = 0;
   for (auto constant = all.rbegin(); constant != all.rend(); ++constant) {
     if (!touched.contains(*constant) && others++ < kMostOtherConstants)
       AddProbes(*constant, false, probes);
   }
   std::set<ops::Sizes> seen;
-  std::stable_sort(probes.begin(), probes.end(),
-                   [](const Probe& a, const Probe& b) { return a.duty < b.duty; });
+  std::stable_sort(probes.begin(), probes.end(), [](const Probe& a, const Probe& b) {
+    return std::pair(a.duty, a.trial.problem.size(a.size)) <
+           std::pair(b.duty, b.trial.problem.size(b.size));
+  });
   std::erase_if(probes,
                 [&](const Probe& one) { return !seen.insert(one.trial.problem.sizes).second; });
   return probes;
 }
 
-std::unique_ptr<harness::Kernel> Audit::Sanitize(const check::Checker& checker) const {
-  harness::KernelFile file = *checker.request().kernel;
-  const std::optional<Path> runtime = harness::FindAddressSanitizer(file.path);
-  if (!runtime) return nullptr;
-  // An optimiser may remove a buffer, and its overflow with it, that another compiler would keep.
-  file.compiler_flags.insert(file.compiler_flags.end(), {"-fsanitize=address", "-O0"});
-  file.build_folder = libraries_.path();
-  harness::WorkerOptions worker = checker.request().worker;
-  worker.timeout = kSanitizedSeconds;
-  worker.environment = {
-      {"LD_PRELOAD", *runtime},
-      {"ASAN_OPTIONS", "detect_leaks=0:handle_segv=0:symbolize=0:verify_asan_link_order=0"}};
-  auto kernel = std::make_unique<harness::NativeKernel>(file, worker, Progress::Silent());
-  try {
-    kernel->Bind(checker.signature(), checker.device());
-  } catch (const UsageError&) {
-    return nullptr;
+std::optional<Objection> Audit::RunProbe(const Probe& probe, harness::Kernel& before,
+                                         harness::Kernel& after) const {
+  const auto run = [&](harness::Kernel& kernel) {
+    check::Trial trial = probe.trial;
+    std::set<std::string> judged;
+    kernel.Rebind(unpinned_);
+    return check::TrialRunner(unpinned_, kernel, original_.device())
+        .RunForEachOutput(trial, judged);
+  };
+  const check::TrialResult now = run(after);
+  if (now.passed() || IsRefused(now)) return std::nullopt;
+  const std::string where = " at " + ShapeOf(unpinned_, probe.trial);
+  if (probe.duty == Duty::kPass) {
+    if (now.aborted && now.aborted->outcome.is_address_sanitizer_report)
+      return Objection{"AddressSanitizer finds a stray access" + where};
+    return Objection{"it fails" + where, probe.trial};
   }
-  return kernel;
+  // What the original crashes or hangs on, a patch cannot make worse.
+  const check::TrialResult earlier = run(before);
+  if (earlier.passed()) return Objection{"it breaks what was right" + where, probe.trial};
+  if (probe.duty == Duty::kAddNoCrash && !earlier.aborted && !earlier.out_of_bounds &&
+      (now.aborted || now.out_of_bounds))
+    return Objection{"it adds a crash or a stray access" + where};
+  return std::nullopt;
 }
 
-std::string Audit::RunProbes(const std::vector<Probe>& probes, harness::Kernel& before,
-                             harness::Kernel& after) const {
-  check::TrialRunner before_runner(unpinned_, before, original_.device());
-  check::TrialRunner after_runner(unpinned_, after, original_.device());
-  for (const auto& [trial, duty] : probes) {
-    const bool must_pass = duty == Duty::kPass;
-    // What the original crashes or hangs on, a patch cannot make worse.
-    const check::TrialResult earlier = must_pass ? check::TrialResult() : before_runner.Run(trial);
-    if (earlier.aborted || (duty == Duty::kKeepRight && !earlier.passed())) continue;
-    const check::TrialResult now = after_runner.Run(trial);
-    if (now.passed()) continue;
-    const std::string where = " at " + ShapeOf(unpinned_, trial);
-    if (now.aborted && now.aborted->outcome.is_address_sanitizer_report && must_pass)
-      return "AddressSanitizer finds a stray access" + where;
-    if (must_pass) return "it fails" + where;
-    if (earlier.passed()) return "it breaks what was right" + where;
-    if ((now.aborted || now.out_of_bounds) && !earlier.out_of_bounds)
-      return "it adds a crash or a stray access" + where;
+std::optional<Objection> Audit::RunProbes(const std::vector<Probe>& probes, harness::Kernel& before,
+                                          harness::Kernel& after) {
+  const bool is_python = loader_.program().language() == syntax::Language::kPython;
+  const bool is_paced = is_python && !original_.request().thorough;
+  std::map<std::string, std::pair<double, double>> timings;  // A size's last value, and its time.
+  double spent_on_others = 0;
+  int64_t run = 0;
+  int64_t slow = 0;
+  for (const Probe& probe : probes) {
+    const double size =
+        probe.size.empty() ? 0 : static_cast<double>(probe.trial.problem.size(probe.size));
+    const auto [last, seconds] =
+        timings.try_emplace(probe.size, kLargeConstant, kMostSecondsOfProbe).first->second;
+    // Compiling, which a GPU does anew for most shapes, does not grow with the size.
+    const bool seems_slow =
+        after.abilities().is_interpreted && seconds * size / last > kMostSecondsOfProbe;
+    if (is_paced && (seems_slow || spent_on_others > kMostSecondsForOtherConstants)) {
+      ++slow;
+      continue;
+    }
+    const double start = Now();
+    if (std::optional<Objection> objection = RunProbe(probe, before, after)) return objection;
+    timings[probe.size] = {size, Now() - start};
+    if (probe.duty != Duty::kPass) spent_on_others += Now() - start;
+    run += probe.size.empty() ? 0 : 1;
   }
-  return {};
+  if (run > 0) tried_.push_back(Count(run, "shape") + " around the constants in the source");
+  if (slow > 0)
+    not_tried_.push_back(Count(slow, "shape") +
+                         " around its constants, which would take long; --thorough runs them");
+  return std::nullopt;
 }
 
 // The check has run it on one shape. An overflow most likely shows on the largest probe.
-std::string Audit::AskComputeSanitizer(const check::Checker& patched,
-                                       const std::vector<Probe>& probes) {
+std::optional<Objection> Audit::AskComputeSanitizer(harness::Kernel& patched,
+                                                    const std::vector<Probe>& probes) {
   const auto work = [&](const Probe& probe) {
     return probe.duty == Duty::kPass ? unpinned_.operation->Work(probe.trial.problem.sizes) : 0;
   };
-  const check::Trial& trial =
-      std::max_element(probes.begin(), probes.end(), [&](const auto& a, const auto& b) {
-        return work(a) < work(b);
-      })->trial;
-  check::Experimenter experimenter(unpinned_, patched.kernel(), patched.device(), trial);
+  const check::Trial& trial = std::ranges::max_element(probes, {}, work)->trial;
+  patched.Rebind(unpinned_);
+  check::Experimenter experimenter(unpinned_, patched, original_.device(), trial);
   const check::SanitizerResult result =
       check::AskSanitizer(experimenter, trial, harness::SanitizerTool::kMemcheck);
-  if (result.fault) return result.fault->detail;
+  if (result.fault) return Objection{result.fault->detail};
   (result.has_run ? tried_ : not_tried_).emplace_back("compute-sanitizer");
-  return {};
+  return std::nullopt;
 }
 
-std::string Audit::WhyRejected(const check::Checker& patched, const std::string& text) {
-  if (std::string reach = WhyOutOfScope(text_, text, unpinned_.symbol); !reach.empty())
-    return reach;
+std::optional<Objection> Audit::Object(harness::Kernel& patched, const std::string& text) {
   tried_ = {"the whole sweep"};
   not_tried_.clear();
-  const ops::Signature& asked = original_.signature();
-  const bool is_narrowed =
-      asked.given || std::any_of(asked.rules.begin(), asked.rules.end(),
-                                 [](const auto& entry) { return entry.second.pinned.has_value(); });
+  const bool is_narrowed = asked_.given || std::ranges::any_of(asked_.rules, [](const auto& entry) {
+                             return entry.second.pinned.has_value();
+                           });
   if (is_narrowed) {
-    const CheckReport whole = check::Investigate(unpinned_, patched.kernel(), patched.device(),
-                                                 patched.request(), Progress::Silent())
-                                  .report;
-    if (!whole.passed()) return "at other sizes than those given, " + whole.findings[0].summary;
+    patched.Rebind(unpinned_);
+    const check::Verdict whole = check::Investigate(unpinned_, patched, original_.device(),
+                                                    original_.request(), Progress::Silent());
+    if (!whole.report.passed())
+      return Objection{"at other sizes than those given, " + whole.report.findings[0].summary,
+                       whole.reproductions[0].trial};
   }
 
   std::vector<Probe> probes = PlanProbes(text);
-  if (!probes.empty())
-    tried_.push_back(Count(std::ssize(probes), "shape") + " around the constants in the source");
-  const std::vector<check::Trial> sweep = TrialsOf(unpinned_, patched);
-  if (patched.device().kind() == DeviceKind::kCuda) {
-    const std::string reason = RunProbes(probes, original_.kernel(), patched.kernel());
-    probes.push_back({sweep[0], Duty::kPass});
-    return reason.empty() ? AskComputeSanitizer(patched, probes) : reason;
+  if (loader_.program().language() == syntax::Language::kPython) {
+    std::optional<Objection> objection = RunProbes(probes, original_.kernel(), patched);
+    if (loader_.is_interpreted())
+      tried_.emplace_back("the bounds of each load and store, on small shapes");
+    if (patched.abilities().is_interpreted) not_tried_.emplace_back("Triton's compiler and a GPU");
+    return objection;
   }
-  if (!sanitized_original_) sanitized_original_ = Sanitize(original_);
+  const std::vector<check::Trial> sweep = TrialsOf(unpinned_);
+  if (original_.device().kind() == DeviceKind::kCuda) {
+    std::optional<Objection> objection = RunProbes(probes, original_.kernel(), patched);
+    probes.push_back({sweep[0], Duty::kPass});
+    return objection ? objection : AskComputeSanitizer(patched, probes);
+  }
+  if (!sanitized_original_) sanitized_original_ = loader_.OpenSanitized(loader_.program().text());
   if (!*sanitized_original_) {
     not_tried_.emplace_back("AddressSanitizer, which is not installed or cannot run this kernel");
-    return RunProbes(probes, original_.kernel(), patched.kernel());
+    return RunProbes(probes, original_.kernel(), patched);
   }
-  const std::unique_ptr<harness::Kernel> sanitized = Sanitize(patched);
-  if (!sanitized) return "it does not load under AddressSanitizer";
-  tried_.emplace_back("AddressSanitizer");
+  const std::unique_ptr<harness::Kernel> sanitized = loader_.OpenSanitized(text);
+  if (!sanitized) return Objection{"it does not load under AddressSanitizer"};
   for (const check::Trial& trial : sweep) {
     if (IsPlain(trial)) probes.push_back({trial, Duty::kPass});
   }
-  return RunProbes(probes, **sanitized_original_, *sanitized);
+  std::optional<Objection> objection = RunProbes(probes, **sanitized_original_, *sanitized);
+  tried_.emplace_back("AddressSanitizer");
+  return objection;
 }
 
 }  // namespace heddle::fix

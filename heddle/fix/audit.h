@@ -4,21 +4,50 @@
 #include <string>
 #include <vector>
 
-#include "heddle/check/checker.h"
-#include "heddle/core/files.h"
+#include "heddle/fix/loader.h"
 
 namespace heddle::fix {
+
+// A patched kernel for which it is a crash to refuse inputs that the original takes. A check
+// would only list such trials as not tried.
+class NoNewRefusals final : public harness::Kernel {
+ public:
+  NoNewRefusals(harness::Kernel& patched, harness::Kernel& original)
+      : patched_(patched), original_(original) {
+    abilities_ = patched.abilities();
+  }
+
+  harness::Outcome Run(const ops::Problem& problem, const ops::Inputs& inputs,
+                       const harness::BufferSetup& buffers) override;
+  std::optional<std::string> Sanitize(harness::SanitizerTool tool, const ops::Problem& problem,
+                                      const ops::Inputs& inputs) override {
+    return patched_.Sanitize(tool, problem, inputs);
+  }
+  void Rebind(const ops::Signature& signature) override;
+  int results_seen() const override { return patched_.results_seen(); }
+
+ private:
+  harness::Kernel& patched_;
+  harness::Kernel& original_;
+};
+
+struct Objection {
+  std::string reason;
+  std::optional<check::Trial> trial;  // One that the patch gets wrong, in the audit's signature.
+};
 
 // Looks for harm in a patch that has passed the check that the user asked for. A search finds
 // whatever passes, such as a cap that is moved just past the sweep, so that check is not enough.
 class Audit {
  public:
-  // `text` is the source of `original`.
-  Audit(const check::Checker& original, std::string text);
+  // `failing` is the signature that the original has failed: its own, or its backward pass's.
+  Audit(const check::Checker& original, const ops::Signature& failing, Loader& loader);
 
-  // Why `patched`, whose source is `text`, must not be called a repair, or "".
-  std::string WhyRejected(const check::Checker& patched, const std::string& text);
+  // Why `patched`, whose source is `text`, must not be called a repair.
+  std::optional<Objection> Object(harness::Kernel& patched, const std::string& text);
 
+  // The one that failed, with no size pinned.
+  const ops::Signature& signature() const { return unpinned_; }
   // In words, what the last patch without an objection has passed, and what it was spared.
   const std::vector<std::string>& tried() const { return tried_; }
   const std::vector<std::string>& not_tried() const { return not_tried_; }
@@ -29,21 +58,25 @@ class Audit {
   struct Probe {
     check::Trial trial;
     Duty duty;
+    std::string size;  // The one that is at a constant, if any.
   };
 
+  std::vector<check::Trial> TrialsOf(const ops::Signature& signature) const;
   std::vector<Probe> PlanProbes(const std::string& text) const;
   void AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& probes) const;
-  // The kernel under AddressSanitizer, or null.
-  std::unique_ptr<harness::Kernel> Sanitize(const check::Checker& checker) const;
-  std::string RunProbes(const std::vector<Probe>& probes, harness::Kernel& before,
-                        harness::Kernel& after) const;
-  std::string AskComputeSanitizer(const check::Checker& patched, const std::vector<Probe>& probes);
+  std::optional<Objection> RunProbe(const Probe& probe, harness::Kernel& before,
+                                    harness::Kernel& after) const;
+  std::optional<Objection> RunProbes(const std::vector<Probe>& probes, harness::Kernel& before,
+                                     harness::Kernel& after);
+  std::optional<Objection> AskComputeSanitizer(harness::Kernel& patched,
+                                               const std::vector<Probe>& probes);
 
   const check::Checker& original_;
-  std::string text_;
+  const ops::Signature& asked_;
+  Loader& loader_;
   ops::Signature unpinned_;
-  ScratchFolder libraries_;
-  std::optional<std::unique_ptr<harness::Kernel>> sanitized_original_;  // Null if it cannot be had.
+  std::optional<std::unique_ptr<harness::WorkerKernel>>
+      sanitized_original_;  // Null if it cannot be had.
   std::vector<std::string> tried_;
   std::vector<std::string> not_tried_;
 };

@@ -4,113 +4,193 @@
 #include <unordered_set>
 
 #include "heddle/core/text.h"
-#include "heddle/fix/source.h"
-#include "heddle/syntax/roles.h"
+#include "heddle/fix/places.h"
+#include "heddle/syntax/edits.h"
+#include "heddle/syntax/tokens.h"
 
 namespace heddle::fix {
 namespace {
 
 using enum Kind;
-using syntax::Node;
 
-// More could not be compiled within any usual budget.
-constexpr size_t kMostCandidates = 5000;
-constexpr int kStep = 3;  // What one place further down a cause's order costs.
-// The place of the kinds that no cause of the verdict lists: well after those that one does.
-constexpr int kUnlistedPlace = 7;
-// An edit away from the diagnosis's tensors and sizes comes after the next kind's edits near them.
-constexpr int kCostAwayFromSuspects = kStep + 1;
+// What the first kind of edit for a cause gains. Each later one gains 1 less, and at least 1.
+constexpr double kGainOfCause = 4;
+constexpr double kGainOfFamiliarity = 3;
+// An author computes a value in order to use it.
+constexpr double kGainOfUsingUnused = 5;
+constexpr double kCostOfLeavingUnused = 4;
 
-const std::vector<Kind>& OrderFor(Cause cause) {
-  static const std::map<Cause, std::vector<Kind>> kOrders{
-      {Cause::kFloorDivision, {kCeiling, kComparison, kPlusOne, kDropOperand}},
-      {Cause::kTailUnmasked, {kMask, kGuard, kComparison, kRename, kInfinity}},
+const std::vector<Kind>& KindsFor(Cause cause) {
+  static const std::map<Cause, std::vector<Kind>> kKinds{
+      {Cause::kFloorDivision, {kCeiling, kComparison, kPlusOne, kDrop}},
+      {Cause::kTailUnmasked, {kInfinity, kPadding, kMask, kGuard, kRealSize, kComparison, kReset}},
       {Cause::kCausalOffByOne, {kComparison, kPlusOne, kConstant}},
-      {Cause::kCausalMisaligned, {kAddTerm, kRename}},
-      {Cause::kWrongMask, {kOperator, kComparison, kDropOperand}},
-      {Cause::kWrongScale, {kScale, kDropOperand, kRename, kOperator}},
-      {Cause::kNoMaxSubtraction, {kSubtractMax, kOperator, kRename}},
-      {Cause::kFiniteSentinel, {kInfinity}},
-      {Cause::kMissingRescale, {kRescale, kSwap, kRename}},
-      {Cause::kWrongStride, {kBorrowIndex, kRename, kSwap, kAddTerm}},
-      {Cause::kWrongOffset, {kBorrowIndex, kAddTerm, kRename, kDropOperand, kPlusOne}},
+      {Cause::kCausalMisaligned, {kIndexTerm, kRename}},
+      {Cause::kWrongMask, {kOperator, kComparison, kDrop, kMask}},
+      {Cause::kWrongScale, {kScale, kRealSize, kFunction, kDrop, kRename, kOperator}},
+      {Cause::kWrongEpsilon, {kRealTerm, kRegroup, kConstant}},
+      {Cause::kNoMaxSubtraction, {kSubtractMax, kInfinity, kFunction, kOperator, kUpdate}},
+      {Cause::kFiniteSentinel, {kInfinity, kPadding}},
+      {Cause::kMissingRescale, {kRescale, kSwap, kUpdate, kRename}},
+      {Cause::kWrongStride, {kRename, kSwap, kIndexTerm, kAxis, kContiguous}},
+      {Cause::kWrongOffset, {kIndexTerm, kRename, kDrop, kPlusOne}},
       {Cause::kWrongArgument, {kSwap, kRename}},
       {Cause::kGateUpSwapped, {kSwap, kRename}},
-      {Cause::kWrongActivation, {kActivation, kOperator}},
+      {Cause::kWrongActivation, {kActivation, kOperator, kFunction}},
       {Cause::kActivationOverflow, {kActivation}},
-      {Cause::kAccumulatorNotReset, {kReset, kAssign}},
-      {Cause::kPartialReduction, {kConstant, kComparison, kPlusOne, kDropOperand, kRename}},
-      {Cause::kMissingBarrier, {kBarrier}},
-      {Cause::kStateBetweenCalls, {kReset, kAssign, kCeiling}},
-      {Cause::kOutOfBoundsRead, {kGuard, kComparison, kRename}},
-      {Cause::kOutOfBoundsWrite, {kGuard, kComparison, kRename}},
-      {Cause::kOutputUnwritten, {kConstant, kComparison, kPlusOne, kCeiling, kRename}},
-      {Cause::kOutputNotInitialised, {kAssign, kReset}},
-      {Cause::kSizeBuiltIn, {kRename, kConstant}},
+      {Cause::kAccumulatorNotReset, {kReset, kOverwrite}},
+      {Cause::kPartialReduction, {kAccumulate, kConstant, kPlusOne, kComparison, kCeiling}},
+      {Cause::kLowPrecision, {kPrecision}},
+      {Cause::kMissingBarrier, {kBarrier, kAccumulate, kMove}},
+      {Cause::kStateBetweenCalls, {kReset, kOverwrite, kCeiling}},
+      {Cause::kOutOfBoundsRead, {kComparison, kGuard, kRename}},
+      {Cause::kOutOfBoundsWrite, {kComparison, kGuard, kRename}},
+      {Cause::kOutputUnwritten, {kConstant, kPlusOne, kCeiling, kComparison, kRename}},
+      {Cause::kOutputNotInitialised, {kOverwrite, kReset}},
+      {Cause::kSizeBuiltIn, {kRealSize, kRename, kConstant}},
       {Cause::kOffsetOverflow, {kWiden}},
       {Cause::kMinusInfinity, {kMask, kGuard, kInfinity}},
+      {Cause::kUnusedSlotRead, {kGuard, kMask}},
       {Cause::kLaunchRefused, {kConstant, kCeiling}},
-      {Cause::kUnknown, {kComparison, kPlusOne, kCeiling, kOperator, kReset}}};
-  return kOrders.contains(cause) ? kOrders.at(cause) : kOrders.at(Cause::kUnknown);
+      {Cause::kUnknown, {}}};
+  return kKinds.contains(cause) ? kKinds.at(cause) : kKinds.at(Cause::kUnknown);
 }
 
-// The source's own names for the tensors and sizes that the diagnosis involves.
-std::set<std::string, std::less<>> SuspectNames(const Source& source,
-                                                const ops::Signature& signature,
-                                                const check::Verdict& verdict) {
-  std::set<std::string, std::less<>> names;
-  for (const check::Reproduction& reproduction : verdict.reproductions)
-    names.insert(reproduction.suspects.begin(), reproduction.suspects.end());
-  const auto roles = names;
-  for (const Node node : source.tree().nodes()) {
-    if (!node.Is("function_definition") || DeclaredName(node).text() != signature.symbol) continue;
-    const std::vector<Node> parameters = ParametersOf(node);
-    for (size_t i = 0; i < std::min(parameters.size(), signature.arguments.size()); ++i) {
-      if (roles.contains(signature.arguments[i].name))
-        names.emplace(DeclaredName(parameters[i]).text());
+double GainOfCauses(Kind kind, const std::vector<Cause>& causes) {
+  double gain = 0;
+  for (const Cause cause : causes) {
+    const std::vector<Kind>& kinds = KindsFor(cause);
+    const auto found = std::ranges::find(kinds, kind);
+    if (found != kinds.end())
+      gain = std::max({gain, 1.0, kGainOfCause - static_cast<double>(found - kinds.begin())});
+  }
+  return gain;
+}
+
+// Edits of these kinds change few results, so the others' causes are seldom theirs.
+double CostWithoutCause(Kind kind) {
+  return kind == kWiden || kind == kActivation || kind == kBarrier ? 2 : 0;
+}
+
+// Whether an edit brings a variable into use, or leaves one without any.
+class Usage {
+ public:
+  explicit Usage(const Source& source) : source_(source) {
+    for (const syntax::Symbol& symbol : source.names().symbols()) {
+      const bool is_local = symbol.scope != source.tree().root();
+      if (!is_local && source.SortOf(symbol.definitions[0]) == Sort::kOther) continue;
+      by_name_.emplace(symbol.name, &symbol);
+      reads_[&symbol] = source.flow().CountReads(&symbol);
+      const auto runs = [&](Node use) { return source.HasRun(syntax::StatementOf(use)); };
+      if (is_local && std::ranges::none_of(symbol.uses, runs)) read_elsewhere_.insert(&symbol);
     }
   }
-  return names;
+
+  double CostOf(const syntax::Edits& edits, Node statement) const {
+    std::map<std::string_view, int> changes;
+    const auto count = [&](std::string_view code, int sign) {
+      for (const auto [begin, end] : syntax::SplitIntoTokens(code)) {
+        const bool is_keyword =
+            code.substr(end).starts_with('=') && !code.substr(end).starts_with("==");
+        if (!is_keyword && (begin == 0 || code[begin - 1] != '.'))
+          changes[code.substr(begin, end - begin)] += sign;
+      }
+    };
+    for (const syntax::Edit& edit : edits) {
+      if (edit.span.begin > 0 && source_.tree().text().bytes()[edit.span.begin - 1] == '.')
+        continue;
+      count(source_.tree().text().View(edit.span), -1);
+      count(edit.replacement.bytes(), 1);
+    }
+    double gain = 0;
+    double cost = 0;
+    for (const auto& [name, change] : changes) {
+      const Variable variable = change == 0 ? nullptr : Resolve(name, statement);
+      if (variable == nullptr) continue;
+      const double weight = variable->scope == source_.tree().root() ? 0.5 : 1;
+      if (change > 0 && reads_.at(variable) == 0) gain += weight * kGainOfUsingUnused;
+      if (change > 0 && reads_.at(variable) > 0 && read_elsewhere_.contains(variable))
+        gain += kGainOfUsingUnused / 2;
+      if (change < 0 && reads_.at(variable) + change <= 0)
+        cost = std::max(cost, weight * kCostOfLeavingUnused);
+    }
+    return cost - gain;
+  }
+
+ private:
+  Variable Resolve(std::string_view name, Node place) const {
+    Variable nearest = nullptr;
+    for (auto [entry, end] = by_name_.equal_range(name); entry != end; ++entry) {
+      const Variable variable = entry->second;
+      if (variable->scope.Covers(place) &&
+          (nearest == nullptr || nearest->scope.Covers(variable->scope)))
+        nearest = variable;
+    }
+    return nearest;
+  }
+
+  const Source& source_;
+  std::multimap<std::string_view, Variable> by_name_;
+  std::map<Variable, int> reads_;
+  std::set<Variable> read_elsewhere_;  // Only in branches that the failing runs do not take.
+};
+
+// The same for two edits that give the same tokens.
+std::string KeyOf(const Source& source, const syntax::Edits& edits) {
+  syntax::Span span = edits[0].span;
+  for (const syntax::Edit& edit : edits)
+    span = {std::min(span.begin, edit.span.begin), std::max(span.end, edit.span.end)};
+  span = source.tree().text().LinesOf(span);
+  const std::string before = Squeezed(source.tree().text().View(span));
+  const std::string after = Squeezed(syntax::Rewrite(source.tree(), span, edits).bytes());
+  return before == after ? "" : std::to_string(span.begin) + Fingerprint(after);
+}
+
+Node StatementAt(const Source& source, size_t offset) {
+  // An insertion belongs to the statement that ends there, or else to the one that begins there.
+  const Node before = source.tree().At({offset - std::min<size_t>(offset, 1), offset});
+  Node node = source.tree().At({offset, offset + 1});
+  if (syntax::IsBlock(node) || node.Is("comment")) node = before;
+  while (node.parent() && !syntax::IsStatement(node) && !node.type().ends_with("_statement"))
+    node = node.parent();
+  return node;
 }
 
 }  // namespace
 
-std::vector<Candidate> RankCandidates(const std::string& text, const ops::Signature& signature,
-                                      const check::Verdict& verdict) {
-  const Source source(text);
-  std::vector<Mutation> mutations;
-  MutateExpressions(source, mutations);
-  MutateStatements(source, signature.base.activation, mutations);
-  const auto suspects = SuspectNames(source, signature, verdict);
-  const syntax::Text& marked = source.tree().text();
-  for (Mutation& mutation : mutations) {
-    int place = kUnlistedPlace;
-    for (const Finding& finding : verdict.report.findings) {
-      const std::vector<Kind>& order = OrderFor(finding.cause);
-      if (const auto found = std::find(order.begin(), order.end(), mutation.kind);
-          found != order.end())
-        place = std::min<int>(place, found - order.begin());
-    }
-    const Node statement = StatementOf(source.tree().At(mutation.edits[0].span));
-    const std::string_view line = marked.View(marked.LinesOf(mutation.edits[0].span));
-    const bool suspect = std::any_of(
-        suspects.begin(), suspects.end(),
-        [&](const std::string& name) { return Contains(line, name) && Mentions(statement, name); });
-    mutation.cost += kStep * place;
-    if (!suspect) mutation.cost += kCostAwayFromSuspects;
-  }
-  std::stable_sort(mutations.begin(), mutations.end(),
-                   [](const Mutation& a, const Mutation& b) { return a.cost < b.cost; });
+Clues::Clues(const check::Verdict& verdict, const ops::Signature& forward) {
+  for (const Finding& finding : verdict.report.findings) causes.push_back(finding.cause);
+  for (const check::Reproduction& reproduction : verdict.reproductions)
+    suspects.insert(reproduction.suspects.begin(), reproduction.suspects.end());
+  if (!verdict.report.findings.empty()) output = verdict.report.findings[0].output;
+  for (const ops::Argument& argument : forward.arguments) arguments.push_back(argument.name);
+  for (const auto& [_, value] : forward.base.settings) hints.constants.push_back(value);
+  if (forward.operation->spec().name == "gatemlp") hints.activation = forward.base.activation;
+}
 
+std::vector<Candidate> RankCandidates(const Source& source, const Clues& clues) {
+  const Idiom idiom(source);
+  const Usage usage(source);
+  const Places places(source, clues);
   std::vector<Candidate> candidates;
-  std::unordered_set<std::string> seen{Fingerprint(text)};
-  for (size_t i = 0; i < mutations.size() && candidates.size() < kMostCandidates; ++i) {
-    std::string changed = Apply(marked, mutations[i].edits).bytes();
-    if (!seen.insert(Fingerprint(changed)).second) continue;
-    candidates.push_back(
-        {std::move(changed),
-         1 + std::count(text.begin(), text.begin() + mutations[i].edits[0].span.begin, '\n')});
+  for (Mutation& mutation : ProposeAll(source, idiom, clues.hints)) {
+    Candidate candidate{mutation.kind, std::move(mutation.edits)};
+    candidate.statement = StatementAt(source, candidate.edits[0].span.begin);
+    double familiarity = 0;
+    for (const syntax::Edit& edit : candidate.edits) familiarity += idiom.Familiarity(edit);
+    candidate.surprise =
+        mutation.cost + usage.CostOf(candidate.edits, candidate.statement) -
+        kGainOfFamiliarity * familiarity / static_cast<double>(candidate.edits.size());
+    const double gain = GainOfCauses(candidate.kind, clues.causes);
+    candidate.cost = candidate.surprise + places.CostOf(candidate.statement) +
+                     (gain > 0 ? -gain : CostWithoutCause(candidate.kind));
+    candidates.push_back(std::move(candidate));
   }
+  std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+  std::unordered_set<std::string> seen{""};
+  std::erase_if(candidates, [&](const Candidate& one) {
+    return !seen.insert(KeyOf(source, one.edits)).second;
+  });
   return candidates;
 }
 

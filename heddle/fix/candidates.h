@@ -4,16 +4,32 @@
 #include <vector>
 
 #include "heddle/check/findings.h"
+#include "heddle/fix/templates/proposals.h"
 
 namespace heddle::fix {
 
-struct Candidate {
-  std::string text;
-  int64_t line = 0;  // Of its first edit, from 1.
+// What a verdict says about where a fault lies, and of what kind it is.
+struct Clues {
+  Clues(const check::Verdict& verdict, const ops::Signature& forward);
+
+  std::vector<Cause> causes;
+  NameSet suspects;                    // The sizes and tensors that the diagnosis names.
+  std::string output;                  // The tensor that is wrong.
+  std::vector<std::string> arguments;  // What the call passes, in order.
+  Hints hints;
 };
 
-// Every distinct one-edit change of `text`, the likeliest for the verdict first.
-std::vector<Candidate> RankCandidates(const std::string& text, const ops::Signature& signature,
-                                      const check::Verdict& verdict);
+struct Candidate {
+  Kind kind;
+  syntax::Edits edits;
+  Node statement;
+  // Of two candidates that pass, a reviewer would rather merge the one with the lower surprise.
+  double surprise = 0;
+  // The surprise, and what the clues say. Candidates are tried from the lowest up.
+  double cost = 0;
+};
+
+// Every distinct one-edit change of the source, in order of cost.
+std::vector<Candidate> RankCandidates(const Source& source, const Clues& clues);
 
 }  // namespace heddle::fix

@@ -4,11 +4,17 @@
 #include <set>
 
 #include "heddle/core/text.h"
+#include "heddle/fix/explanation.h"
 #include "heddle/ops/registry.h"
 #include "heddle/testing/testing.h"
 
 namespace heddle::fix {
 namespace {
+
+using ::testing::Contains;
+using ::testing::Each;
+using ::testing::HasSubstr;
+using ::testing::Not;
 
 constexpr const char* kSource =
     R"(__global__ void softmax(const float* x, float* out, int rows, int cols) {
@@ -25,48 +31,123 @@ constexpr const char* kSource =
 }
 )";
 
-std::vector<Candidate> CandidatesFor(Cause cause, const std::vector<std::string>& suspects = {},
-                                     const std::string& source = kSource) {
+Clues CluesFor(Cause cause, const std::vector<std::string>& suspects) {
   check::Verdict verdict;
-  verdict.Add({.cause = cause}, {.suspects = suspects});
-  return RankCandidates(source, ops::MakeSignature({.operation = &ops::FindOperation("softmax")}),
-                        verdict);
+  verdict.Add({.cause = cause, .output = "out"}, {.suspects = suspects});
+  return {verdict, ops::MakeSignature({.operation = &ops::FindOperation("softmax")})};
+}
+
+// The edited texts, in order.
+std::vector<std::string> EditsOf(const std::string& text, Cause cause = Cause::kUnknown,
+                                 const std::vector<std::string>& suspects = {}) {
+  const Source source(text, syntax::Language::kCpp, {"softmax"}, {});
+  std::vector<std::string> texts;
+  for (const Candidate& candidate : RankCandidates(source, CluesFor(cause, suspects)))
+    texts.push_back(Apply(source.tree().text(), candidate.edits).bytes());
+  return texts;
+}
+
+std::string Kernel(const std::string& body, const std::string& before = "") {
+  return before + "void softmax(const float* x, float* out, int rows, int cols) {\n" + body +
+         "\n}\n";
 }
 
 TEST(Candidates, TheCauseDecidesWhichEditComesFirst) {
-  for (const auto& [cause, edit, line] :
-       {std::tuple{Cause::kFloorDivision, "(cols + 32 - 1) / 32", 3},
-        {Cause::kFiniteSentinel, "peak = -INFINITY;", 4},
-        {Cause::kOutputNotInitialised, "out[rows] = peak;", 11}}) {
-    const Candidate first = CandidatesFor(cause)[0];
-    EXPECT_THAT(first.text, ::testing::HasSubstr(edit));
-    EXPECT_EQ(first.line, line);
-  }
+  EXPECT_THAT(EditsOf(kSource, Cause::kFloorDivision)[0], HasSubstr("(cols + 31) / 32"));
+  EXPECT_THAT(EditsOf(kSource, Cause::kFiniteSentinel)[0], HasSubstr("peak = -INFINITY;"));
+  EXPECT_THAT(EditsOf(kSource, Cause::kOutputNotInitialised)[0], HasSubstr("out[rows] = peak;"));
 }
 
-TEST(Candidates, AnEditAtASuspectComesBeforeItsLikeElsewhere) {
-  const std::string source =
-      "void softmax(float* x, float* out, int height, int width) {\n"
-      "  int down = height / 8;\n  int across = width / 8;\n}\n";
-  EXPECT_EQ(CandidatesFor(Cause::kFloorDivision, {"rows"}, source)[0].line, 2);
-  EXPECT_EQ(CandidatesFor(Cause::kFloorDivision, {"cols"}, source)[0].line, 3);
+TEST(Candidates, AnEditThatDependsOnTheSuspectSizeComesBeforeItsLikeElsewhere) {
+  const std::string text = R"(void run(int, int);
+    void tile(int a, int b) { int p = a / 8; int q = b / 8; run(p, q); }
+    void softmax(float* x, float* out, int height, int width) { tile(width, height); })";
+  EXPECT_THAT(EditsOf(text, Cause::kFloorDivision, {"rows"})[0], HasSubstr("(b + 7) / 8"));
+  EXPECT_THAT(EditsOf(text, Cause::kFloorDivision, {"cols"})[0], HasSubstr("(a + 7) / 8"));
 }
 
-TEST(Candidates, AllDifferFromTheSourceAndFromOneAnother) {
+TEST(Candidates, DoNotDependOnTheNamesInTheSource) {
+  const auto renamed = [](std::string text) {
+    for (const auto& [from, to] :
+         {std::pair{"peak", "scale"}, {"tiles", "TILE"}, {"rows", "max_exp"}})
+      text = ReplaceAll(text, from, to);
+    return text;
+  };
+  std::multiset<std::string> expected;
+  for (const std::string& text : EditsOf(kSource)) expected.insert(renamed(text));
+  const std::vector<std::string> edits = EditsOf(renamed(kSource));
+  EXPECT_EQ(std::multiset(edits.begin(), edits.end()), expected);
+}
+
+TEST(Candidates, AllDifferAndParseAndCanBeExplained) {
+  const Source source(kSource, syntax::Language::kCpp, {"softmax"}, {});
   std::set<std::string> texts{kSource};
-  for (const Candidate& candidate : CandidatesFor(Cause::kUnknown))
-    EXPECT_TRUE(texts.insert(candidate.text).second) << candidate.text;
-  EXPECT_GT(texts.size(), 50);
+  for (const Candidate& candidate : RankCandidates(source, CluesFor(Cause::kUnknown, {}))) {
+    const std::string text = Apply(source.tree().text(), candidate.edits).bytes();
+    EXPECT_TRUE(texts.insert(text).second) << text;
+    EXPECT_EQ(syntax::Tree(text, syntax::Language::kCpp).errors(), 0) << text;
+    EXPECT_THAT(Explain(source, candidate), HasSubstr("`"));
+  }
+  EXPECT_GT(texts.size(), 100);
 }
 
 TEST(Candidates, ABarrierGoesOnlyWhereEveryThreadGets) {
-  int barriers = 0;
-  for (const Candidate& candidate : CandidatesFor(Cause::kMissingBarrier)) {
-    if (!Contains(candidate.text, "__syncthreads")) continue;
-    ++barriers;
-    EXPECT_FALSE(Contains(candidate.text, "tile[1]);\n      __syncthreads")) << candidate.text;
+  const std::vector<std::string> edits = EditsOf(kSource, Cause::kMissingBarrier);
+  EXPECT_THAT(edits[0], HasSubstr("__syncthreads();"));
+  EXPECT_THAT(edits, Each(Not(HasSubstr("tile[1]);\n      __syncthreads"))));
+}
+
+TEST(Candidates, RoundUpWithTheFilesOwnHelper) {
+  const std::string body = "for (int t = 0; t < cols / 8; ++t) out[t] = x[t] * rows;";
+  for (const char* helper : {"#define UP(a, b) (((a) + (b)-1) / (b))\n",
+                             "int UP(int n, int d) { return (n - 1) / d + 1; }\n"})
+    EXPECT_THAT(EditsOf(Kernel(body, helper), Cause::kFloorDivision)[0],
+                HasSubstr("t < UP(cols, 8);"));
+}
+
+TEST(Candidates, NeverRepeatOrCancelWhatIsThere) {
+  const std::vector<std::string> edits =
+      EditsOf(Kernel("for (int m = 0; m <= rows; ++m) if (m < cols) out[m] = x[m] / (1.0f + "
+                     "expf(-x[m])) * (cols - 1);"));
+  for (const char* silly : {"m <= rows && m < rows", "m < cols && m < cols", "/ 1.0f / (",
+                            "- 1 + 1", "cols - cols", "cols - 0"})
+    EXPECT_THAT(edits, Each(Not(HasSubstr(silly)))) << silly;
+}
+
+TEST(Candidates, AValueThatNothingReadsIsTriedEarly) {
+  const std::vector<std::string> edits = EditsOf(Kernel(R"(
+    const float a = x[0], b = x[1], c = x[2], d = x[3];
+    for (int i = 0; i < rows * cols; ++i) out[i] = (x[i] - a) * b + d * d + a;)"));
+  const auto first = [&](const char* part) {
+    return std::ranges::find_if(
+        edits, [&](const std::string& text) { return heddle::Contains(text, part); });
+  };
+  EXPECT_LT(first("+ d * d + c;"), first("+ d * d + b;"));
+}
+
+TEST(Candidates, ReachIntoMacrosAndLeaveOtherFunctionsAlone) {
+  const std::vector<std::string> edits =
+      EditsOf(Kernel("out[TILES(cols, 8)] = x[rows];",
+                     "#define TILES(n, d) ((n) / (d))\nint other(int n) { return n / 4; }\n"));
+  EXPECT_THAT(edits, Contains(HasSubstr("#define TILES(n, d) (((n) + (d) - 1) / (d))")));
+  EXPECT_THAT(edits, Each(HasSubstr("return n / 4;")));
+}
+
+TEST(Candidates, RestoreWhatHasBeenLeftOut) {
+  const std::string loops =
+      "for (int r = 0; r < rows; ++r) {\n float s = 0;\n for (int c = 0; c < cols; ++c) {\n";
+  for (const auto& [faulty, mended] :
+       {std::pair{"s = x[r * cols + c];", "s = fmaxf(s, x[r * cols + c]);"},
+        {"s += x[c];", "s += x[r * cols + c];"},
+        {"s += x[r + c];", "s += x[r * cols + c];"},
+        {"s += x[c * rows + r];", "s += x[r * cols + c];"},
+        {"const float v = x[c];", "s += v * v;"},
+        {"s += 1 / cols * x[c];", "s += 1.0f / cols * x[c];"},
+        {"s += sqrtf(x[c]) + x[r];", "s += sqrtf(x[c] + x[r]);"}}) {
+    EXPECT_THAT(EditsOf(Kernel(loops + faulty + "\n }\n out[r] = s;\n}")),
+                Contains(HasSubstr(mended)))
+        << faulty;
   }
-  EXPECT_GE(barriers, 3);
 }
 
 }  // namespace

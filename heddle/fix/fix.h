@@ -17,7 +17,7 @@ class RunFiles;
 struct FixOptions {
   CheckOptions check;
   Path output;            // Written only with a source that passes. May be empty.
-  bool in_place = false;  // Replace the kernel's own file.
+  bool in_place = false;  // Replace the files that the patch edits.
   double budget = 300;    // Seconds.
   ConfinementOptions confinement;
 };
@@ -26,6 +26,7 @@ struct FixReport {
   struct Line {
     int64_t number = 0;
     std::string text;
+    std::string file;
   };
 
   CheckReport before;
@@ -38,11 +39,13 @@ struct FixReport {
   std::vector<std::string> rejected;  // Why patches that passed the check were turned down.
   int64_t candidates = 0;
   double seconds = 0;
+  std::string explanation;  // One sentence on why the patch removes the fault.
+  std::string not_written;  // Why `output` cannot hold the repair, if it cannot.
 };
 
-// Searches edits of a C, C++ or CUDA source, ranked by the diagnosis, and accepts one only after a
-// full check on shapes and inputs that the search never saw, and a search for harm. Throws as Check
-// does.
+// Searches edits of a C, C++, CUDA or Python source, ranked by the diagnosis, and accepts one only
+// after a full check on shapes and inputs that the search never saw, and a search for harm. Throws
+// as Check does.
 FixReport Fix(const FixOptions& options, Progress& progress = Progress::Silent());
 
 // Internal. Throws UsageError if an output would replace a file that it must not.

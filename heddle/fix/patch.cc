@@ -87,10 +87,14 @@ std::optional<std::string> Revert(std::string_view before, std::string_view afte
   return later.replace(place, after.size(), before);
 }
 
+std::string NameInPatch(const Path& file) {
+  const Path relative = std::filesystem::proximate(file);
+  return *relative.begin() == ".." ? file.filename() : relative;
+}
+
 std::string UnifiedDiff(const Path& file, std::string_view before, std::string_view after) {
   if (before == after) return {};
-  const Path relative = std::filesystem::proximate(file);
-  const std::string name = (*relative.begin() == ".." ? file.filename() : relative).string();
+  const std::string name = NameInPatch(file);
   std::string patch =
       fmt::format("--- {}\n+++ {}\n", AsGitNames("a/" + name), AsGitNames("b/" + name));
   const std::vector<Line> lines = Align(LinesOf(before), LinesOf(after));

@@ -16,6 +16,7 @@ std::string ToText(const FixReport& report) {
       fmt::format("{} in {:.1f} s", Count(report.candidates, "candidate"), report.seconds);
   if (report.fixed) {
     text += fmt::format("Mended, and checked afresh ({}).\n", effort);
+    text += fmt::format("Why: {}\n", OneLine(report.explanation));
     text += fmt::format("Tried: {}.\n", Join(report.tried, "; "));
     if (!report.not_tried.empty())
       text += fmt::format("Not tried: {}.\n", Join(report.not_tried, "; "));
@@ -25,7 +26,7 @@ std::string ToText(const FixReport& report) {
     text += fmt::format("A patch passed the check, and was turned down: {}.\n", OneLine(reason));
   text += fmt::format("No repair passed ({}). The most suspect lines:\n", effort);
   for (const FixReport::Line& line : report.suspects)
-    text += fmt::format("{:5}  {}\n", line.number, Printable(line.text));
+    text += fmt::format("  {}:{}  {}\n", OneLine(line.file), line.number, Printable(line.text));
   return text;
 }
 
@@ -33,10 +34,11 @@ std::string ToJson(const FixReport& report) {
   Json json = NewJsonReport("fix");
   json["fixed"] = report.fixed;
   json["patch"] = report.patch;
+  json["explanation"] = report.explanation;
   json["findings"] = compare::FindingsAsJson(report.before.findings);
   json["suspects"] = Json::array();
   for (const FixReport::Line& line : report.suspects)
-    json["suspects"].push_back({{"line", line.number}, {"text", line.text}});
+    json["suspects"].push_back({{"file", line.file}, {"line", line.number}, {"text", line.text}});
   json["tried"] = report.tried;
   json["not_tried"] = report.not_tried;
   json["rejected"] = report.rejected;

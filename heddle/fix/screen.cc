@@ -1,83 +1,136 @@
 #include "heddle/fix/screen.h"
 
 #include <algorithm>
-
-#include "heddle/check/sweep.h"
+#include <cmath>
 
 namespace heddle::fix {
 namespace {
 
-// Many edits make endless loops, so deadlines are short: a candidate is no slower than a plain
-// loop. Rates are in units of Operation::Work for each second.
-constexpr double kLeastSecondsOnCpu = 0.3;
-constexpr double kLeastSecondsOnGpu = 2;
-constexpr double kCpuRate = 5e7;
-constexpr double kGpuRate = 1e10;
+// Wrong values that only move about change the badness by up to this factor.
+constexpr double kNoise = 1.15;
+constexpr double kBadnessOfStrayLoad = 0.1;
+// What is left of two faults when one has gone.
+constexpr double kRemainingAtMilestone = 0.4;
+// An edit that passes the smallest failing examples and no other may only have moved the fault.
+constexpr double kRemainingOfNearMiss = 0.6;
 
-// The trial with no other fault allowed for.
-check::Trial Plain(check::Trial trial) {
-  trial.assumed.clear();
-  trial.buffers = {.guard_pages = trial.buffers.guard_pages};
-  return trial;
+void NoteChanges(const Example::Result& base, const Example::Result& now, Screen::Result& result) {
+  if (base.values.size() != now.values.size()) {
+    result.touches_bad = true;
+    return;
+  }
+  for (size_t i = 0; i < now.values.size(); ++i) {
+    const bool is_same = now.values[i] == base.values[i] ||
+                         (std::isnan(now.values[i]) && std::isnan(base.values[i]));
+    if (!is_same && base.is_bad[i]) result.touches_bad = true;
+    if (!base.is_bad[i] && now.is_bad[i]) result.touches_good = true;
+  }
+  // A stray access has gone.
+  if (now.badness < base.badness) result.touches_bad = true;
 }
 
 }  // namespace
 
-Screen::Screen(const check::Checker& checker, const harness::WorkerOptions& confined,
-               const check::Verdict& verdict)
-    : verdict_(verdict),
-      signature_(checker.signature()),
-      on_gpu_(checker.device().kind() == DeviceKind::kCuda),
-      kernel_(*checker.request().kernel, confined, Progress::Silent()),
-      runner_(signature_, kernel_, checker.device()) {
-  kernel_.Bind(signature_, checker.device());
-  sweep_ = check::PlanSweep(signature_, kernel_.abilities(), checker.request(), MeshShape({1}),
-                            checker.device())
-               .trials;
-  for (const check::Reproduction& one : verdict.reproductions)
-    failing_trials_.push_back(Plain(one.smallest));
-  for (const check::Reproduction& one : verdict.reproductions)
-    failing_trials_.push_back(Plain(one.trial));
-}
-
-Screen::Result Screen::Try(const Built& built) {
-  const auto fails = [&](const check::Trial& trial) { return !Run(trial).passed(); };
-  try {
-    kernel_.Switch(built.library, built.symbol);
-    aborted_ = false;
-    if (std::ranges::none_of(failing_trials_, fails)) {
-      const auto failed = std::ranges::find_if(sweep_, fails);
-      if (failed == sweep_.end()) return Result::kPasses;
-      failing_trials_.push_back(*failed);  // What stops one near miss will stop the next.
-    }
-    return !aborted_ && RemovesASymptom() ? Result::kHelps : Result::kUseless;
-  } catch (const UsageError&) {
-    return Result::kUseless;  // It does not load.
-  }
-}
-
-check::TrialResult Screen::Run(const check::Trial& trial) {
-  const double work = signature_.operation->Work(trial.problem.sizes);
-  kernel_.set_timeout(on_gpu_ ? kLeastSecondsOnGpu + work / kGpuRate
-                              : kLeastSecondsOnCpu + work / kCpuRate);
-  check::TrialResult result = runner_.Run(trial);
-  if (result.aborted) aborted_ = true;
+Example::Result Screen::Run(const Example& example, harness::WorkerKernel& kernel) const {
+  Example::Result result = example.Run(kernel);
+  if (result.has_stray_load && !examples_.original_strays()) result.badness += kBadnessOfStrayLoad;
   return result;
 }
 
-// With the faults before it allowed for, the last finding's trial must now be right. Of one
-// finding, only its own symptom need go: it may have hidden a second.
-bool Screen::RemovesASymptom() {
-  const check::Reproduction& last = verdict_.reproductions.back();
-  for (const check::Trial* trial : {&last.smallest, &last.trial}) {
-    const check::TrialResult result = Run(*trial);
-    if (result.aborted || Shows(result, last.symptom) ||
-        result.unwritten.count > verdict_.report.findings[0].bad.count)
-      return false;
-    if (result.unwritten.count == result.unwritten.compared && trial == &last.trial) return false;
-    if (result.wrong.count > 0 && last.symptom != check::Symptom::kWrong) return false;
+void Screen::Update(harness::WorkerKernel& base) {
+  const bool is_first = known_ == 0;
+  for (; known_ < examples_.all().size(); ++known_) {
+    const Example& example = examples_.all()[known_];
+    rest_.push_back({&example, Run(example, base)});
+    rest_order_.insert(is_first ? rest_order_.end() : rest_order_.begin(), &example);
   }
-  return true;
+  if (!is_first) return;
+  ChooseCore();
+  std::ranges::stable_partition(rest_order_,
+                                [&](const Example* example) { return Fails(*example); });
+}
+
+void Screen::ChooseCore() {
+  std::ranges::stable_sort(rest_, {}, [](const Entry& entry) { return entry.example->work(); });
+  const auto take = [&](bool fails, bool may_be_degenerate) {
+    const auto found = std::ranges::find_if(rest_, [&](const Entry& entry) {
+      return (entry.base.badness > 0) == fails &&
+             (may_be_degenerate || !entry.example->is_degenerate()) &&
+             (fails || (!entry.example->trial().seeks_races() &&
+                        entry.example->is_backward() == core_[0].example->is_backward()));
+    });
+    if (found == rest_.end()) return false;
+    std::erase(rest_order_, found->example);
+    core_.push_back(std::move(*found));
+    rest_.erase(found);
+    return true;
+  };
+  if (!take(true, true)) return;
+  if (!take(false, false)) take(false, true);
+  if (!take(true, false)) take(true, true);
+}
+
+std::vector<const Example*> Screen::Failing() const {
+  std::vector<const Example*> failing;
+  for (const Entry& entry : core_) {
+    if (entry.base.badness > 0) failing.push_back(entry.example);
+  }
+  return failing;
+}
+
+const Example* Screen::Passing() const {
+  return core_.size() > 1 && core_[1].base.badness == 0 ? core_[1].example : nullptr;
+}
+
+bool Screen::Fails(const Example& example) const {
+  const auto found = std::ranges::find(rest_, &example, &Entry::example);
+  return found != rest_.end() && found->base.badness > 0;
+}
+
+Screen::Result Screen::Try(harness::WorkerKernel& candidate) {
+  Result result;
+  double shares = 0;
+  double failing = 0;
+  for (const auto& [example, base] : core_) {
+    // What has not helped with the first failing example need not meet the second.
+    if (base.badness > 0 && failing > 0 && shares > 1 / kNoise) break;
+    const Example::Result now = Run(*example, candidate);
+    if (example == core_[0].example) {
+      result.has_run = now.has_returned();
+      if (result.has_run) NoteChanges(base, now, result);
+      if (!result.touches_bad) return result;
+    }
+    if (now.badness > base.badness * kNoise || (base.has_returned() && !now.has_returned()))
+      return result;
+    result.has_stray_load = result.has_stray_load || now.has_stray_load;
+    if (base.badness == 0) continue;
+    shares += now.badness / base.badness;
+    ++failing;
+  }
+  result.is_harmless = true;
+  result.remaining = shares / std::max(failing, 1.0);
+  if (result.remaining > 0) {
+    const Example* milestone = examples_.milestone();
+    if (milestone != nullptr && milestone->Run(candidate).badness == 0)
+      result.remaining = std::min(result.remaining, kRemainingAtMilestone);
+    return result;
+  }
+  std::unique_lock lock(mutex_);
+  const std::vector<const Example*> order = rest_order_;
+  lock.unlock();
+  for (const Example* example : order) {
+    const Example::Result now = Run(*example, candidate);
+    result.has_stray_load = result.has_stray_load || now.has_stray_load;
+    if (now.badness == 0) continue;
+    result.is_harmless = Fails(*example);
+    result.remaining = result.is_harmless ? kRemainingOfNearMiss : 1;
+    lock.lock();
+    std::erase(rest_order_, example);
+    rest_order_.insert(rest_order_.begin(), example);
+    return result;
+  }
+  result.passes = true;
+  return result;
 }
 
 }  // namespace heddle::fix

@@ -53,6 +53,7 @@ struct Outcome {
   std::vector<Tensor> outputs;
   std::vector<OutOfBoundsAccess> out_of_bounds;
   bool is_address_sanitizer_report = false;  // AddressSanitizer has ended it.
+  bool has_stray_load = false;               // Only a watched Python kernel tells.
 };
 
 // What a kernel says about itself. The judge goes by this, and never by the kernel's language.
@@ -114,6 +115,9 @@ class Kernel {
       const ops::Problem& /*problem*/, const std::vector<SavedTensor>& /*saved*/) const {
     return {};
   }
+
+  // Later runs follow another signature on the same device, which must outlive them.
+  virtual void Rebind(const ops::Signature& /*signature*/) {}
 
   // The sources and headers that it was compiled from.
   virtual std::vector<Path> sources() const { return {}; }

@@ -52,6 +52,8 @@ struct KernelFile {
   std::string maker_function;
   // The file of --problem. Its own model is the kernel if no function is named.
   Path problem;
+  // For Python, texts that are imported in place of the files at these real paths.
+  std::map<Path, std::string> edited;
   // Where a source is compiled to. If it is empty, that is the user's cache.
   Path build_folder;
 };

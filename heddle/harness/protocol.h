@@ -8,12 +8,15 @@
 // device      device: "cpu" or "cuda"
 // load        file, function; for Python also operation,   abilities: those of struct Abilities
 //             overrides, maker, problem, keywords, flags,  required: parameters with no default
-//             scalars                                      notices: what to tell the user
+//             scalars, edited                              notices: what to tell the user
+// reload      edited: a list of {file, text}
 // map         device, bytes and token of the arena, whose
 //             descriptor comes along on the CPU
 // run         arguments, sizes, gaps, copy_tensors, view,  results: how many arrays it returned
 //             delay_side_work, seconds, compile_seconds,   absent: outputs that it does not give
-//             dump_stack, make                             remark: CUDA's last error
+//             dump_stack, make, watch, soft_seconds,       remark: CUDA's last error
+//             trace                                        has_stray_load
+// trace                                                    what the last traced run has done
 // measure     device, arguments and sizes                  the fields of struct Measurement
 // describe                                                 sizes: those of the problem
 //
@@ -27,7 +30,7 @@
 //   ok       done
 //   refused  the kernel says that it does not take these inputs
 //   unable   something that is no fault of the kernel's, such as a missing module
-//   error    the kernel has failed
+//   error    the kernel has failed; the worker is ended unless the reply says "is_sound"
 //   wait     not yet the reply: the run has "seconds" from now
 
 #include <optional>

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "heddle/core/confinement.h"
 #include "heddle/core/files.h"
 #include "heddle/core/text.h"
 #include "heddle/harness/protocol.h"
@@ -97,19 +99,55 @@ void RequireParametersForExtras(const ops::Signature& signature, const Abilities
   }
 }
 
+bool NeedsTorch(const KernelFile& file) {
+  return file.path.extension() != ".py" || Contains(ReadFile(file.path), "torch");
+}
+
+// A kernel and its reference share one, and so wait for PyTorch once. It ends with its last kernel,
+// or with its thread.
+std::shared_ptr<pyhost::Host> SharedHostFor(const KernelFile& file, const WorkerOptions& options) {
+  using Key =
+      std::tuple<std::string, bool, bool, const Confinement*, std::map<std::string, std::string>>;
+  thread_local std::map<Key, std::weak_ptr<pyhost::Host>> hosts;
+  std::weak_ptr<pyhost::Host>& known = hosts[{
+      options.python, NeedsTorch(file), options.device == DeviceKind::kCpu && CudaDeviceCount() > 0,
+      options.confinement, options.environment}];
+  std::shared_ptr<pyhost::Host> host = known.lock();
+  if (!host) {
+    host = StartHostFor(file, options);
+    host->AwaitImports(Deadline::After(kLoadSeconds));
+    known = host;
+  }
+  return host;
+}
+
+Json AsJson(const std::map<Path, std::string>& edited) {
+  Json list = Json::array();
+  for (const auto& [file, text] : edited)
+    list.push_back({{"file", BytesAsJson(file.string())}, {"text", text}});
+  return list;
+}
+
 }  // namespace
 
-PythonKernel::PythonKernel(KernelFile file, WorkerOptions options, Progress& progress)
-    : WorkerKernel(std::move(file), std::move(options), progress) {
+std::shared_ptr<pyhost::Host> StartHostFor(const KernelFile& file, const WorkerOptions& options) {
+  std::vector<std::string> modules{pyhost::PackageFolder() / "_boot.py"};
+  if (NeedsTorch(file)) modules.emplace_back("torch");
+  Command python{.argv = {options.python}, .environment = {{"PYTORCH_NVML_BASED_CUDA_CHECK", "1"}}};
+  if (options.device == DeviceKind::kCpu || CudaDeviceCount() == 0)
+    python.environment["TRITON_INTERPRET"] = "1";
+  // Threads that spin between small operators take twenty times as long on a busy machine.
+  if (std::getenv("OMP_WAIT_POLICY") == nullptr) python.environment["OMP_WAIT_POLICY"] = "PASSIVE";
+  python.environment.insert(options.environment.begin(), options.environment.end());
+  if (options.confinement != nullptr) python = options.confinement->Confine(python, 0);
+  return std::make_shared<pyhost::Host>(python, modules);
+}
+
+PythonKernel::PythonKernel(KernelFile file, WorkerOptions options, Progress& progress,
+                           std::shared_ptr<pyhost::Host> host)
+    : WorkerKernel(std::move(file), std::move(options), progress), host_(std::move(host)) {
   if (file_.socket < 0) {
-    std::vector<std::string> modules{pyhost::PackageFolder() / "_boot.py"};
-    const bool is_module = file_.path.extension() != ".py";
-    if (is_module || Contains(ReadFile(file_.path), "torch")) modules.emplace_back("torch");
-    Command python{.argv = {options_.python},
-                   .environment = {{"PYTORCH_NVML_BASED_CUDA_CHECK", "1"}}};
-    if (options_.device == DeviceKind::kCpu || CudaDeviceCount() == 0)
-      python.environment["TRITON_INTERPRET"] = "1";
-    host_.emplace(python, modules, Deadline::After(kLoadSeconds));
+    if (!host_) host_ = SharedHostFor(file_, options_);
     lane_ = host_->OpenLane();
   }
   progress.Status("loading " + file_.ToString());
@@ -130,11 +168,9 @@ void PythonKernel::Start() {
         std::vector{theirs.descriptor()});
     channel_ = std::move(ours);
   }
-  Json request{{"request", "load"},
-               {"file", BytesAsJson(file_.path.string())},
-               {"function", file_.function},
-               {"operation", options_.operation},
-               {"overrides", Json::object()}};
+  Json request{{"request", "load"},           {"file", BytesAsJson(file_.path.string())},
+               {"function", file_.function},  {"operation", options_.operation},
+               {"overrides", Json::object()}, {"edited", AsJson(file_.edited)}};
   for (const Override& one : file_.overrides) request["overrides"][one.name] = one.value;
   if (!file_.maker_path.empty())
     request["maker"] = {{"file", BytesAsJson(file_.maker_path.string())},
@@ -171,6 +207,12 @@ void PythonKernel::CompleteRunRequest(Json& request) const {
   request["compile_seconds"] = options_.timeout ? 0 : kCompileSeconds;
   // The caller's own process may have another use for faulthandler.
   request["dump_stack"] = file_.socket < 0;
+  request["watch"] = is_watched_;
+  if (!is_watched_) return;
+  // The worker first tries to end the run itself.
+  constexpr double kSecondsToNotice = 1;
+  request["soft_seconds"] = request["seconds"];
+  request["seconds"] = request["seconds"].get<double>() + kSecondsToNotice;
 }
 
 // The worker prints its stack shortly before the deadline, in faulthandler's words.
@@ -205,6 +247,22 @@ std::vector<std::pair<std::string, int64_t>> PythonKernel::SizesOfProblem() {
   std::vector<std::pair<std::string, int64_t>> sizes;
   for (const auto& [name, value] : reply.at("sizes").items()) sizes.emplace_back(name, value);
   return sizes;
+}
+
+void PythonKernel::Switch(std::map<Path, std::string> edited) {
+  file_.edited = std::move(edited);
+  // Without a worker, the next run starts one.
+  try {
+    if (worker_) Require({{"request", "reload"}, {"edited", AsJson(file_.edited)}}, kSetupSeconds);
+  } catch (const UsageError&) {
+    worker_.reset();  // A module that registers operators cannot be run twice in one process.
+  }
+}
+
+Json PythonKernel::Trace(const ops::Problem& problem, const ops::Inputs& inputs,
+                         const BufferSetup& buffers) {
+  RunWith(problem, inputs, buffers, {{"trace", true}});
+  return worker_ ? Require({{"request", "trace"}}) : Json::object();
 }
 
 }  // namespace heddle::harness

@@ -27,11 +27,15 @@ struct InputRecipe {
   bool new_weights = true;  // Otherwise a module has those that it is built with.
 };
 
+// A fork server that has begun to import what `file` needs. On the CPU, Triton is interpreted.
+std::shared_ptr<pyhost::Host> StartHostFor(const KernelFile& file, const WorkerOptions& options);
+
 // A Python function, in a child of a fork server, or else in the process behind the file's socket.
 class PythonKernel final : public WorkerKernel {
  public:
-  // Loads it. Throws UsageError.
-  PythonKernel(KernelFile file, WorkerOptions options, Progress& progress);
+  // Loads it. Throws UsageError. Kernels may share a `host` whose imports have been awaited.
+  PythonKernel(KernelFile file, WorkerOptions options, Progress& progress,
+               std::shared_ptr<pyhost::Host> host = nullptr);
   // The worker goes before the server that it comes from.
   ~PythonKernel() override { worker_.reset(); }
 
@@ -49,6 +53,18 @@ class PythonKernel final : public WorkerKernel {
   // The sizes of the file's problem that can be swept, in its order and with its values.
   std::vector<std::pair<std::string, int64_t>> SizesOfProblem();
 
+  // Later runs go to these texts, as for KernelFile::edited. They throw if those do not load.
+  void Switch(std::map<Path, std::string> edited);
+
+  // From now on Triton's interpreter keeps each access within the kernel's tensors, so that one
+  // worker can run many faulty kernels.
+  void Watch() { is_watched_ = true; }
+
+  // The lines that one run executes, and the values that it gives to names. _check/tracing.py has
+  // the format. It is empty if the run ends the worker.
+  nlohmann::ordered_json Trace(const ops::Problem& problem, const ops::Inputs& inputs,
+                               const BufferSetup& buffers);
+
  private:
   void Start() override;
   void CompleteRunRequest(nlohmann::ordered_json& request) const override;
@@ -57,7 +73,8 @@ class PythonKernel final : public WorkerKernel {
 
   std::set<std::string> required_;  // The parameters that have no default.
   std::set<std::string> notices_;   // Those given; the file is loaded again after each crash.
-  std::optional<pyhost::Host> host_;
+  bool is_watched_ = false;
+  std::shared_ptr<pyhost::Host> host_;
   std::optional<Channel> lane_;
 };
 

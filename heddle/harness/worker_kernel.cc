@@ -138,7 +138,9 @@ WorkerKernel::Reply WorkerKernel::Ask(const Json& request, double seconds, int a
   SendJson(*channel_, request, attachment);
   Reply reply = AwaitReply(seconds);
   ReadOutput(reply);
-  if (reply.end == End::kCrashed || reply.end == End::kHung) worker_.reset();
+  last_end_ = reply.end;
+  const bool is_sound = reply.json.is_object() && reply.json.value("is_sound", false);
+  if ((reply.end == End::kCrashed && !is_sound) || reply.end == End::kHung) worker_.reset();
   return reply;
 }
 
@@ -185,6 +187,7 @@ Outcome WorkerKernel::RunWith(const ops::Problem& problem, const ops::Inputs& in
   if (reply.end == End::kReturned) {
     results_seen_ = std::max(results_seen_, reply.json.at("results").get<int>());
     arena.Collect(inputs[0].gpu(), outcome);
+    outcome.has_stray_load = reply.json.value("has_stray_load", false);
     for (const std::string name : reply.json.value("absent", Json::array()))
       outcome.outputs.at(problem.IndexOf(name) - problem.input_count()) = Tensor();
   }

@@ -34,9 +34,11 @@ class WorkerKernel : public Kernel {
               const BufferSetup& buffers) override;
   int results_seen() const override { return results_seen_; }
 
-  // For another signature of the same kernel, on the same device.
-  void Rebind(const ops::Signature& signature) { signature_ = &signature; }
+  void Rebind(const ops::Signature& signature) override { signature_ = &signature; }
   void set_timeout(double seconds) { options_.timeout = seconds; }
+  // Whether a worker lives that has served before.
+  bool has_worker() const { return worker_ != nullptr; }
+  bool has_crashed() const { return last_end_ == Outcome::End::kCrashed; }
 
  protected:
   // Starting CUDA can take this long on a busy machine with many GPUs.
@@ -62,7 +64,7 @@ class WorkerKernel : public Kernel {
                                  double seconds = kSetupSeconds, std::string_view verb = "run",
                                  int attachment = -1);
 
-  const KernelFile file_;
+  KernelFile file_;
   WorkerOptions options_;
   Progress& progress_;
   const ops::Signature* signature_ = nullptr;
@@ -86,6 +88,7 @@ class WorkerKernel : public Kernel {
 
   bool worker_has_memory_ = false;
   int results_seen_ = 0;
+  Outcome::End last_end_ = Outcome::End::kReturned;
 };
 
 }  // namespace heddle::harness

@@ -131,7 +131,7 @@ def test_numpy_functions_in_a_file(work):
             ["check", f"{file}:plain", "--reference", f"{file}:plain", "--arg", "x"],
             "cannot read 'x'",
         ),
-        (["fix", f"{file}:plain", "--op", "softmax"], "not Python"),
+        (["fix", f"{file}:plain", "--op", "softmax", "-o", file], "it is the input"),
     ):
         with work.start(*words) as process:
             assert reason in process.communicate()[1] and process.returncode == 2

@@ -32,7 +32,7 @@ def test_commands_print_what_is_shown(work, page):
         )
         assert run.returncode == any(line.startswith("FAIL") for line in shown), run.stderr
         for line in shown:
-            # A column is as wide as its longest label, and some rows come and go with a time budget.
+            # A column is as wide as its longest label, and rows come and go with a time budget.
             parts = (" +".join(map(re.escape, part.split())) for part in line.split("..."))
             pattern = ".*".join(parts)
             assert re.search(pattern, run.stdout), f"{command} did not print {line}:\n{run.stdout}"

@@ -37,7 +37,7 @@ DRIVER = """
 
 def fix(work, limit, first, last, *flags):
     source = work.write(SOFTMAX.format(limit=limit, first=first, last=last), "k.c", "")
-    return work.heddle("fix", source, "--op", "softmax", "-o", "mended.c", *flags)
+    return work.heddle("fix", source, "--op", "softmax", "-o", "mended.c", "--budget", "40", *flags)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import importlib
+import signal
 import sys
 import threading
 import time
@@ -74,3 +75,18 @@ class Deadline:
         finally:
             if self._shows_stack:
                 faulthandler.cancel_dump_traceback_later()
+
+
+@contextlib.contextmanager
+def interrupted_after(seconds: float) -> Iterator[None]:
+    """Ends a loop in Python with an exception, which costs far less than a new worker."""
+
+    def interrupt(*_: Any) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)

@@ -54,15 +54,15 @@ def _import_file(path: str, notices: list[str]) -> ModuleType:
     return module
 
 
-def load(path: str, name: str, op: str, notices: list[str]) -> Any:
+def import_source(path: str, notices: list[str]) -> ModuleType:
     """`path` is a file, or the dotted name of a module. `notices` gains what to tell the user."""
-    if not path.endswith(".py"):
-        sys.path[0] = os.getcwd()
-    module = (
-        _import_file(os.path.abspath(path), notices)
-        if path.endswith(".py")
-        else _import_module(path, notices)
-    )
+    if path.endswith(".py"):
+        return _import_file(os.path.abspath(path), notices)
+    sys.path[0] = os.getcwd()
+    return _import_module(path, notices)
+
+
+def find_function(module: ModuleType, name: str, op: str = "") -> Any:
     own = [
         key
         for key, value in vars(module).items()

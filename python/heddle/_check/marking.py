@@ -31,9 +31,37 @@ def _watching_extensions(mark: Callable[[Any], None]) -> Any:
     return type("Marking", (torch_internals().DispatchMode,), members)()
 
 
+def _allocators(arrays: Arrays) -> list[tuple[Any, str]]:
+    # A compiler that traces the kernel must see the real ones.
+    if "torch._inductor.compile_fx" in sys.modules:
+        return []
+    makers = [(arrays.library, "empty"), (arrays.library, "empty_like")]
+    return [*makers, (arrays.library.Tensor, "new_empty")] if arrays.is_torch else makers
+
+
+@contextlib.contextmanager
+def filling(arrays: Arrays, value: float) -> Iterator[None]:
+    """For all uninitialised reals, which would otherwise hold what an earlier run has left."""
+
+    def filled(make: Any) -> Any:
+        @functools.wraps(make)
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            made = make(*arguments, **keywords)
+            if arrays.is_float(made):
+                (made.detach() if arrays.is_torch else made)[...] = value
+            return made
+
+        return run
+
+    with contextlib.ExitStack() as stack:
+        for owner, name in _allocators(arrays):
+            stack.enter_context(mock.patch.object(owner, name, filled(getattr(owner, name))))
+        yield
+
+
 @contextlib.contextmanager
 def marking(arrays: Arrays, out: Any) -> Iterator[None]:
-    library, lent, start = arrays.library, False, arrays.copy(out)
+    lent, start = False, arrays.copy(out)
 
     def is_like_out(made: Any) -> bool:
         return (math.prod(made.shape), made.dtype) == (math.prod(out.shape), out.dtype) and (
@@ -60,11 +88,7 @@ def marking(arrays: Arrays, out: Any) -> Iterator[None]:
         return run
 
     with contextlib.ExitStack() as stack:
-        makers = [(library, "empty"), (library, "empty_like")]
-        if arrays.is_torch:
-            makers.append((library.Tensor, "new_empty"))
-        # A compiler that traces the kernel must see the real ones.
-        if "torch._inductor.compile_fx" not in sys.modules:
+        if makers := _allocators(arrays):
             for owner, name in makers:
                 stack.enter_context(mock.patch.object(owner, name, marked(getattr(owner, name))))
             # The mode slows every operator, so it is kept for kernels that build an extension.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,13 +13,15 @@ from heddle._check.binding import Binding
 from heddle._check.errors import Refused, Unfit, describe, is_beyond_the_function
 from heddle._check.kernel_bench import Problem
 from heddle._check.maker import make_inputs
-from heddle._check.marking import marking
+from heddle._check.marking import filling, marking
 from heddle._check.refusals import is_refusal
 from heddle._check.side_work import with_side_work_delayed
 from heddle._check.unread import poison_unread_slots
 
 Message = dict[str, Any]
 INPUTS = ("in", "inout", "scratch")
+# What uninitialised memory holds for `fix`. A NaN would hide how an edit changes the results.
+LEFTOVER = 3.0
 
 
 @contextlib.contextmanager
@@ -65,12 +68,23 @@ class Trial:
     ) -> None:
         self._arrays, self._binding, self._scalars = arrays, binding, scalars
         self._view, self._delays_side_work = request["view"], request["delay_side_work"]
+        self._is_watched = request["watch"]
         self._specs = [one for one in request["arguments"] if one["kind"] == "tensor"]
         self._tensors = {spec["name"]: arrays.view(spec) for spec in self._specs}
 
     def run(self) -> Message:
-        with convolving_in_f32(self._arrays):
-            return self._backward() if self._with("gradient") else self._forward()
+        is_backward = bool(self._with("gradient"))
+        with convolving_in_f32(self._arrays), contextlib.ExitStack() as stack:
+            if self._is_watched or is_backward:
+                stack.enter_context(
+                    filling(self._arrays, LEFTOVER if self._is_watched else math.nan)
+                )
+            return self._backward() if is_backward else self._forward()
+
+    def addresses(self) -> dict[int, str]:
+        """The names of PyTorch's tensors, by where they start."""
+        named = self._tensors.items() if self._arrays.is_torch else ()
+        return {tensor.data_ptr(): name for name, tensor in named}
 
     def _with(self, *accesses: str) -> list[Message]:
         return [spec for spec in self._specs if spec["access"] in accesses]

@@ -7,6 +7,7 @@ lacks libdevice, needs a GPU to autotune, and cannot loop under recent NumPy.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -38,6 +39,7 @@ class Mender:
         self._interpreter: Any = importlib.import_module("triton.runtime.interpreter")
         self._tl: Any = importlib.import_module("triton.language")
         self._torch: Any = importlib.import_module("torch")
+        self._patched: set[tuple[bool, ...]] = set()
 
     def mend(self) -> None:
         builder = self._interpreter.InterpreterBuilder
@@ -54,6 +56,12 @@ class Mender:
         builder.create_minnumf = lambda own, a, b: own.binary_op(a, b, numpy.fmin)
         self._wrap(self._interpreter, "_patch_lang_tensor", self._patch_tensor)
         self._wrap(self._interpreter, "_implicit_cvt", self._argument)
+        self._wrap(self._interpreter.GridExecutor, "__call__", self._launch)
+        self._wrap(self._interpreter, "_patch_lang", self._patch_language)
+        # Looking for overflows takes half of the time, and only a debugging mode would report them.
+        live = self._interpreter.interpreter_builder
+        if getattr(live.options, "sanitize_overflow", False) and not live.options.debug:
+            live.options = dataclasses.replace(live.options, sanitize_overflow=False)
         # Every configuration is as fast as the first, which is therefore taken.
         sys.modules["triton.runtime.autotuner"].Autotuner._bench = lambda *_, **__: [0.0] * 3
         if not self._torch.cuda.is_available():
@@ -114,6 +122,19 @@ class Mender:
         if isinstance(given, tuple) or not self._is_narrow(given.handle):
             return original(reduction, given)
         return original(reduction, given.to(self._tl.float32)).to(given.dtype)
+
+    def _launch(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
+        self._patched.clear()
+        return original(*arguments, **keywords)
+
+    def _patch_language(self, original: Any, function: Any) -> Any:
+        """Once for each launch. Otherwise every call such as tl.sum spends milliseconds on it."""
+        visible = [one for one in function.__globals__.values() if type(one) is types.ModuleType]
+        modules = (self._tl in visible, self._tl.core in visible)
+        if modules in self._patched:
+            return None
+        self._patched.add(modules)
+        return original(function)
 
     @staticmethod
     def _patch_tensor(original: Any, tensor: Any, *rest: Any) -> None:

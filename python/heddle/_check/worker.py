@@ -13,11 +13,14 @@ from typing import Any
 from heddle import _wire
 from heddle._check.arrays import Arrays
 from heddle._check.binding import Binding, Vocabulary
-from heddle._check.deadline import Deadline
+from heddle._check.bounds import Bounds
+from heddle._check.deadline import Deadline, interrupted_after
+from heddle._check.edited import EditedFiles
 from heddle._check.errors import Refused, Unfit, describe, is_beyond_the_function
 from heddle._check.kernel_bench import Problem, ProblemBinding
-from heddle._check.loading import as_plain_function, library_for, load
+from heddle._check.loading import as_plain_function, find_function, import_source, library_for
 from heddle._check.maker import make_inputs
+from heddle._check.tracing import Tracer
 from heddle._check.trial import Trial, as_array, results_of
 from heddle._check.triton_interpreter import is_interpreting, mend_interpreter
 
@@ -44,8 +47,12 @@ class Worker:
         self._arrays = Arrays(builtins)
         self._descriptors: list[int] = []
         self._problem: Problem | None = None
+        self._edited = EditedFiles()
+        self._bounds: Bounds | None = None
         self._handlers = {
             "load": self._load,
+            "reload": self._reload,
+            "trace": lambda _: self._tracer.result(),
             "map": self._map,
             "run": self._run_trial,
             "measure": self._measure,
@@ -66,6 +73,9 @@ class Worker:
         except (Exception, SystemExit) as error:
             status = "unable" if is_beyond_the_function(error) else "error"
             reply = {"status": status, "reason": describe(error)}
+            if request.get("watch") and (self._bounds or self._arrays.device == "cpu"):
+                # A mutated kernel raises often, and has only itself to blame.
+                reply |= {"status": "error", "is_sound": True}
         for descriptor in self._descriptors:
             os.close(descriptor)
         sys.stdout.flush()
@@ -85,23 +95,24 @@ class Worker:
     def _load(self, request: Message) -> Message:
         path = os.fsdecode(bytes(request["file"]))
         mend_interpreter()
+        self._request = request
+        self._edited.replace(request["edited"])
         function = self._function
         notices: list[str] = []
         if "problem" in request:
             self._problem = Problem(os.fsdecode(bytes(request["problem"])))
         # The reference of a problem has no function's name.
         if function is None and (request["function"] or not self._problem):
-            function = load(path, request["function"], request["operation"], notices)
+            self._module = import_source(path, notices)
+            function = find_function(self._module, request["function"], request["operation"])
         if "maker" in request and self._maker is None:
             maker = request["maker"]
-            self._maker = load(os.fsdecode(bytes(maker["file"])), maker["function"], "", notices)
+            module = import_source(os.fsdecode(bytes(maker["file"])), notices)
+            self._maker = find_function(module, maker["function"])
         self._vocabulary = Vocabulary(
             request["keywords"], set(request["flags"]), set(request["scalars"])
         )
-        arguments = as_plain_function(function), request["overrides"], self._vocabulary
-        self._binding = (
-            ProblemBinding(self._problem, *arguments) if self._problem else Binding(*arguments)
-        )
+        self._bind(function)
         self._arrays.close()
         self._arrays = Arrays(
             sys.modules["torch"] if self._binding.module else library_for(self._binding.scope)
@@ -119,6 +130,18 @@ class Worker:
             "required_inputs": self._binding.required_inputs(),
         }
         return {"abilities": abilities, "required": self._binding.required(), "notices": notices}
+
+    def _bind(self, function: Any) -> None:
+        arguments = as_plain_function(function), self._request["overrides"], self._vocabulary
+        self._binding = (
+            ProblemBinding(self._problem, *arguments) if self._problem else Binding(*arguments)
+        )
+
+    def _reload(self, request: Message) -> Message:
+        self._edited.reload(self._edited.replace(request["edited"]), self._module)
+        first = self._request
+        self._bind(find_function(self._module, first["function"], first["operation"]))
+        return {}
 
     def _describe(self, _: Message) -> Message:
         assert self._problem
@@ -159,7 +182,19 @@ class Worker:
         with deadline.running():
             if "make" in request:
                 return trial.make(request["make"], self._maker, self._problem)
+            if request["watch"]:
+                return self._run_watched(trial, request)
             return trial.run()
+
+    def _run_watched(self, trial: Trial, request: Message) -> Message:
+        if is_interpreting():
+            self._bounds = self._bounds or Bounds()
+            self._bounds.has_stray_load = False
+        self._tracer = Tracer(request["sizes"], trial.addresses())
+        tracing = self._tracer.tracing() if "trace" in request else contextlib.nullcontext()
+        with interrupted_after(request["soft_seconds"]), tracing:
+            reply = trial.run()
+        return reply | {"has_stray_load": bool(self._bounds and self._bounds.has_stray_load)}
 
 
 def serve_file(descriptor: int) -> None:

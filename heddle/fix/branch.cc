@@ -1,0 +1,112 @@
+#include "heddle/fix/branch.h"
+
+#include <algorithm>
+
+#include "heddle/fix/explanation.h"
+
+namespace heddle::fix {
+
+void Branch::Open(Loader& loader, const Examples& examples) {
+  if (source_) return;
+  loader_ = &loader;
+  examples_ = &examples;
+  screen_ = std::make_unique<Screen>(examples);
+  const syntax::Language language = loader.program().language();
+  UpdateScreen(Source(text_, language, loader.entries(), {}));
+  Trace trace;
+  std::vector<const Example*> failing = screen_->Failing();
+  if (failing.empty() && !examples.all().empty()) failing.push_back(&examples.all()[0]);
+  // The larger example comes first, since its sizes can be told apart.
+  for (auto example = failing.rbegin(); example != failing.rend(); ++example)
+    trace.failing_lines.merge(loader.Observe(text_, **example, trace));
+  if (const Example* passing = screen_->Passing())
+    trace.passing_lines = loader.Observe(text_, *passing, trace);
+  const auto forward = std::ranges::find_if(examples.all(), [&](const Example& example) {
+    return !example.is_backward() && failing[0]->is_backward();
+  });
+  if (forward != examples.all().end()) trace.forward_lines = loader.Observe(text_, *forward, trace);
+  source_ = std::make_unique<Source>(text_, language, loader.entries(), std::move(trace));
+  candidates_ = RankCandidates(*source_, clues_);
+  for (const Candidate& candidate : candidates_) waiting_.push_back(&candidate);
+}
+
+void Branch::UpdateScreen(const Source& source) {
+  if (screen_->IsUpToDate()) return;
+  loader_->ForEach(source, std::vector<syntax::Edits>(1), Deadline::Never(),
+                   [&](size_t, harness::WorkerKernel& kernel) { screen_->Update(kernel); });
+}
+
+std::vector<const Candidate*> Branch::Take(size_t count, double surprise) {
+  std::vector<std::pair<double, const Candidate*>> scored;
+  for (const Candidate* candidate : waiting_) {
+    if (candidate->surprise < surprise)
+      scored.emplace_back(candidate->cost + evidence_.CostOf(*candidate), candidate);
+  }
+  // Until a statement's first edits have run, its further ones wait for those of the others.
+  constexpr double kCostOfCrowding = 0.3;
+  std::ranges::sort(scored);
+  std::map<int, int> crowd;
+  for (auto& [cost, candidate] : scored) {
+    if (!evidence_.Knows(candidate->statement))
+      cost += kCostOfCrowding * crowd[candidate->statement.id()]++;
+  }
+  count = std::min(count, scored.size());
+  std::ranges::partial_sort(scored, scored.begin() + count);
+  std::vector<const Candidate*> taken;
+  for (size_t i = 0; i < count; ++i) taken.push_back(scored[i].second);
+  const std::set<const Candidate*> gone(taken.begin(), taken.end());
+  std::erase_if(waiting_, [&](const Candidate* one) { return gone.contains(one); });
+  taken_ += count;
+  return taken;
+}
+
+std::vector<Branch::Tried> Branch::Try(const std::vector<const Candidate*>& candidates,
+                                       Deadline deadline) {
+  UpdateScreen(*source_);
+  std::vector<syntax::Edits> edits;
+  for (const Candidate* candidate : candidates) edits.push_back(candidate->edits);
+  std::vector<std::optional<Screen::Result>> results(candidates.size());
+  loader_->ForEach(*source_, edits, deadline, [&](size_t index, harness::WorkerKernel& kernel) {
+    results[index] = screen_->Try(kernel);
+  });
+  std::vector<Tried> tried;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (!results[i]) continue;
+    tried.push_back({candidates[i], *results[i]});
+    evidence_.Note(*source_, *candidates[i], *results[i]);
+  }
+  return tried;
+}
+
+bool Branch::Passes(const syntax::Edits& edits) {
+  UpdateScreen(*source_);
+  bool passes = false;
+  loader_->ForEach(
+      *source_, {&edits, 1}, Deadline::Never(),
+      [&](size_t, harness::WorkerKernel& kernel) { passes = screen_->Try(kernel).passes; });
+  return passes;
+}
+
+std::vector<Step> Branch::StepsTo(const Candidate& candidate) const {
+  std::vector<Step> steps = steps_;
+  steps.push_back({text_, Apply(source_->tree().text(), candidate.edits).bytes(),
+                   Explain(*source_, candidate)});
+  return steps;
+}
+
+bool Branch::ResizesTile(const Candidate& candidate) const {
+  constexpr int64_t kSmallestTile = 4;
+  const Node edited = source_->tree().At(candidate.edits[0].span);
+  const Node above = edited.parent();
+  return edited.Is("preproc_arg") ||
+         (source_->IsInteger(edited) && source_->IsConstant(edited) &&
+          IntegerOf(edited).value_or(kSmallestTile) >= kSmallestTile &&
+          (Assignment(above) || above.Is("keyword_argument", "expression_list", "argument_list")));
+}
+
+bool Branch::FailsLatest() {
+  UpdateScreen(*source_);
+  return screen_->Fails(examples_->all().back());
+}
+
+}  // namespace heddle::fix

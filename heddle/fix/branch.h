@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cmath>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "heddle/fix/evidence.h"
+
+namespace heddle::fix {
+
+// One edit on the way to a repair.
+struct Step {
+  std::string before;
+  std::string after;
+  std::string explanation;
+};
+
+// The search for one more edit of a text: the original, or one from which earlier edits have
+// removed a fault.
+class Branch {
+ public:
+  struct Tried {
+    const Candidate* candidate;
+    Screen::Result result;
+  };
+
+  // `remaining` is the share of the original's badness that the steps have left.
+  Branch(std::string text, std::vector<Step> steps, double remaining, Clues clues)
+      : text_(std::move(text)),
+        steps_(std::move(steps)),
+        remaining_(remaining),
+        clues_(std::move(clues)) {}
+
+  // Runs the text, and ranks its edits. Nothing else works before, and it does nothing again.
+  void Open(Loader& loader, const Examples& examples);
+
+  // The next few candidates. With `surprise`, only those that a reviewer would prefer to that.
+  std::vector<const Candidate*> Take(size_t count, double surprise = HUGE_VAL);
+  std::vector<Tried> Try(const std::vector<const Candidate*>& candidates, Deadline deadline);
+
+  bool Passes(const syntax::Edits& edits);
+
+  // The steps so far, and the candidate's.
+  std::vector<Step> StepsTo(const Candidate& candidate) const;
+  // A larger tile hides a fault from the small examples, and removes none.
+  bool ResizesTile(const Candidate& candidate) const;
+  // Whether the text itself fails the latest example.
+  bool FailsLatest();
+  // Offsets in the text, the most suspect first.
+  std::vector<size_t> Suspects() const { return evidence_.Suspects(*source_, candidates_); }
+
+  const std::vector<Step>& steps() const { return steps_; }
+  const Clues& clues() const { return clues_; }
+  double remaining() const { return remaining_; }
+  size_t taken() const { return taken_; }
+  bool is_exhausted() const { return source_ && waiting_.empty(); }
+
+ private:
+  void UpdateScreen(const Source& source);
+
+  std::string text_;
+  std::vector<Step> steps_;
+  double remaining_;
+  Clues clues_;
+  Loader* loader_ = nullptr;
+  const Examples* examples_ = nullptr;
+  std::unique_ptr<Screen> screen_;
+  std::unique_ptr<Source> source_;
+  std::vector<Candidate> candidates_;
+  std::vector<const Candidate*> waiting_;
+  Evidence evidence_;
+  size_t taken_ = 0;
+};
+
+}  // namespace heddle::fix

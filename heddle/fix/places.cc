@@ -1,0 +1,113 @@
+#include "heddle/fix/places.h"
+
+#include <algorithm>
+
+#include "heddle/core/text.h"
+
+namespace heddle::fix {
+namespace {
+
+// For each step from a suspect, and at most.
+constexpr double kCostOfStep = 0.5;
+constexpr double kCostAwayFromSuspects = 2;
+constexpr double kCostOfOtherOutput = 2;
+constexpr double kGainOfFailingAlone = 2;
+constexpr double kGainOfRepetition = 3;
+// Where the gradients are wrong, the forward pass has been found right.
+constexpr double kCostOfForwardPass = 2;
+
+// Of a loop or a branch, only the head is its own.
+std::vector<Node> OwnIdentifiers(Node statement) {
+  std::vector<Node> identifiers = IdentifiersIn(statement);
+  std::erase_if(identifiers, [&](Node one) {
+    return statement["body"].Covers(one) || statement["consequence"].Covers(one) ||
+           statement["alternative"].Covers(one);
+  });
+  return identifiers;
+}
+
+// What a statement computes into a new name, or where it stores.
+std::string GistOf(Node statement) {
+  const Node inner = statement.Is("declaration") ? statement["declarator"] : statement.first();
+  if (IsCall(inner) && CalleeOf(inner).text() == "store")
+    return "to " + Squeezed(inner["arguments"].first().text());
+  const Assignment assignment(inner);
+  if (!assignment.IsPlain()) return {};
+  if (IsSubscript(assignment.target)) return "to " + Squeezed(assignment.target.text());
+  const bool is_start =
+      IdentifiersIn(assignment.value).empty() || assignment.value.Is("identifier") ||
+      Contains(assignment.value.text(), "inf") || Contains(assignment.value.text(), "INF") ||
+      IsAny(CalleeOf(assignment.value).text(), "zeros", "full", "empty", "empty_like",
+            "zeros_like");
+  return is_start ? "" : Squeezed(assignment.value.text());
+}
+
+// Nobody means to compute the same value twice in a row, or to store twice to the same place.
+bool RepeatsSibling(Node statement) {
+  const std::string gist = FunctionOf(statement) ? GistOf(statement) : "";
+  return !gist.empty() && std::ranges::count(statement.parent().children(), gist, GistOf) > 1;
+}
+
+}  // namespace
+
+Places::Places(const Source& source, const Clues& clues)
+    : source_(source),
+      clues_(clues),
+      from_suspects_(source.flow().From(VariablesFor(clues.suspects))) {
+  // Python hands tensors on in ways that the flow does not follow, such as a context of autograd.
+  if (!source.is_python()) to_output_ = source.flow().To(VariablesFor({clues.output}));
+}
+
+std::vector<Variable> Places::VariablesFor(const NameSet& names) const {
+  std::vector<Variable> variables;
+  for (const syntax::Symbol& symbol : source_.names().symbols()) {
+    const Node name = symbol.definitions[0];
+    const Node function = FunctionOf(name);
+    if (const Trace::Value* value = source_.sorts().ValueOf(name, function.last())) {
+      if (std::ranges::any_of(value->stands_for,
+                              [&](const std::string& one) { return names.contains(one); }))
+        variables.push_back(&symbol);
+    }
+    if (source_.is_python() || !source_.entries().contains(syntax::DeclaredName(function).text()))
+      continue;
+    const std::vector<Node> parameters = syntax::ParametersOf(function);
+    for (size_t i = 0; i < std::min(parameters.size(), clues_.arguments.size()); ++i) {
+      if (syntax::DeclaredName(parameters[i]) == name && names.contains(clues_.arguments[i]))
+        variables.push_back(&symbol);
+    }
+  }
+  return variables;
+}
+
+double Places::CostOf(Node statement) const {
+  const auto [entry, is_new] = known_.try_emplace(statement.id());
+  if (is_new) entry->second = Estimate(statement);
+  return entry->second;
+}
+
+double Places::Estimate(Node statement) const {
+  double cost = from_suspects_.empty() ? 0 : kCostAwayFromSuspects;
+  for (const Node identifier : OwnIdentifiers(statement)) {
+    const auto found = from_suspects_.find(source_.names().Of(identifier));
+    if (found != from_suspects_.end()) cost = std::min(cost, kCostOfStep * found->second);
+  }
+  const Assignment assignment(statement.Is("declaration") ? statement["declarator"]
+                                                          : statement.first());
+  const Variable target = source_.names().Of(BaseOf(assignment.target));
+  if (!to_output_.empty() && target != nullptr && !to_output_.contains(target))
+    cost += kCostOfOtherOutput;
+
+  if (RepeatsSibling(statement)) cost -= kGainOfRepetition;
+
+  const auto has_run = [&](const std::set<int64_t>& lines) {
+    const auto next = lines.lower_bound(source_.sorts().LineOf(statement.span().begin));
+    return next != lines.end() && *next <= source_.sorts().LineOf(statement.span().end - 1);
+  };
+  const Trace& trace = source_.trace();
+  if (!trace.passing_lines.empty() && FunctionOf(statement) && !has_run(trace.passing_lines))
+    cost -= kGainOfFailingAlone;
+  if (has_run(trace.forward_lines)) cost += kCostOfForwardPass;
+  return cost;
+}
+
+}  // namespace heddle::fix

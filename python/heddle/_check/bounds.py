@@ -1,0 +1,88 @@
+"""Keeps the accesses of Triton's interpreter within the tensors that a launch was given.
+
+The interpreter follows any pointer, so a mutated kernel would otherwise damage its worker.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+
+class StrayStore(Exception):
+    """A kernel has tried to write outside its tensors."""
+
+
+class Bounds:
+    def __init__(self) -> None:
+        self.has_stray_load = False
+        self._interpreter: Any = importlib.import_module("triton.runtime.interpreter")
+        self._extents: set[tuple[int, int]] = set()
+        self._makes_pointers = False
+        builder = self._interpreter.InterpreterBuilder
+        for owner, name, wrapper in (
+            (self._interpreter.GridExecutor, "__call__", self._launch),
+            (builder, "create_int_to_ptr", self._make_pointer),
+            (builder, "create_masked_load", self._load),
+            (builder, "create_masked_store", self._store),
+            (builder, "create_atomic_rmw", self._atomic),
+        ):
+            self._wrap(owner, name, wrapper)
+        self._wrap(self._interpreter, "_implicit_cvt", self._argument)
+
+    @staticmethod
+    def _wrap(owner: Any, name: str, wrapper: Any) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
+
+    def _launch(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
+        self._extents, self._makes_pointers = set(), False
+        return original(*arguments, **keywords)
+
+    def _argument(self, original: Any, value: Any) -> Any:
+        tensor = getattr(value, "base", value)  # Of a descriptor, or of a reinterpreted tensor.
+        if hasattr(tensor, "untyped_storage"):
+            storage = tensor.untyped_storage()
+            self._extents.add((storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
+        return original(value)
+
+    def _make_pointer(self, original: Any, *arguments: Any) -> Any:
+        """A table of addresses leads to tensors that the launch was not given."""
+        self._makes_pointers = True
+        return original(*arguments)
+
+    def _strays(self, pointers: Any, mask: Any) -> Any:
+        """Which of the accesses lie outside, or None if none does."""
+        numpy = self._interpreter.np
+        addresses, is_on = numpy.broadcast_arrays(pointers.data, mask.data.astype(bool))
+        used = addresses[is_on]
+        if self._makes_pointers or not used.size:
+            return None
+        low, high = int(used.min()), int(used.max())
+        if any(begin <= low and high < end for begin, end in self._extents):
+            return None
+        strays = is_on.copy()
+        for begin, end in self._extents:
+            strays &= (addresses < begin) | (addresses >= end)
+        return strays if strays.any() else None
+
+    def _load(self, original: Any, builder: Any, pointers: Any, mask: Any, *rest: Any) -> Any:
+        strays = self._strays(pointers, mask)
+        if strays is None:
+            return original(builder, pointers, mask, *rest)
+        self.has_stray_load = True
+        inside = self._interpreter.TensorHandle(mask.data.astype(bool) & ~strays, mask.dtype)
+        loaded = original(builder, pointers, inside, *rest)
+        if loaded.data.dtype.kind == "f":  # As from the fence around an input.
+            loaded.data[strays] = float("nan")
+        return loaded
+
+    def _store(
+        self, original: Any, builder: Any, pointers: Any, value: Any, mask: Any, *rest: Any
+    ) -> Any:
+        if self._strays(pointers, mask) is not None:
+            raise StrayStore
+        return original(builder, pointers, value, mask, *rest)
+
+    def _atomic(self, original: Any, builder: Any, operation: Any, *rest: Any) -> Any:
+        return self._store(lambda own, *more: original(own, operation, *more), builder, *rest)
