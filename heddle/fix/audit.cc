@@ -16,6 +16,7 @@ namespace {
 
 // While one size goes to a constant this large, the others must be 1 for the run to stay quick.
 constexpr int64_t kLargeConstant = 512;
+constexpr int64_t kSizesBeyondTiles[] = {256, 2048};
 // Of the constants that a patch does not touch, the largest are probed, with a share of the work.
 constexpr size_t kMostOtherConstants = 16;
 constexpr double kShareForOtherConstants = 0.1;
@@ -106,11 +107,15 @@ void Audit::AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& pro
   }
 }
 
-std::vector<Audit::Probe> Audit::PlanProbes(const std::string& text) const {
+std::vector<Audit::Probe> Audit::PlanProbes(const std::string& text, bool retunes) const {
   const Program& program = loader_.program();
   std::vector<Probe> probes;
   const std::set<int64_t> touched = TouchedConstants(program.text(), text, program.language());
   for (const int64_t constant : touched) AddProbes(constant, true, probes);
+  if (retunes) {
+    for (const int64_t size : kSizesBeyondTiles) AddProbes(size, true, probes);
+    for (Probe& probe : probes) probe.duty = Duty::kPass;
+  }
   const std::set<int64_t> all = ConstantsIn(text, program.language(), loader_.entries());
   size_t others = 0;
   for (auto constant = all.rbegin(); constant != all.rend(); ++constant) {
@@ -202,7 +207,8 @@ std::optional<Objection> Audit::AskComputeSanitizer(harness::Kernel& patched,
   return std::nullopt;
 }
 
-std::optional<Objection> Audit::Object(harness::Kernel& patched, const std::string& text) {
+std::optional<Objection> Audit::Object(harness::Kernel& patched, const std::string& text,
+                                       bool retunes) {
   tried_ = {"the whole sweep"};
   not_tried_.clear();
   const bool is_narrowed = asked_.given || std::ranges::any_of(asked_.rules, [](const auto& entry) {
@@ -217,7 +223,7 @@ std::optional<Objection> Audit::Object(harness::Kernel& patched, const std::stri
                        whole.reproductions[0].trial};
   }
 
-  std::vector<Probe> probes = PlanProbes(text);
+  std::vector<Probe> probes = PlanProbes(text, retunes);
   if (loader_.program().language() == syntax::Language::kPython) {
     std::optional<Objection> objection = RunProbes(probes, original_.kernel(), patched);
     if (loader_.is_interpreted())

@@ -43,8 +43,9 @@ class Audit {
   // `failing` is the signature that the original has failed: its own, or its backward pass's.
   Audit(const check::Checker& original, const ops::Signature& failing, Loader& loader);
 
-  // Why `patched`, whose source is `text`, must not be called a repair.
-  std::optional<Objection> Object(harness::Kernel& patched, const std::string& text);
+  // Why `patched`, whose source is `text`, must not be called a repair. One that `retunes` must
+  // pass far beyond its tiles, whatever caps the user has given.
+  std::optional<Objection> Object(harness::Kernel& patched, const std::string& text, bool retunes);
 
   // The one that failed, with no size pinned.
   const ops::Signature& signature() const { return unpinned_; }
@@ -62,7 +63,7 @@ class Audit {
   };
 
   std::vector<check::Trial> TrialsOf(const ops::Signature& signature) const;
-  std::vector<Probe> PlanProbes(const std::string& text) const;
+  std::vector<Probe> PlanProbes(const std::string& text, bool retunes) const;
   void AddProbes(int64_t constant, bool is_touched, std::vector<Probe>& probes) const;
   std::optional<Objection> RunProbe(const Probe& probe, harness::Kernel& before,
                                     harness::Kernel& after) const;

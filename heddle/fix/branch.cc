@@ -39,7 +39,8 @@ void Branch::UpdateScreen(const Source& source) {
 std::vector<const Candidate*> Branch::Take(size_t count, double surprise) {
   std::vector<std::pair<double, const Candidate*>> scored;
   for (const Candidate* candidate : waiting_) {
-    if (candidate->surprise < surprise)
+    const bool is_in_vain = surprise < HUGE_VAL && evidence_.IsIdle(candidate->statement);
+    if (candidate->surprise < surprise && !is_in_vain)
       scored.emplace_back(candidate->cost + evidence_.CostOf(*candidate), candidate);
   }
   // Until a statement's first edits have run, its further ones wait for those of the others.
@@ -90,18 +91,14 @@ bool Branch::Passes(const syntax::Edits& edits) {
 std::vector<Step> Branch::StepsTo(const Candidate& candidate) const {
   std::vector<Step> steps = steps_;
   steps.push_back({text_, Apply(source_->tree().text(), candidate.edits).bytes(),
-                   Explain(*source_, candidate)});
+                   Explain(*source_, candidate), candidate.retunes});
+  const Node function = FunctionOf(candidate.statement);
+  const bool has_other_paths = std::ranges::any_of(function.Subtree(), [&](Node node) {
+    return node.Is("expression_statement", "return_statement") && !node.first().Is("string") &&
+           !source_->HasRun(node);
+  });
+  if (has_other_paths) steps.back().function_with_other_paths = function["name"].text();
   return steps;
-}
-
-bool Branch::ResizesTile(const Candidate& candidate) const {
-  constexpr int64_t kSmallestTile = 4;
-  const Node edited = source_->tree().At(candidate.edits[0].span);
-  const Node above = edited.parent();
-  return edited.Is("preproc_arg") ||
-         (source_->IsInteger(edited) && source_->IsConstant(edited) &&
-          IntegerOf(edited).value_or(kSmallestTile) >= kSmallestTile &&
-          (Assignment(above) || above.Is("keyword_argument", "expression_list", "argument_list")));
 }
 
 bool Branch::FailsLatest() {

@@ -14,6 +14,8 @@ struct Step {
   std::string before;
   std::string after;
   std::string explanation;
+  bool retunes = false;
+  std::string function_with_other_paths;  // The edited one, if a trace shows branches not taken.
 };
 
 // The search for one more edit of a text: the original, or one from which earlier edits have
@@ -43,8 +45,6 @@ class Branch {
 
   // The steps so far, and the candidate's.
   std::vector<Step> StepsTo(const Candidate& candidate) const;
-  // A larger tile hides a fault from the small examples, and removes none.
-  bool ResizesTile(const Candidate& candidate) const;
   // Whether the text itself fails the latest example.
   bool FailsLatest();
   // Offsets in the text, the most suspect first.

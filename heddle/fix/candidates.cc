@@ -5,6 +5,7 @@
 
 #include "heddle/core/text.h"
 #include "heddle/fix/places.h"
+#include "heddle/fix/tuning.h"
 #include "heddle/syntax/edits.h"
 #include "heddle/syntax/tokens.h"
 
@@ -19,6 +20,7 @@ constexpr double kGainOfFamiliarity = 3;
 // An author computes a value in order to use it.
 constexpr double kGainOfUsingUnused = 5;
 constexpr double kCostOfLeavingUnused = 4;
+constexpr double kCostOfRetuning = 5;
 
 const std::vector<Kind>& KindsFor(Cause cause) {
   static const std::map<Cause, std::vector<Kind>> kKinds{
@@ -172,9 +174,17 @@ std::vector<Candidate> RankCandidates(const Source& source, const Clues& clues) 
   const Idiom idiom(source);
   const Usage usage(source);
   const Places places(source, clues);
+  const bool blames_constant = std::ranges::any_of(clues.causes, [](Cause cause) {
+    return cause == Cause::kSizeBuiltIn || cause == Cause::kLaunchRefused;
+  });
   std::vector<Candidate> candidates;
   for (Mutation& mutation : ProposeAll(source, idiom, clues.hints)) {
-    Candidate candidate{mutation.kind, std::move(mutation.edits)};
+    const Retuning retuning = RetuningOf(source, mutation.edits);
+    if (retuning == Retuning::kSwitchesOff) continue;
+    if (retuning == Retuning::kChanges && !blames_constant) mutation.cost += kCostOfRetuning;
+    Candidate candidate{.kind = mutation.kind,
+                        .edits = std::move(mutation.edits),
+                        .retunes = retuning != Retuning::kNone};
     candidate.statement = StatementAt(source, candidate.edits[0].span.begin);
     double familiarity = 0;
     for (const syntax::Edit& edit : candidate.edits) familiarity += idiom.Familiarity(edit);

@@ -27,6 +27,7 @@ struct Candidate {
   double surprise = 0;
   // The surprise, and what the clues say. Candidates are tried from the lowest up.
   double cost = 0;
+  bool retunes = false;  // See tuning.h.
 };
 
 // Every distinct one-edit change of the source, in order of cost.

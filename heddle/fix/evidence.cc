@@ -63,6 +63,13 @@ double Evidence::CostOf(const Candidate& candidate) const {
   return CostOf(candidate.statement) - gain;
 }
 
+bool Evidence::IsIdle(Node statement) const {
+  constexpr int kSeveral = 6;
+  const auto found = by_statement_.find(statement.id());
+  return found != by_statement_.end() && found->second.ran >= kSeveral &&
+         found->second.touched_bad == 0;
+}
+
 double Evidence::CostOf(Node statement) const {
   const auto found = by_statement_.find(statement.id());
   if (found == by_statement_.end()) return 0;

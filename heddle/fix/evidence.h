@@ -17,6 +17,9 @@ class Evidence {
 
   bool Knows(Node statement) const { return by_statement_.contains(statement.id()); }
 
+  // Whether several of its edits have run, and none has changed a wrong element.
+  bool IsIdle(Node statement) const;
+
   // To be added to the candidate's own.
   double CostOf(const Candidate& candidate) const;
 

@@ -147,7 +147,14 @@ FixReport Fix(const FixOptions& options, Progress& progress) {
   report.fixed = !steps.empty();
   if (report.fixed) {
     std::vector<std::string> clauses;
-    for (const fix::Step& step : steps) clauses.push_back(step.explanation);
+    std::set<std::string> functions;
+    for (const fix::Step& step : steps) {
+      if (std::ranges::count(clauses, step.explanation) == 0) clauses.push_back(step.explanation);
+      if (!step.function_with_other_paths.empty()) functions.insert(step.function_with_other_paths);
+    }
+    for (const std::string& function : functions)
+      report.not_tried.push_back(fmt::format(
+          "other options of {}, which has branches that the failing call does not take", function));
     report.explanation = Capitalised(Join(clauses, "; ")) + ".";
     Deliver(options, program, steps.back().after, files, report);
   } else {

@@ -23,13 +23,15 @@ constexpr double kCostOfBranch = 40;
 constexpr double kCandidatesToTire = 1000;
 // A batch is half as large as all before it, and up to this many times the loader's first.
 constexpr size_t kLargestBatch = 8;
-// Once a candidate passes, plainer ones are tried: a batch, and another for each such step of its
+// Once a candidate passes, plainer ones are tried: twice as many for each such step of its
 // surprise.
-constexpr double kSurprisePerBatch = 2;
+constexpr double kSurprisePerDoubling = 2;
 // A smaller difference in surprise is a matter of taste.
 constexpr double kNoticeable = 0.25;
 constexpr double kSurpriseOfStrayLoad = 5;
 constexpr size_t kMostObjections = 3;
+
+bool Retunes(const std::vector<Step>& steps) { return std::ranges::any_of(steps, &Step::retunes); }
 
 double SurpriseOf(const Branch::Tried& tried) {
   return tried.candidate->surprise + (tried.result.has_stray_load ? kSurpriseOfStrayLoad : 0);
@@ -99,7 +101,7 @@ std::vector<Branch::Tried> Search::Screen(Branch& branch,
   std::ranges::stable_sort(tried, {}, SurpriseOf);
   for (const auto& [candidate, result] : tried) {
     const bool helps = result.remaining < kMostRemaining || candidate->cost <= kCostThatLooksRight;
-    if (result.is_harmless && !result.passes && helps && !branch.ResizesTile(*candidate))
+    if (result.is_harmless && !result.passes && helps && !candidate->retunes)
       Grow(branch, *candidate, result.remaining, branch.clues());
   }
   std::erase_if(tried, [](const Branch::Tried& one) { return !one.result.passes; });
@@ -126,14 +128,16 @@ void Search::Grow(const Branch& parent, const Candidate& candidate, double remai
 }
 
 std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> passing) {
-  size_t batches = 0;
-  while (!passing.empty() && !deadline_.expired()) {
+  size_t rivals = 0;
+  while (!passing.empty()) {
     std::ranges::stable_sort(passing, {}, SurpriseOf);
     const double surprise = SurpriseOf(passing[0]);
-    if (static_cast<double>(batches++) <= std::max(surprise, 0.0) / kSurprisePerBatch) {
-      const std::vector<const Candidate*> plainer =
-          branch.Take(loader_.batch(), surprise - kNoticeable);
-      if (!plainer.empty()) {
+    if (static_cast<double>(rivals) <
+        static_cast<double>(loader_.batch()) * std::exp2((surprise - 1) / kSurprisePerDoubling)) {
+      const size_t size = std::clamp(rivals, loader_.batch(), kLargestBatch * loader_.batch());
+      const std::vector<const Candidate*> plainer = branch.Take(size, surprise - kNoticeable);
+      rivals += plainer.size();
+      if (!plainer.empty() && !deadline_.expired()) {
         std::ranges::copy(Screen(branch, plainer), std::back_inserter(passing));
         continue;
       }
@@ -145,7 +149,8 @@ std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> 
                                  Count(report_.candidates, "candidate"), surprise,
                                  steps.back().explanation));
     std::optional<check::Verdict> verdict;
-    if (IsRepair(steps.back().after, verdict)) return steps;
+    if (IsRepair(steps.back().after, Retunes(steps), verdict)) return steps;
+    if (deadline_.expired()) break;
     if (!verdict) continue;
     examples_.Add(FailingExamples(*verdict, checker_.device()));
     // What it fails, the text before it has failed too, so a second fault has come to light.
@@ -164,7 +169,8 @@ std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> 
 }
 
 // As the user would build it, and with a seed, and so random shapes, that the search never saw.
-bool Search::IsRepair(const std::string& text, std::optional<check::Verdict>& verdict) {
+bool Search::IsRepair(const std::string& text, bool retunes,
+                      std::optional<check::Verdict>& verdict) {
   const Program& program = loader_.program();
   if (const std::string reach =
           WhyOutOfScope(program.text(), text, program.language(), loader_.entries());
@@ -184,7 +190,7 @@ bool Search::IsRepair(const std::string& text, std::optional<check::Verdict>& ve
       return false;
     }
     progress_.Status("looking for harm in a repair");
-    const std::optional<Objection> objection = audit_.Object(patched, text);
+    const std::optional<Objection> objection = audit_.Object(patched, text, retunes);
     if (!objection) {
       report_.tried = audit_.tried();
       report_.not_tried = audit_.not_tried();
@@ -209,7 +215,7 @@ std::vector<Step> Search::WithoutNeedless(std::vector<Step> steps) {
     if (!lean) continue;
     const syntax::Edits whole{{{0, original_.tree().text().size()}, *lean}};
     std::optional<check::Verdict> verdict;
-    if (!branches_.front().Passes(whole) || !IsRepair(*lean, verdict)) continue;
+    if (!branches_.front().Passes(whole) || !IsRepair(*lean, Retunes(steps), verdict)) continue;
     steps.erase(steps.begin() + static_cast<ptrdiff_t>(i));
     steps.back().after = *lean;
   }

@@ -31,7 +31,7 @@ class Search {
   void Grow(const Branch& parent, const Candidate& candidate, double remaining, const Clues& clues);
   std::vector<Step> PickRepair(Branch& branch, std::vector<Branch::Tried> passing);
   // If it is none, `verdict` may say why.
-  bool IsRepair(const std::string& text, std::optional<check::Verdict>& verdict);
+  bool IsRepair(const std::string& text, bool retunes, std::optional<check::Verdict>& verdict);
   std::vector<Step> WithoutNeedless(std::vector<Step> steps);
   void NoteObjection(const std::string& reason);
 

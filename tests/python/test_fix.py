@@ -189,3 +189,17 @@ def test_without_a_patch_the_faulty_line_is_a_suspect(work):
     run = work.heddle("fix", "k.c", "--op", "softmax", "--budget", "10")
     assert run.status == 1, run.out
     assert ("k.c", 8) in [(one["file"], one["line"]) for one in run.report["suspects"][:3]], run.out
+
+
+def test_a_larger_tile_that_hides_the_fault_is_no_repair(work):
+    kernel = """
+        import numpy as np
+        TILE = 16
+        def softmax(x):
+            e = np.exp(x - x.max(-1, keepdims=True))
+            y = e / e.sum(-1, keepdims=True)
+            return np.concatenate([y[:, :TILE], np.cumsum(np.sort(np.sin(x[:, TILE:])), 1)], 1)
+    """
+    plant(work, "k.py", kernel)
+    run = work.heddle("fix", "k.py", "--op", "softmax", "--shape", "cols<=32", "--budget", "15")
+    assert run.status == 1 and not run.report["patch"], run.out

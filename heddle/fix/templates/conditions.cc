@@ -64,7 +64,7 @@ class Finder {
                             (source_.IsStride(size) ? 2 : 0) +
                             (source_.IsConstant(size) || IsMember(size) ? 2 : 0);
         Compare(entry.first, size, cost);
-        AddTileStarts(entry.first, size, cost + 2);
+        AddTileStarts(entry.first, size, cost - entry.second + 1);
       }
     }
     std::ranges::stable_sort(found_, {}, &Condition::cost);

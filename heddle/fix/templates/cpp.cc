@@ -21,7 +21,7 @@ void GuardValue(Node value, Proposals& out) {
       syntax::IsNumber(value))
     return;
   const bool adds = !Assignment(value.parent()).IsPlain();
-  for (const Condition& condition : ConditionsFor(value, value, Node(), source)) {
+  for (const Condition& condition : ConditionsFor(value.parent(), value, Node(), source)) {
     const auto guard = [&](Kind kind, const Code& filler, double cost) {
       out.Replace(kind, value,
                   {fmt::format("{} ? {} : {}", condition.code.text, value.text(), filler.text),
@@ -72,6 +72,15 @@ void LeaveEarly(Node declaration, Proposals& out) {
   }
 }
 
+// Then that call is the one to correct.
+bool IsCleared(Node pointer, const Source& source) {
+  const Variable variable = source.names().Of(pointer);
+  return variable == nullptr || std::ranges::any_of(variable->uses, [&](Node use) {
+           const Node call = use.Enclosing("call_expression");
+           return source.CallsLibrary(call, "emset") || source.CallsLibrary(call, "fill");
+         });
+}
+
 // An output that is added to must be cleared first. Its size is a product of the parameters.
 void ClearOutput(Node function, Proposals& out) {
   const Source& source = out.source;
@@ -82,7 +91,8 @@ void ClearOutput(Node function, Proposals& out) {
   for (const Node parameter : syntax::ParametersOf(function)) {
     const Node name = syntax::DeclaredName(parameter);
     if (source.IsInteger(name)) sizes.emplace_back(name.text());
-    if (source.SortOf(name) == Sort::kPointer && !parameter.Child("type_qualifier"))
+    if (source.SortOf(name) == Sort::kPointer && !parameter.Child("type_qualifier") &&
+        !IsCleared(name, source))
       outputs.push_back(parameter);
   }
   constexpr size_t kMostSizes = 5;

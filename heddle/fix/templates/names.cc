@@ -70,6 +70,11 @@ void Rename(Node node, Proposals& out) {
     if (other.text() == Assignment(node.parent()).target.text()) continue;
     double cost = kOccasional + Unlikeness(node, other, source) - (is_repeated ? 2 : 0);
     if (std::ranges::count(beside, other.text(), &Node::text) > 0) cost += 2;
+    // Each part of a loop's head is about its counter.
+    const Node part = Binary(node.parent()) || Assignment(node.parent()) ? node.parent() : Node();
+    if (IsLoop(part.parent()) && syntax::DeclaredName(part.parent()["initializer"]) == other &&
+        !Mentions(part, other.text()))
+      cost = node == part.first() ? -kCommon : kCommon;
     const bool is_real_size = sort == Sort::kInteger && source.IsConstant(node) &&
                               !source.IsConstant(other) && !source.flow().IsVarying(other);
     // A tile's size belongs in an index, and seldom in a bound or in a mean.
@@ -81,6 +86,8 @@ void Rename(Node node, Proposals& out) {
 
 // What is assigned to.
 void RenameTarget(Node node, Proposals& out) {
+  const Node counter = syntax::DeclaredName(node.parent().parent()["initializer"]);
+  if (counter && counter.text() != node.text()) out.Replace(Kind::kRename, node, counter, -kCommon);
   const Variable own = out.source.names().Of(node);
   if (own == nullptr || own->definitions[0] == node) return;
   for (const Node other : out.source.ValuesAt(node, out.source.SortOf(node))) {
@@ -162,6 +169,20 @@ void SwapWithin(Node statement, Proposals& out) {
   }
 }
 
+// Two statements of the same form may each have a name that the other should.
+void SwapWithNext(Node statement, Proposals& out) {
+  const std::vector<Node> siblings = statement.parent().children();
+  const auto next = std::ranges::find(siblings, statement) + 1;
+  const std::vector<Node> own = IdentifiersIn(statement);
+  const std::vector<Node> other =
+      next < siblings.end() ? IdentifiersIn(*next) : std::vector<Node>();
+  for (size_t i = 0; own.size() == other.size() && i < own.size(); ++i) {
+    if (out.source.IsValue(own[i]) && out.source.IsValue(other[i]) &&
+        out.source.IsVisible(other[i], statement))
+      SwapNeighbours({own[i], other[i]}, kCommon, out);
+  }
+}
+
 // `row * width + column` is `column * height + row` in the other layout.
 void Transpose(Node node, Proposals& out) {
   const Source& source = out.source;
@@ -180,7 +201,8 @@ void Transpose(Node node, Proposals& out) {
 void ProposeNames(Node node, Proposals& out) {
   const Source& source = out.source;
   if (source.IsValue(node)) Rename(node, out);
-  if (node.Is("identifier") && node.field() == "left" && Assignment(node.parent()))
+  if (node.Is("identifier") &&
+      (Assignment(node.parent()).target == node || node.parent().Is("update_expression")))
     RenameTarget(node, out);
   if (node.Is("field_expression")) RenameCoordinate(node, out);
   Transpose(node, out);
@@ -201,7 +223,9 @@ void ProposeNames(Node node, Proposals& out) {
     }
     SwapNeighbours(names, kRare, out);
   }
-  if (node.Is("expression_statement", "declaration", "return_statement")) SwapWithin(node, out);
+  if (!node.Is("expression_statement", "declaration", "return_statement")) return;
+  SwapWithin(node, out);
+  SwapWithNext(node, out);
 }
 
 }  // namespace heddle::fix

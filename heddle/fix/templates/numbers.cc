@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -57,24 +56,12 @@ bool PicksAxis(Node number) {
                 "min", "mean", "cumsum"));
 }
 
-// The size of a tile or a count of splits, with any value of which a right kernel is right.
-bool Tunes(Node number) {
-  const Node above = number.parent();
-  const bool is_named = Assignment(above).IsPlain() && !IsLoop(above.parent().parent());
-  return IntegerOf(number) > 1 &&
-         (is_named ||
-          above.Is("keyword_argument", "expression_list", "return_statement",
-                   "template_argument_list") ||
-          (above.Is("argument_list") && above.parent()["function"].Is("subscript")));
-}
-
 void OnInteger(Node node, int64_t value, Proposals& out) {
   const Source& source = out.source;
-  const bool tunes = Tunes(node);
+
   const auto propose = [&](Kind kind, int64_t other, double cost) {
     if (other == value || IsNeutral(node, static_cast<double>(other))) return;
-    // To make it 1 switches off whatever it tunes, and the fault with that.
-    if (tunes) cost += other == 1 ? 8 : std::has_single_bit<uint64_t>(value) ? 4 : 0;
+
     out.Respell(kind, node, std::to_string(other), cost);
   };
   if (PicksAxis(node)) {
@@ -108,7 +95,7 @@ void OnInteger(Node node, int64_t value, Proposals& out) {
     const bool is_size = !source.flow().IsVarying(name);
     double cost = is_size == (value > 0) ? kRare - 1 : kGuessed;
     if (value >= kSmallestSize && is_size) cost = kOccasional + 1;
-    if (tunes) cost += 2;
+
     out.Replace(value >= kSmallestSize ? Kind::kRealSize : Kind::kRename, node, name,
                 name.Is("identifier") ? cost : cost + 1);
   }

@@ -61,6 +61,8 @@ void OnComparison(Node node, const Binary& test, Proposals& out) {
   // Indices count from 0, so `i < n` and `i >= n` are the usual forms.
   double cost = test.Is("<=", ">") ? kUsual : kCommon;
   if (test.Is("<") && IsLoop(node.parent())) cost = kOccasional;
+  // `j > i` is plainer than `j >= i + 1`.
+  if (IsOne(Binary(test.left).right) || IsOne(Binary(test.right).right)) cost += 3;
   out.Respell(Kind::kComparison, test.op, is_strict ? direction + "=" : direction, cost);
   out.Respell(Kind::kOperator, test.op, is_strict ? opposite : opposite + "=", kOccasional);
   out.Respell(Kind::kOperator, test.op, is_strict ? opposite + "=" : opposite, kOccasional);

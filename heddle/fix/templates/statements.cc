@@ -285,7 +285,8 @@ void Move(Node statement, Proposals& out) {
   // Past the next statement or the one before, if the order matters.
   const auto next = std::find_if(here + 1, siblings.end(), depends);
   if (next != siblings.end() && !declares)
-    move(source.InsertAfter(*next, text), Kind::kMove, kUncommon);
+    move(source.InsertAfter(*next, text), Kind::kMove,
+         next == here + 1 ? kOccasional - 1 : kUncommon);
   const auto before = std::find_if(std::make_reverse_iterator(here), siblings.rend(), depends);
   if (before != siblings.rend() && !declares)
     move(source.InsertBefore(*before, text), Kind::kMove, kUncommon);

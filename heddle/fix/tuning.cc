@@ -1,0 +1,58 @@
+#include "heddle/fix/tuning.h"
+
+#include <algorithm>
+
+#include "heddle/core/text.h"
+
+namespace heddle::fix {
+namespace {
+
+// As `64`, `2 * 64` and `32, 64, 2` are.
+bool IsTileSizes(Node value) {
+  const std::vector<Node> nodes = value.Subtree();
+  return IdentifiersIn(value).empty() &&
+         std::ranges::any_of(nodes, [](Node one) { return IntegerOf(one) > 1; }) &&
+         std::ranges::none_of(nodes,
+                              [](Node one) { return syntax::IsNumber(one) && !IntegerOf(one); });
+}
+
+bool HoldsTileSize(Node name, const Source& source) {
+  const std::vector<Node>& assignments = source.flow().AssignmentsTo(source.names().Of(name));
+  return assignments.size() == 1 && IsTileSizes(Assignment(assignments[0]).value);
+}
+
+Retuning OfEdit(const Source& source, const syntax::Edit& edit) {
+  const Node edited = source.tree().At(edit.span);
+  const std::string code(Trim(edit.replacement.bytes()));
+  const Node definition = edited.Enclosing("init_declarator", "assignment");
+  Node argument = edited.parent().Is("keyword_argument") ? edited.parent() : edited;
+  const Node call = argument.parent().parent();
+  const bool is_passed = argument.parent().Is("template_argument_list") ||
+                         (argument.parent().Is("argument_list") &&
+                          (call["function"].Is("subscript") || CalleeOf(call).text() == "Config"));
+  if (is_passed && HoldsTileSize(edited, source)) return Retuning::kPassesAnother;
+  const std::string_view body = edited.Is("preproc_arg") ? Trim(edited.text()) : "";
+  const bool is_tile =
+      (!body.empty() && body.find_first_not_of("0123456789") == std::string::npos) ||
+      (IsTileSizes(Assignment(definition).value) && !IsLoop(definition.parent().parent())) ||
+      ((is_passed || edited.parent().Is("pair", "enumerator", "return_statement")) &&
+       IsTileSizes(edited));
+  if (!is_tile || edit.span.size() == 0) return Retuning::kNone;
+  const std::vector<Node>& names = source.ValuesAt(edited, Sort::kInteger);
+  const auto named = std::ranges::find(names, code, &Node::text);
+  const bool is_constant =
+      named != names.end() && (source.IsConstant(*named) || HoldsTileSize(*named, source));
+  return code == "1" || (is_constant && syntax::IsNumber(edited) && !is_passed)
+             ? Retuning::kSwitchesOff
+             : Retuning::kChanges;
+}
+
+}  // namespace
+
+Retuning RetuningOf(const Source& source, const syntax::Edits& edits) {
+  Retuning most = Retuning::kNone;
+  for (const syntax::Edit& edit : edits) most = std::max(most, OfEdit(source, edit));
+  return most;
+}
+
+}  // namespace heddle::fix
