@@ -25,7 +25,7 @@ constexpr double kCostOfRetuning = 5;
 const std::vector<Kind>& KindsFor(Cause cause) {
   static const std::map<Cause, std::vector<Kind>> kKinds{
       {Cause::kFloorDivision, {kCeiling, kComparison, kPlusOne, kDrop}},
-      {Cause::kTailUnmasked, {kInfinity, kPadding, kMask, kGuard, kRealSize, kComparison, kReset}},
+      {Cause::kTailUnmasked, {kMask, kInfinity, kPadding, kGuard, kRealSize, kComparison, kReset}},
       {Cause::kCausalOffByOne, {kComparison, kPlusOne, kConstant}},
       {Cause::kCausalMisaligned, {kIndexTerm, kRename}},
       {Cause::kWrongMask, {kOperator, kComparison, kDrop, kMask}},

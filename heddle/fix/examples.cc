@@ -71,6 +71,7 @@ Examples::Examples(const check::Checker& checker, const check::Verdict& verdict,
   const auto set_up = [&](harness::WorkerKernel& kernel) {
     for (const Example& example : failing) Keep(example, kernel);
     if (!failing.empty()) AddSmall(failing[0], kernel);
+    if (!failing.empty() && kernel.abilities().takes_views) AddViews(failing.back(), kernel);
     if (milestone_) milestone_->Calibrate(kernel, loader.SecondsFor(*milestone_));
     // A repair of the backward pass must leave the forward one right.
     if (verdict.signature != &checker.signature()) AddSweep(checker.signature(), 1, kernel);
@@ -107,6 +108,17 @@ void Examples::Keep(std::optional<Example> example, harness::WorkerKernel& origi
   original_strays_ = original_strays_ || result.has_stray_load;
   has_original_returned_ = has_original_returned_ || result.has_returned();
   all_.push_back(std::move(*example));
+}
+
+// The sweep has views at one shape, at which the faulty code may not run. In dense tensors many
+// strides are equal, so a patch with the wrong one would pass.
+void Examples::AddViews(const Example& failing, harness::WorkerKernel& original) {
+  using View = harness::BufferSetup::View;
+  check::Trial trial = failing.trial();
+  for (const View view : {View::kTransposed, View::kSliced}) {
+    trial.buffers.view = view;
+    Keep(Example::Make(failing.signature(), trial, checker_.device(), false), original);
+  }
 }
 
 // The quickest examples that still tell one size from another: all sizes small, and each in turn

@@ -30,6 +30,7 @@ class Examples {
   // Returns whether it has loaded.
   bool WithOriginal(const std::function<void(harness::WorkerKernel&)>& body);
   void Keep(std::optional<Example> example, harness::WorkerKernel& original);
+  void AddViews(const Example& failing, harness::WorkerKernel& original);
   void AddSmall(const Example& failing, harness::WorkerKernel& original);
   void AddSweep(const ops::Signature& signature, size_t most, harness::WorkerKernel& original);
 

@@ -24,6 +24,15 @@ class Finder {
   Finder(Node guarded, Node place, Node present, const Source& source)
       : place_(place), source_(source) {
     NoteIndices(guarded, 0);
+    // A position in a tile is bounded together with the tile's start, as the function has it
+    // elsewhere.
+    for (const Node node : FunctionOf(place).Subtree()) {
+      const Binary sum(node);
+      if (sum.Is("+") && sum.left.Is("identifier") &&
+          indices_.contains(std::string(sum.right.text())) && source.flow().IsVarying(sum.left) &&
+          source.IsInteger(node) && source.IsVisible(node, place))
+        indices_.try_emplace(Squeezed(node.text()), node, 0);
+    }
     NotePresent(present, 0);
     for (Node above = place.parent(); above; above = above.parent()) {
       if (!above["alternative"].Covers(place)) NotePresent(above["condition"], 0);

@@ -29,7 +29,7 @@ void GuardValue(Node value, Proposals& out) {
                   cost + condition.cost);
     };
     guard(Kind::kGuard, out.idiom.Real(0), loads ? kOccasional : kRare);
-    if (!adds) guard(Kind::kMask, out.idiom.MinusInfinity(), loads ? kUncommon : kRare - 1);
+    if (!adds) guard(Kind::kMask, out.idiom.MinusInfinity(), kUncommon);
   }
 }
 
