@@ -137,6 +137,7 @@ def with_megatron_gpt():
     dist.init_process_group("nccl")
     split = dist.get_world_size() if "tp" in sys.argv else 1
     parallel_state.initialize_model_parallel(split)
+    torch.manual_seed(0)
     tensor_parallel.model_parallel_cuda_manual_seed(1)
     types = {"bf16": True, "params_dtype": torch.bfloat16}
     sizes = {"num_layers": 2, "hidden_size": 32, "num_attention_heads": 4}

@@ -103,6 +103,19 @@ def operators():
     assert torch.histc(torch.tensor([0, 2, 2]).cuda(), 3, 0, 3).tolist() == [1, 0, 2]
 
 
+def sums_in_f32():
+    torch.manual_seed(0)
+    tokens, table = torch.randint(4, (4096,)).cuda(), torch.randn(4, 16).bfloat16().cuda()
+    found = []
+    for dtype in (torch.bfloat16, torch.float64):
+        given = [x.to(dtype).clone().requires_grad_() for x in (table, table[0], table[1])]
+        out = nn.functional.layer_norm(nn.functional.embedding(tokens, given[0]), [16], *given[1:])
+        loss = nn.functional.nll_loss(out, tokens)
+        found.append([loss, *torch.autograd.grad(loss, given)])
+    for narrow, exact in zip(*found, strict=True):
+        assert narrow.dtype == torch.bfloat16 and (narrow - exact).norm() < 0.02 * exact.norm()
+
+
 def profiler():
     kinds = torch.profiler.ProfilerActivity
     with torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA]) as profile:
@@ -110,6 +123,6 @@ def profiler():
     assert "nccl:all_reduce" in {event.name for event in profile.events()}
 
 
-for part in (generators, devices, memory, operators, profiler):
+for part in (generators, devices, memory, operators, sums_in_f32, profiler):
     part()
 print("all hold")

@@ -8,6 +8,7 @@
 #include <torch/library.h>
 
 #include <cstring>
+#include <set>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "allocator.h"
@@ -32,6 +33,10 @@ const Names kAlsoOnCpu = {"aten::copy_", "aten::convolution", "aten::convolution
 // Parts of the names of operators that take tensors from the host as well.
 const Names kTakeHostTensors = {"copy",     "aten::index.", "index_put",      "ctc_loss",
                                 "_foreach", "_fused",       "aten::bernoulli"};
+// The CPU's kernels keep their sums over a batch in the tensors' own type, and CUDA's in f32. In
+// bf16 that puts the gradient of a layer norm's bias 10% off at 4,096 tokens.
+const Names kSumInF32 = {"aten::native_layer_norm_backward", "aten::embedding_dense_backward",
+                         "aten::nll_loss_forward"};
 
 void RequireOneDevice(const OperatorHandle& op, c10::Device gpu, c10::Device other) {
   if (other == gpu) return;
@@ -71,6 +76,27 @@ void RunUnchanged(const OperatorHandle& op, Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
 }
 
+// Calls the CPU's kernel on the arguments from `first` on.
+void CallKernel(const OperatorHandle& op, Stack* stack, size_t first) {
+  std::set<at::ScalarType> types;
+  if (IsAmong(kSumInF32, op.schema().name()) && op.schema().overload_name().empty()) {
+    for (const at::Tensor& one : TensorsIn(c10::ArrayRef<IValue>(*stack).slice(first))) {
+      if (one.is_floating_point()) types.insert(one.scalar_type());
+    }
+  }
+  const bool is_narrow = types.size() == 1 && at::isReducedFloatingType(*types.begin());
+  const auto convert = [&](at::ScalarType type) {
+    for (size_t i = first; i < stack->size(); ++i) {
+      MapTensors((*stack)[i], [&](const at::Tensor& one) {
+        return one.is_floating_point() ? one.to(type) : one;
+      });
+    }
+  };
+  if (is_narrow) convert(at::kFloat);
+  op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
+  if (is_narrow) convert(*types.begin());
+}
+
 void RunOnCpu(const OperatorHandle& op, Stack* stack) {
   const std::vector<c10::Argument>& declared = op.schema().arguments();
   const size_t first = stack->size() - declared.size();
@@ -87,7 +113,7 @@ void RunOnCpu(const OperatorHandle& op, Stack* stack) {
     });
   }
   try {
-    op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
+    CallKernel(op, stack, first);
   } catch (const c10::Error& error) {
     // GPUs have kernels for more of the narrow types.
     const std::string& reason = error.msg();
