@@ -91,7 +91,7 @@ bool Branch::Passes(const syntax::Edits& edits) {
 std::vector<Step> Branch::StepsTo(const Candidate& candidate) const {
   std::vector<Step> steps = steps_;
   steps.push_back({text_, Apply(source_->tree().text(), candidate.edits).bytes(),
-                   Explain(*source_, candidate), candidate.retunes});
+                   Explain(*source_, candidate), candidate.surprise, candidate.retunes});
   const Node function = FunctionOf(candidate.statement);
   const bool has_other_paths = std::ranges::any_of(function.Subtree(), [&](Node node) {
     return node.Is("expression_statement", "return_statement") && !node.first().Is("string") &&

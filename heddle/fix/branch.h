@@ -14,6 +14,7 @@ struct Step {
   std::string before;
   std::string after;
   std::string explanation;
+  double surprise = 0;
   bool retunes = false;
   std::string function_with_other_paths;  // The edited one, if a trace shows branches not taken.
 };

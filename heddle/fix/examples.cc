@@ -34,10 +34,14 @@ bool IsNarrow(const check::Verdict& verdict) {
          });
 }
 
-bool IsSame(const check::Trial& one, const check::Trial& other) {
-  return one.problem.sizes == other.problem.sizes && one.inputs == other.inputs &&
-         one.buffers == other.buffers && one.problem.output_count == other.problem.output_count &&
-         one.problem.input_count() == other.problem.input_count();
+bool IsAmong(const auto& examples, const check::Trial& trial) {
+  return std::ranges::any_of(examples, [&](const Example& example) {
+    const check::Trial& known = example.trial();
+    return known.problem.sizes == trial.problem.sizes && known.inputs == trial.inputs &&
+           known.buffers == trial.buffers &&
+           known.problem.output_count == trial.problem.output_count &&
+           known.problem.input_count() == trial.problem.input_count();
+  });
 }
 
 }  // namespace
@@ -47,8 +51,7 @@ std::vector<Example> FailingExamples(const check::Verdict& verdict, Device& devi
   for (const auto which : {&check::Reproduction::smallest, &check::Reproduction::trial}) {
     for (const check::Reproduction& reproduction : verdict.reproductions) {
       const check::Trial trial = Plain(reproduction.*which);
-      const auto is_known = [&](const Example& one) { return IsSame(one.trial(), trial); };
-      if (std::ranges::any_of(failing, is_known)) continue;
+      if (IsAmong(failing, trial)) continue;
       if (auto example = Example::Make(*verdict.signature, trial, device, true, IsNarrow(verdict)))
         failing.push_back(std::move(*example));
     }
@@ -142,9 +145,7 @@ void Examples::AddSmall(const Example& failing, harness::WorkerKernel& original)
     }
     signature.operation->RoundToValid(sizes);
     trial.problem = signature.At(sizes);
-    const auto is_known = [&](const Example& one) { return IsSame(one.trial(), trial); };
-    if (signature.operation->WhyInvalid(trial.problem.sizes).empty() &&
-        std::ranges::none_of(all_, is_known))
+    if (signature.operation->WhyInvalid(trial.problem.sizes).empty() && !IsAmong(all_, trial))
       Keep(Example::Make(signature, trial, checker_.device(), false), original);
   }
 }
@@ -168,9 +169,8 @@ void Examples::AddSweep(const ops::Signature& signature, size_t most,
   size_t count = 0;
   for (const check::Trial& trial : trials) {
     if (count == most || (enough.expired() && count >= kFewestOfSweep)) return;
-    const auto is_known = [&](const Example& one) { return IsSame(one.trial(), trial); };
     if (work(trial) > most_work || trial.seeks_races() || trial.buffers.delays_side_work ||
-        std::ranges::any_of(all_, is_known))
+        IsAmong(all_, trial))
       continue;
     Keep(Example::Make(signature, trial, checker_.device(), false), original);
     ++count;

@@ -99,14 +99,11 @@ double Places::Estimate(Node statement) const {
 
   if (RepeatsSibling(statement)) cost -= kGainOfRepetition;
 
-  const auto has_run = [&](const std::set<int64_t>& lines) {
-    const auto next = lines.lower_bound(source_.sorts().LineOf(statement.span().begin));
-    return next != lines.end() && *next <= source_.sorts().LineOf(statement.span().end - 1);
-  };
   const Trace& trace = source_.trace();
-  if (!trace.passing_lines.empty() && FunctionOf(statement) && !has_run(trace.passing_lines))
+  if (!trace.passing_lines.empty() && FunctionOf(statement) &&
+      !source_.IsOnAny(statement, trace.passing_lines))
     cost -= kGainOfFailingAlone;
-  if (has_run(trace.forward_lines)) cost += kCostOfForwardPass;
+  if (source_.IsOnAny(statement, trace.forward_lines)) cost += kCostOfForwardPass;
   return cost;
 }
 

@@ -26,6 +26,8 @@ constexpr size_t kLargestBatch = 8;
 // Once a candidate passes, plainer ones are tried: twice as many for each such step of its
 // surprise.
 constexpr double kSurprisePerDoubling = 2;
+// Several edits face no more rivals than one with this surprise, so that two faults stay quick.
+constexpr double kMostSurpriseOfSeveral = 12;
 // A smaller difference in surprise is a matter of taste.
 constexpr double kNoticeable = 0.25;
 constexpr double kSurpriseOfStrayLoad = 5;
@@ -57,9 +59,8 @@ Search::Search(check::Checker& checker, const check::Verdict& verdict, std::vect
 std::vector<Step> Search::Run() {
   while (Branch* branch = deadline_.expired() ? nullptr : ChooseBranch()) {
     branch->Open(loader_, examples_);
-    const size_t size =
-        std::clamp(branch->taken() / 2, loader_.batch(), kLargestBatch * loader_.batch());
-    std::vector<Branch::Tried> passing = Screen(*branch, branch->Take(size));
+    std::vector<Branch::Tried> passing =
+        Screen(*branch, branch->Take(BatchNear(branch->taken() / 2)));
     std::vector<Step> steps = PickRepair(*branch, std::move(passing));
     if (!steps.empty()) return WithoutNeedless(std::move(steps));
   }
@@ -132,10 +133,9 @@ std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> 
   while (!passing.empty()) {
     std::ranges::stable_sort(passing, {}, SurpriseOf);
     const double surprise = SurpriseOf(passing[0]);
-    if (static_cast<double>(rivals) <
-        static_cast<double>(loader_.batch()) * std::exp2((surprise - 1) / kSurprisePerDoubling)) {
-      const size_t size = std::clamp(rivals, loader_.batch(), kLargestBatch * loader_.batch());
-      const std::vector<const Candidate*> plainer = branch.Take(size, surprise - kNoticeable);
+    if (static_cast<double>(rivals) < RivalsOf(surprise)) {
+      const std::vector<const Candidate*> plainer =
+          branch.Take(BatchNear(rivals), surprise - kNoticeable);
       rivals += plainer.size();
       if (!plainer.empty() && !deadline_.expired()) {
         std::ranges::copy(Screen(branch, plainer), std::back_inserter(passing));
@@ -148,6 +148,7 @@ std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> 
     progress_.Detail(fmt::format("after {}, with a surprise of {:.1f}: {}",
                                  Count(report_.candidates, "candidate"), surprise,
                                  steps.back().explanation));
+    if (std::vector<Step> single = SingleRival(steps); !single.empty()) return single;
     std::optional<check::Verdict> verdict;
     if (IsRepair(steps.back().after, Retunes(steps), verdict)) return steps;
     if (deadline_.expired()) break;
@@ -164,6 +165,31 @@ std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> 
     for (const Branch::Tried& one : passing) others.push_back(one.candidate);
     report_.candidates -= std::ssize(others);
     passing = Screen(branch, others);
+  }
+  return {};
+}
+
+size_t Search::BatchNear(size_t size) const {
+  return std::clamp(size, loader_.batch(), kLargestBatch * loader_.batch());
+}
+
+double Search::RivalsOf(double surprise) const {
+  return static_cast<double>(loader_.batch()) * std::exp2((surprise - 1) / kSurprisePerDoubling);
+}
+
+// Two surprising edits more often get round one fault than repair two.
+std::vector<Step> Search::SingleRival(const std::vector<Step>& steps) {
+  if (steps.size() == 1) return {};
+  double surprise = 0;
+  for (const Step& step : steps) surprise += std::max(step.surprise, 0.0);
+  Branch& original = branches_.front();
+  const double rivals = RivalsOf(std::min(surprise, kMostSurpriseOfSeveral));
+  while (static_cast<double>(original.taken()) < rivals && !deadline_.expired()) {
+    const std::vector<const Candidate*> plainer =
+        original.Take(BatchNear(original.taken() / 2), surprise);
+    if (plainer.empty()) break;
+    std::vector<Step> single = PickRepair(original, Screen(original, plainer));
+    if (!single.empty()) return single;
   }
   return {};
 }

@@ -30,6 +30,11 @@ class Search {
                                     const std::vector<const Candidate*>& candidates);
   void Grow(const Branch& parent, const Candidate& candidate, double remaining, const Clues& clues);
   std::vector<Step> PickRepair(Branch& branch, std::vector<Branch::Tried> passing);
+  // A repair in one edit that is plainer than the several `steps`, or none.
+  std::vector<Step> SingleRival(const std::vector<Step>& steps);
+  size_t BatchNear(size_t size) const;
+  // How many plainer candidates are tried before one with this surprise is taken.
+  double RivalsOf(double surprise) const;
   // If it is none, `verdict` may say why.
   bool IsRepair(const std::string& text, bool retunes, std::optional<check::Verdict>& verdict);
   std::vector<Step> WithoutNeedless(std::vector<Step> steps);

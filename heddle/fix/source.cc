@@ -54,8 +54,12 @@ bool Source::HasRun(Node statement) const {
       !(statement.Is("function_definition") || FunctionOf(statement)))
     return true;
   if (!trace_.sees_kernels && IsOnDevice(statement.first())) return true;
-  const auto next = trace_.failing_lines.lower_bound(sorts_.LineOf(statement.span().begin));
-  return next != trace_.failing_lines.end() && *next <= sorts_.LineOf(statement.span().end - 1);
+  return IsOnAny(statement, trace_.failing_lines);
+}
+
+bool Source::IsOnAny(Node statement, const std::set<int64_t>& lines) const {
+  const auto next = lines.lower_bound(sorts_.LineOf(statement.span().begin));
+  return next != lines.end() && *next <= sorts_.LineOf(statement.span().end - 1);
 }
 
 bool Source::IsOnDevice(Node node) const {

@@ -31,6 +31,7 @@ class Source {
   const std::vector<Node>& live() const { return live_; }
   // Whether a failing run has executed the statement, as far as is known.
   bool HasRun(Node statement) const;
+  bool IsOnAny(Node statement, const std::set<int64_t>& lines) const;
   // Whether the node is code of a GPU: in a Triton kernel, or in a CUDA function for the device.
   bool IsOnDevice(Node node) const;
 

@@ -103,7 +103,12 @@ void ChangeOperator(Node node, const Binary& binary, Proposals& out) {
     if (source.SortOf(binary.left) == Sort::kPointer && !IsAny(op, "+", "-")) continue;
     if (op == "/" && source.is_python() && sort == Sort::kInteger && !binary.Is("//")) op = "//";
     // Indices are mostly sums of products, so an edit away from that is seldom right.
-    if (sort != Sort::kReal && binary.Is("+", "*") && !IsAny(op, "+", "*")) cost += 3;
+    // What is left of a size is the exception.
+    const bool leaves_rest = op == "-" && binary.Is("+") && are_integers &&
+                             !source.flow().IsVarying(binary.left) &&
+                             source.flow().IsVarying(binary.right);
+    if (sort != Sort::kReal && binary.Is("+", "*") && !IsAny(op, "+", "*") && !leaves_rest)
+      cost += 3;
     if (sort == Sort::kPointer && binary.Is("+")) cost += 2;
     // Changing the token alone regroups the neighbours, as the slip that is undone has done.
     out.Respell(Kind::kOperator, binary.op, op, cost);

@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from heddle._check.triton_interpreter import wrap
+
 
 class StrayStore(Exception):
     """A kernel has tried to write outside its tensors."""
@@ -27,13 +29,8 @@ class Bounds:
             (builder, "create_masked_store", self._store),
             (builder, "create_atomic_rmw", self._atomic),
         ):
-            self._wrap(owner, name, wrapper)
-        self._wrap(self._interpreter, "_implicit_cvt", self._argument)
-
-    @staticmethod
-    def _wrap(owner: Any, name: str, wrapper: Any) -> None:
-        original = getattr(owner, name)
-        setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
+            wrap(owner, name, wrapper)
+        wrap(self._interpreter, "_implicit_cvt", self._argument)
 
     def _launch(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
         self._extents, self._makes_pointers = set(), False

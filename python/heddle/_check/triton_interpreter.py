@@ -34,6 +34,12 @@ GPU = types.SimpleNamespace(
 )
 
 
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """The wrapper gets the original first."""
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
+
+
 class Mender:
     def __init__(self) -> None:
         self._interpreter: Any = importlib.import_module("triton.runtime.interpreter")
@@ -43,21 +49,24 @@ class Mender:
 
     def mend(self) -> None:
         builder = self._interpreter.InterpreterBuilder
-        for name in ARITHMETIC:
-            self._wrap(builder, name, self._in_f32)
-        for name in ("cast_impl", "create_fp_to_fp"):
-            self._wrap(builder, name, self._cast)
-        for name in ("ReduceOps", "ScanOps"):
-            self._wrap(getattr(self._interpreter, name), "apply", self._reduce)
+        for owner, names, wrapper in (
+            (builder, ARITHMETIC, self._in_f32),
+            (builder, ["cast_impl", "create_fp_to_fp"], self._cast),
+            (self._interpreter.ReduceOps, ["apply"], self._reduce),
+            (self._interpreter.ScanOps, ["apply"], self._reduce),
+            (self._interpreter, ["_patch_lang_tensor"], self._patch_tensor),
+            (self._interpreter, ["_implicit_cvt"], self._argument),
+            (self._interpreter.GridExecutor, ["__call__"], self._launch),
+            (self._interpreter, ["_patch_lang"], self._patch_language),
+        ):
+            # Another version of Triton may lack one.
+            for name in filter(functools.partial(hasattr, owner), names):
+                wrap(owner, name, wrapper)
         builder.get_bf16 = lambda own, value: self._narrowed(own.get_fp32(value), self._tl.bfloat16)
         # A GPU's maximum passes over a NaN.
         numpy = self._interpreter.np
         builder.create_maxnumf = lambda own, a, b: own.binary_op(a, b, numpy.fmax)
         builder.create_minnumf = lambda own, a, b: own.binary_op(a, b, numpy.fmin)
-        self._wrap(self._interpreter, "_patch_lang_tensor", self._patch_tensor)
-        self._wrap(self._interpreter, "_implicit_cvt", self._argument)
-        self._wrap(self._interpreter.GridExecutor, "__call__", self._launch)
-        self._wrap(self._interpreter, "_patch_lang", self._patch_language)
         # Looking for overflows takes half of the time, and only a debugging mode would report them.
         live = self._interpreter.interpreter_builder
         if getattr(live.options, "sanitize_overflow", False) and not live.options.debug:
@@ -79,12 +88,6 @@ class Mender:
         cuda.get_device_properties = lambda *_, **__: GPU
         cuda.get_device_name = lambda *_, **__: GPU.name
         cuda.get_device_capability = lambda *_, **__: (GPU.major, GPU.minor)
-
-    @staticmethod
-    def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        """The wrapper gets the original first. Another version of Triton may have no such name."""
-        if original := getattr(owner, name, None):
-            setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
 
     def _is_narrow(self, handle: Any) -> bool:
         return isinstance(handle, self._interpreter.TensorHandle) and handle.dtype.name in NARROW
