@@ -1,6 +1,7 @@
 #include "heddle/fix/candidates.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 #include "heddle/core/text.h"
@@ -21,6 +22,7 @@ constexpr double kGainOfFamiliarity = 3;
 constexpr double kGainOfUsingUnused = 5;
 constexpr double kCostOfLeavingUnused = 4;
 constexpr double kCostOfRetuning = 5;
+constexpr double kCostOfDoubling = 0.5;
 
 const std::vector<Kind>& KindsFor(Cause cause) {
   static const std::map<Cause, std::vector<Kind>> kKinds{
@@ -74,6 +76,8 @@ double CostWithoutCause(Kind kind) {
   return kind == kWiden || kind == kActivation || kind == kBarrier ? 2 : 0;
 }
 
+bool IsLimit(Node use) { return Binary(use.parent()).right == use; }
+
 // Whether an edit brings a variable into use, or leaves one without any.
 class Usage {
  public:
@@ -84,7 +88,17 @@ class Usage {
       by_name_.emplace(symbol.name, &symbol);
       reads_[&symbol] = source.flow().CountReads(&symbol);
       const auto runs = [&](Node use) { return source.HasRun(syntax::StatementOf(use)); };
-      if (is_local && std::ranges::none_of(symbol.uses, runs)) read_elsewhere_.insert(&symbol);
+      const auto is_tested = [](Node use) {
+        const Binary above(use.parent());
+        return above.IsOrdering() || above.Is("==", "!=") || use.parent().Is("update_expression") ||
+               Assignment(use.parent()).target == use;
+      };
+      const bool is_idle_index = source.IsInteger(symbol.definitions[0]) &&
+                                 source.flow().IsVarying(symbol.definitions[0]) &&
+                                 std::ranges::all_of(symbol.uses, is_tested) &&
+                                 std::ranges::none_of(symbol.uses, IsLimit);
+      if (is_local && (is_idle_index || std::ranges::none_of(symbol.uses, runs)))
+        hardly_used_.insert(&symbol);
     }
   }
 
@@ -111,7 +125,7 @@ class Usage {
       if (variable == nullptr) continue;
       const double weight = variable->scope == source_.tree().root() ? 0.5 : 1;
       if (change > 0 && reads_.at(variable) == 0) gain += weight * kGainOfUsingUnused;
-      if (change > 0 && reads_.at(variable) > 0 && read_elsewhere_.contains(variable))
+      if (change > 0 && reads_.at(variable) > 0 && hardly_used_.contains(variable))
         gain += kGainOfUsingUnused / 2;
       if (change < 0 && reads_.at(variable) + change <= 0)
         cost = std::max(cost, weight * kCostOfLeavingUnused);
@@ -134,7 +148,8 @@ class Usage {
   const Source& source_;
   std::multimap<std::string_view, Variable> by_name_;
   std::map<Variable, int> reads_;
-  std::set<Variable> read_elsewhere_;  // Only in branches that the failing runs do not take.
+  // Indices that are only compared, and what is read only in branches that no failing run takes.
+  std::set<Variable> hardly_used_;
 };
 
 // The same for two edits that give the same tokens.
@@ -201,6 +216,15 @@ std::vector<Candidate> RankCandidates(const Source& source, const Clues& clues) 
   std::erase_if(candidates, [&](const Candidate& one) {
     return !seen.insert(KeyOf(source, one.edits)).second;
   });
+  // Edits of one kind in one place share its odds, so the tenth name to try there waits for the
+  // first edits elsewhere.
+  std::map<std::tuple<Kind, size_t, size_t>, int> siblings;
+  for (Candidate& candidate : candidates) {
+    const syntax::Span span = candidate.edits[0].span;
+    candidate.cost +=
+        kCostOfDoubling * std::log2(++siblings[{candidate.kind, span.begin, span.end}]);
+  }
+  std::ranges::stable_sort(candidates, {}, &Candidate::cost);
   return candidates;
 }
 

@@ -125,6 +125,19 @@ TEST(Candidates, AValueThatNothingReadsIsTriedEarly) {
   EXPECT_LT(first("+ d * d + c;"), first("+ d * d + b;"));
 }
 
+TEST(Candidates, AnIndexThatIsOnlyCountedIsTriedEarly) {
+  const auto rank = [](const std::string& other_use) {
+    const std::vector<std::string> edits =
+        EditsOf(Kernel("for (int r = 0; r < rows; ++r) for (int c = 0; c < cols; ++c) out[c] = x[" +
+                       other_use + "];"));
+    const auto is_repair = [](const std::string& text) {
+      return heddle::Contains(text, "out[r * cols + c]");
+    };
+    return std::ranges::find_if(edits, is_repair) - edits.begin();
+  };
+  EXPECT_LT(rank("c"), rank("r"));
+}
+
 TEST(Candidates, ReachIntoMacrosAndLeaveOtherFunctionsAlone) {
   const std::vector<std::string> edits =
       EditsOf(Kernel("out[TILES(cols, 8)] = x[rows];",
@@ -139,6 +152,7 @@ TEST(Candidates, RestoreWhatHasBeenLeftOut) {
   for (const auto& [faulty, mended] :
        {std::pair{"s = x[r * cols + c];", "s = fmaxf(s, x[r * cols + c]);"},
         {"s += x[c];", "s += x[r * cols + c];"},
+        {"s += x[c * cols];", "s += x[(r + c) * cols];"},
         {"s += x[r + c];", "s += x[r * cols + c];"},
         {"s += x[c * rows + r];", "s += x[r * cols + c];"},
         {"const float v = x[c];", "s += v * v;"},

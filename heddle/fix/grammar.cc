@@ -212,7 +212,7 @@ syntax::Edit Put(Node place, const Code& code) {
   int needed = NeededAt(whole);
   // Nobody writes a + (b + c), nor a * (b * c).
   const Binary parent(whole.parent());
-  if (code.level + 1 == needed &&
+  if (code.level + 1 == needed && whole == parent.right &&
       (parent.Is("+", "&", "&&", "and") ||
        (parent.Is("*") && code.text.find_first_of("/%") == std::string::npos)))
     --needed;

@@ -241,6 +241,10 @@ NameSet Source::ExtentsOf(Node expression) const {
     const Binary test(node);
     if (test.Is("<", ">=") && indices.contains(BaseOf(test.left).text()))
       extents.insert(Squeezed(test.right.text()));
+    const bool gives_index =
+        expression.Covers(node) || indices.contains(Assignment(node.parent()).target.text());
+    if (gives_index && CallsLibrary(node, "arange"))
+      extents.insert(Squeezed(node["arguments"].last().text()));
     const std::vector<Node> range =
         node.Is("for_statement") ? ArgumentsOf(node["right"]) : std::vector<Node>();
     if (!range.empty() && indices.contains(node["left"].text()))

@@ -95,7 +95,8 @@ class Terms {
     const bool is_tile = source_.IsConstant(node_);
     for (const Node size : source_.SizesAt(node_)) {
       if (Has(size) || source_.IsConstant(size)) continue;
-      clamp(size, terms_.size() > 1 ? kOccasional + 1 : kGuessed - 1);
+      const bool is_likely = terms_.size() > 1 && !source_.IsStride(size);
+      clamp(size, is_likely ? kOccasional + 1 : kGuessed - 1);
       for (const Node start : is_tile ? source_.IndicesAt(node_) : std::vector<Node>())
         clamp(source_.Combine(size, "-", start), Assignment(above) ? kUncommon : kRare);
     }
@@ -113,6 +114,9 @@ class Terms {
   bool Has(Node value) const { return std::ranges::count(terms_, value.text(), &Node::text) > 0; }
 
   double GainOf(Node size) const {
+    // Lanes that number a tile by themselves lack the tile's start.
+    if (source_.CallsLibrary(node_, "arange") && node_["arguments"].last().text() == size.text())
+      return 2 * kGainOfExtent;
     return extents_.contains(Squeezed(size.text())) ? kGainOfExtent : 0;
   }
 
@@ -253,6 +257,12 @@ void ProposeIndexTerms(Node node, Proposals& out) {
   } else if (Binary(above).Is("*", "/", "//") && sort == Sort::kInteger && !Binary(node)) {
     for (const char* sign : {"+", "-"})
       out.Replace(Kind::kPlusOne, node, source.Combine(node, sign, "1"), kRare);
+    // An index within a tile, without the tile's start.
+    for (const Node start :
+         source.flow().IsVarying(node) ? source.IndicesAt(node) : std::vector<Node>()) {
+      if (!Mentions(above, start.text()))
+        out.Replace(Kind::kIndexTerm, node, source.Combine(start, "+", node), kUncommon + 1);
+    }
   }
   if (sort == Sort::kInteger && !Binary(above).Is("*")) ToProduct(node, out);
 }

@@ -202,13 +202,14 @@ void CompleteRange(Node call, Proposals& out) {
       out.Respell(Kind::kIndexTerm, arguments[0],
                   fmt::format("{}, {}", start.text(), arguments[0].text()), kGuessed);
   }
+  // A start of 0 is seldom written but for the sake of a step.
+  const double extra = !arguments.empty() && IntegerOf(arguments[0]) == 0 ? -2 : 3;
   for (const Node step : !arguments.empty() && arguments.size() < 3 ? out.source.SizesAt(call)
                                                                     : std::vector<Node>()) {
     out.Respell(Kind::kIndexTerm, arguments.back(),
                 fmt::format("{}{}, {}", arguments.size() == 1 ? "0, " : "", arguments.back().text(),
                             step.text()),
-                (out.source.IsConstant(step) ? kCommon : kUncommon) +
-                    (IntegerOf(arguments[0]) == 0 ? 0 : 3));
+                (out.source.IsConstant(step) ? kCommon : kUncommon) + extra);
   }
 }
 
