@@ -114,7 +114,7 @@ std::vector<Audit::Probe> Audit::PlanProbes(const std::string& text, bool retune
   for (const int64_t constant : touched) AddProbes(constant, true, probes);
   if (retunes) {
     for (const int64_t size : kSizesBeyondTiles) AddProbes(size, true, probes);
-    for (Probe& probe : probes) probe.duty = Duty::kPass;
+    for (Probe& probe : probes) probe.duty = Duty::kPassBeyondTiles;
   }
   const std::set<int64_t> all = ConstantsIn(text, program.language(), loader_.entries());
   size_t others = 0;
@@ -144,7 +144,7 @@ std::optional<Objection> Audit::RunProbe(const Probe& probe, harness::Kernel& be
   const check::TrialResult now = run(after);
   if (now.passed() || IsRefused(now)) return std::nullopt;
   const std::string where = " at " + ShapeOf(unpinned_, probe.trial);
-  if (probe.duty == Duty::kPass) {
+  if (probe.duty <= Duty::kPass) {
     if (now.aborted && now.aborted->outcome.is_address_sanitizer_report)
       return Objection{"AddressSanitizer finds a stray access" + where};
     return Objection{"it fails" + where, probe.trial};
@@ -174,14 +174,16 @@ std::optional<Objection> Audit::RunProbes(const std::vector<Probe>& probes, harn
     // Compiling, which a GPU does anew for most shapes, does not grow with the size.
     const bool seems_slow =
         after.abilities().is_interpreted && seconds * size / last > kMostSecondsOfProbe;
-    if (is_paced && (seems_slow || spent_on_others > kMostSecondsForOtherConstants)) {
+    // Skipping these would leave a larger tile free to hide the fault.
+    if (is_paced && probe.duty != Duty::kPassBeyondTiles &&
+        (seems_slow || spent_on_others > kMostSecondsForOtherConstants)) {
       ++slow;
       continue;
     }
     const double start = Now();
     if (std::optional<Objection> objection = RunProbe(probe, before, after)) return objection;
     timings[probe.size] = {size, Now() - start};
-    if (probe.duty != Duty::kPass) spent_on_others += Now() - start;
+    if (probe.duty > Duty::kPass) spent_on_others += Now() - start;
     run += probe.size.empty() ? 0 : 1;
   }
   if (run > 0) tried_.push_back(Count(run, "shape") + " around the constants in the source");
@@ -195,7 +197,7 @@ std::optional<Objection> Audit::RunProbes(const std::vector<Probe>& probes, harn
 std::optional<Objection> Audit::AskComputeSanitizer(harness::Kernel& patched,
                                                     const std::vector<Probe>& probes) {
   const auto work = [&](const Probe& probe) {
-    return probe.duty == Duty::kPass ? unpinned_.operation->Work(probe.trial.problem.sizes) : 0;
+    return probe.duty <= Duty::kPass ? unpinned_.operation->Work(probe.trial.problem.sizes) : 0;
   };
   const check::Trial& trial = std::ranges::max_element(probes, {}, work)->trial;
   patched.Rebind(unpinned_);

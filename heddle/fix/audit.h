@@ -55,7 +55,7 @@ class Audit {
 
  private:
   // What a patch owes at one shape; each includes those after it.
-  enum class Duty : uint8_t { kPass, kAddNoCrash, kKeepRight };
+  enum class Duty : uint8_t { kPassBeyondTiles, kPass, kAddNoCrash, kKeepRight };
   struct Probe {
     check::Trial trial;
     Duty duty;

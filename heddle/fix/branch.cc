@@ -61,6 +61,21 @@ std::vector<const Candidate*> Branch::Take(size_t count, double surprise) {
   return taken;
 }
 
+std::vector<const Candidate*> Branch::Simplifications(const Candidate& candidate) const {
+  std::vector<const Candidate*> simpler;
+  const Node changed = source_->tree().At(candidate.edits[0].span);
+  const Node whole = Binary(changed) ? changed : changed.parent();
+  if (candidate.kind != Kind::kOperator || !Binary(whole).Is("+", "-", "*", "/", "//"))
+    return simpler;
+  for (const Candidate& other : candidates_) {
+    if ((other.kind == Kind::kDrop || other.kind == Kind::kPlusOne) &&
+        Bare(source_->tree().At(other.edits[0].span)) == whole &&
+        other.edits[0].replacement.bytes().size() < whole.span().size())
+      simpler.push_back(&other);
+  }
+  return simpler;
+}
+
 std::vector<Branch::Tried> Branch::Try(const std::vector<const Candidate*>& candidates,
                                        Deadline deadline) {
   UpdateScreen(*source_);

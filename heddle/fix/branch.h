@@ -40,6 +40,8 @@ class Branch {
 
   // The next few candidates. With `surprise`, only those that a reviewer would prefer to that.
   std::vector<const Candidate*> Take(size_t count, double surprise = HUGE_VAL);
+  // Those that drop an operand of the very operator that `candidate` changes.
+  std::vector<const Candidate*> Simplifications(const Candidate& candidate) const;
   std::vector<Tried> Try(const std::vector<const Candidate*>& candidates, Deadline deadline);
 
   bool Passes(const syntax::Edits& edits);

@@ -138,6 +138,19 @@ TEST(Candidates, AnIndexThatIsOnlyCountedIsTriedEarly) {
   EXPECT_LT(rank("c"), rank("r"));
 }
 
+TEST(Candidates, NeverScaleATileByASize) {
+  Trace trace;
+  for (const char* name : {"tile", "n"}) trace.values[{"softmax", name}] = {{3, Sort::kInteger}};
+  const Source source(
+      "def softmax(x):\n    tile = 32\n    n = len(x)\n    kernel[(n,)](x, n, TILE=tile)\n",
+      syntax::Language::kPython, {"softmax"}, trace);
+  std::vector<std::string> edits;
+  for (const Candidate& candidate : RankCandidates(source, CluesFor(Cause::kUnknown, {})))
+    edits.push_back(Apply(source.tree().text(), candidate.edits).bytes());
+  EXPECT_THAT(edits, Contains(HasSubstr("(x, n * tile, ")));
+  EXPECT_THAT(edits, Each(Not(HasSubstr("TILE=tile * n"))));
+}
+
 TEST(Candidates, ReachIntoMacrosAndLeaveOtherFunctionsAlone) {
   const std::vector<std::string> edits =
       EditsOf(Kernel("out[TILES(cols, 8)] = x[rows];",
@@ -156,6 +169,8 @@ TEST(Candidates, RestoreWhatHasBeenLeftOut) {
         {"s += x[r + c];", "s += x[r * cols + c];"},
         {"s += x[c * rows + r];", "s += x[r * cols + c];"},
         {"const float v = x[c];", "s += v * v;"},
+        {"s += x[r] + x[c] * 1.0f - x[0];", "s += x[r] + x[c] * (1.0f - x[0]);"},
+        {"s += x[c] / 1.0f;", "s += x[c] / (1.0f + expf(-x[c]));"},
         {"s += 1 / cols * x[c];", "s += 1.0f / cols * x[c];"},
         {"s += sqrtf(x[c]) + x[r];", "s += sqrtf(x[c] + x[r]);"}}) {
     EXPECT_THAT(EditsOf(Kernel(loops + faulty + "\n }\n out[r] = s;\n}")),

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "heddle/core/text.h"
+
 namespace heddle::fix {
 namespace {
 
@@ -90,10 +92,13 @@ std::vector<size_t> Evidence::Suspects(const Source& source,
   for (const Candidate& candidate : candidates) {
     const size_t offset = candidate.edits[0].span.begin;
     const auto progress = least_remaining_.find(offset);
+    // A statement that is missing is shown by the one that it would follow, and not by a brace.
+    const bool is_inserted = candidate.edits[0].span.size() == 0 &&
+                             Contains(candidate.edits[0].replacement.bytes(), "\n");
     scored.emplace_back(
         kWeightOfCost * candidate.cost + CostOf(candidate) +
             kWeightOfProgress * (progress == least_remaining_.end() ? 1 : progress->second),
-        offset);
+        is_inserted ? candidate.statement.span().begin : offset);
   }
   std::ranges::stable_sort(scored, {}, &std::pair<double, size_t>::first);
   std::vector<size_t> offsets;

@@ -124,6 +124,12 @@ Code Idiom::Call(std::string_view function, Sort sort, const std::vector<Code>& 
   return fmt::format("{}({})", name, Join(texts, ", "));
 }
 
+Code Idiom::Reduction(std::string_view function, Node matrix, int axis) const {
+  const bool is_named = Contains(source_.tree().text().bytes(), "axis=");
+  return fmt::format("{}{}({}, {}{})", triton_, function, matrix.text(), is_named ? "axis=" : "",
+                     axis);
+}
+
 std::string_view Idiom::And(Node place) const {
   if (!source_.is_python()) return "&&";
   const Node condition = Parenthesised(place);

@@ -20,6 +20,8 @@ class Idiom {
   // A call of `exp`, `sqrt`, `log`, `abs`, `min` or `max`, on values of that sort.
   Code Call(std::string_view function, Sort sort, const std::vector<Code>& arguments,
             Node place) const;
+  // As `tl.sum(matrix, axis=1)`.
+  Code Reduction(std::string_view function, Node matrix, int axis) const;
   // What joins two conditions there.
   std::string_view And(Node place) const;
   // The prefix of Triton's language, such as "tl.".

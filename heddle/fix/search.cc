@@ -130,6 +130,7 @@ void Search::Grow(const Branch& parent, const Candidate& candidate, double remai
 
 std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> passing) {
   size_t rivals = 0;
+  std::set<const Candidate*> simplified;
   while (!passing.empty()) {
     std::ranges::stable_sort(passing, {}, SurpriseOf);
     const double surprise = SurpriseOf(passing[0]);
@@ -141,6 +142,12 @@ std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> 
         std::ranges::copy(Screen(branch, plainer), std::back_inserter(passing));
         continue;
       }
+    }
+    // An operand that may as well be added as taken away is not needed at all.
+    if (const auto simpler = branch.Simplifications(*passing[0].candidate);
+        !simpler.empty() && simplified.insert(passing[0].candidate).second) {
+      const std::vector<Branch::Tried> found = Screen(branch, simpler);
+      passing.insert(passing.begin(), found.begin(), found.end());
     }
     const Candidate& best = *passing[0].candidate;
     passing.erase(passing.begin());

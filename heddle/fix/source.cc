@@ -233,6 +233,19 @@ std::vector<std::string> Source::ElementsAt(Node place) const {
   return elements;
 }
 
+std::vector<std::pair<Node, int>> Source::ReductionsTo(Node vector, Node place) const {
+  std::vector<std::pair<Node, int>> reductions;
+  const Shape own = sorts_.ShapeOf(vector, place).value_or(Shape());
+  if (own.size() != 1 || !IsOnDevice(place)) return reductions;
+  for (const Node value : ValuesAt(place, Sort::kReal)) {
+    const Shape other = sorts_.ShapeOf(value, place).value_or(Shape());
+    for (int axis = 0; axis < 2 && other.size() == 2 && value.Is("identifier"); ++axis) {
+      if (other[1 - axis] == own[0]) reductions.emplace_back(value, axis);
+    }
+  }
+  return reductions;
+}
+
 NameSet Source::ExtentsOf(Node expression) const {
   NameSet indices;
   for (const Node name : IdentifiersIn(expression)) indices.emplace(name.text());

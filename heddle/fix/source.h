@@ -60,6 +60,8 @@ class Source {
   // Elements that the function may not use yet: each array of reals in C++ at the counters of the
   // loops around `place`.
   std::vector<std::string> ElementsAt(Node place) const;
+  // In a Triton kernel, each matrix along the axis that leaves the shape of `vector`.
+  std::vector<std::pair<Node, int>> ReductionsTo(Node vector, Node place) const;
   // The sizes that the indices in an expression stay below, squeezed: `n` for the `i` of `i < n`.
   NameSet ExtentsOf(Node expression) const;
   // Whether the node is a name, an element or a member, as ValuesAt lists them.

@@ -30,7 +30,13 @@ Retuning OfEdit(const Source& source, const syntax::Edit& edit) {
   const bool is_passed = argument.parent().Is("template_argument_list") ||
                          (argument.parent().Is("argument_list") &&
                           (call["function"].Is("subscript") || CalleeOf(call).text() == "Config"));
-  if (is_passed && HoldsTileSize(edited, source)) return Retuning::kPassesAnother;
+  if (is_passed && HoldsTileSize(edited, source)) {
+    // A tile that grows with a size or a stride may outgrow every shape that can be tried.
+    const bool is_scaled = Contains(code, edited.text()) && Contains(code, " ") &&
+                           code.find_first_of("0123456789") == std::string::npos;
+    if (is_scaled) return Retuning::kSwitchesOff;
+    return Contains(code, " ") ? Retuning::kChanges : Retuning::kPassesAnother;
+  }
   const std::string_view body = edited.Is("preproc_arg") ? Trim(edited.text()) : "";
   const bool is_tile =
       (!body.empty() && body.find_first_not_of("0123456789") == std::string::npos) ||

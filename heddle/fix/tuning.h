@@ -11,7 +11,7 @@ enum class Retuning : uint8_t {
   kNone,
   kPassesAnother,  // A launch gets another of the program's constants.
   kChanges,
-  kSwitchesOff,  // It becomes 1, or equal to another constant by name.
+  kSwitchesOff,  // It becomes 1, equal to another constant by name, or a multiple of a size.
 };
 
 Retuning RetuningOf(const Source& source, const syntax::Edits& edits);

@@ -160,8 +160,9 @@ def test_candidates_in_python_cannot_write_the_users_files(work):
         ("x + row * pitch + at", "x + row * width + at"),
         ("total += values", "total = values"),
         ("range(0, width, BLOCK)", "range(0, width)"),
+        ("range(0, width, BLOCK)", "range(0, width - BLOCK, BLOCK)"),
     ],
-    ids=["grid", "mask", "stride", "backward", "step"],
+    ids=["grid", "mask", "stride", "backward", "step", "end"],
 )
 def test_triton_is_restored(work, fault):
     pytest.importorskip("triton")

@@ -37,7 +37,9 @@ class Finder {
     for (Node above = place.parent(); above; above = above.parent()) {
       if (!above["alternative"].Covers(place)) NotePresent(above["condition"], 0);
     }
-    const std::optional<Shape> shape = source.sorts().ShapeOf(guarded, place);
+    std::optional<Shape> shape = source.sorts().ShapeOf(guarded, place);
+    // A mask that has a name guards no one expression.
+    if (present && !syntax::IsExpression(guarded)) shape = source.sorts().ShapeOf(present, place);
     if (shape) rank_ = shape->size();
   }
 

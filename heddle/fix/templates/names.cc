@@ -70,6 +70,10 @@ void Rename(Node node, Proposals& out) {
     if (other.text() == Assignment(node.parent()).target.text()) continue;
     double cost = kOccasional + Unlikeness(node, other, source) - (is_repeated ? 2 : 0);
     if (std::ranges::count(beside, other.text(), &Node::text) > 0) cost += 2;
+    // Nobody returns a value twice.
+    if (node.parent().parent().Is("return_statement") &&
+        node.parent().Is("expression_list", "tuple") && Mentions(node.parent(), other.text()))
+      cost += kOccasional;
     // Each part of a loop's head is about its counter.
     const Node part = Binary(node.parent()) || Assignment(node.parent()) ? node.parent() : Node();
     if (IsLoop(part.parent()) && syntax::DeclaredName(part.parent()["initializer"]) == other &&

@@ -119,6 +119,15 @@ void OnReal(Node node, double value, Proposals& out) {
   for (const Node name : out.source.ValuesAt(node, Sort::kReal))
     out.Replace(Kind::kRename, node, name, name.Is("identifier") ? kRare - 1 : kGuessed);
   if (value == 0) return;
+  // The denominator of a sigmoid.
+  const Binary above(Parenthesised(node).parent());
+  for (const Node name : value == 1 && above.Is("/") && above.right.Covers(node)
+                             ? out.source.ValuesAt(node, Sort::kReal)
+                             : std::vector<Node>()) {
+    const Code fading =
+        out.idiom.Call("exp", Sort::kReal, {"-" + Code(name).At(Code::kUnary)}, node);
+    out.Replace(Kind::kRealTerm, node, out.source.Combine(node, "+", fading), kOccasional);
+  }
   const auto closeness = [&](double other) {
     return std::min(std::abs(std::log2(std::abs(other / value))), 3.0);
   };

@@ -152,6 +152,14 @@ void Regroup(Node node, const Binary& binary, Proposals& out) {
         source.Combine(left.left, left.op.text(), source.Combine(left.right, op, binary.right)),
         kUncommon);
   }
+  // In `a + b * c - d` the last factor may have been `(c - d)`.
+  if (const Binary product(Binary(binary.left).right);
+      binary.Is("+", "-") && product.Is("*", "/")) {
+    out.Add(Kind::kRegroup,
+            {Put(product.right, source.Combine(product.right, op, binary.right)),
+             {{binary.left.span().end, node.span().end}, ""}},
+            kUncommon);
+  }
   if (const Binary right(Bare(binary.right)); differ(right)) {
     const Binary before(binary.left);
     // In a longer sum, only the nearest term joins.

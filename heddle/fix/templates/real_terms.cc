@@ -123,6 +123,25 @@ void AddFactors(Node node, Proposals& out) {
     out.Replace(Kind::kScale, node, source.Combine(out.idiom.Real(factor), "*", node), kGuessed);
 }
 
+// What a loop has summed so far, faded by the growth of its running maximum.
+void AddEarlierSum(Node node, const std::vector<Operand>& operands, Proposals& out) {
+  const Source& source = out.source;
+  const Node loop = LoopOf(node);
+  for (const Operand& sum : loop ? operands : std::vector<Operand>()) {
+    const Variable variable = source.names().Of(sum.value);
+    if (variable == nullptr || loop.Covers(variable->definitions[0]) ||
+        std::ranges::none_of(source.flow().AssignmentsTo(variable),
+                             [&](Node one) { return loop.Covers(one); }))
+      continue;
+    for (const Operand& factor : operands) {
+      if (!ComesFrom(factor.value, "exp", source)) continue;
+      out.Replace(Kind::kRescale, node,
+                  source.Combine(source.Combine(factor.code, "*", sum.code), "+", node),
+                  kUncommon + sum.cost + factor.cost);
+    }
+  }
+}
+
 void AddTerms(Node node, double base, Proposals& out) {
   const Source& source = out.source;
   const std::vector<Node> terms = Operands(node, "+-");
@@ -150,6 +169,7 @@ void AddTerms(Node node, double base, Proposals& out) {
     for (const char* sign : {"+", "-"})
       out.Replace(Kind::kRealTerm, node, source.Combine(node, sign, code), base + cost);
   }
+  if (Assignment(node.parent())) AddEarlierSum(node, operands, out);
   if (std::ranges::any_of(terms, syntax::IsNumber)) return;
   for (const char* sign : {"+", "-"})
     out.Replace(Kind::kRealTerm, node, source.Combine(out.idiom.Real(1), sign, node), base + 1);
@@ -202,6 +222,12 @@ void TakeExtreme(Node node, Proposals& out) {
     const bool is_peak = source.CallsLibrary(node, "max") || ComesFrom(node, "max", source);
     if (variable != nullptr && variable != target && other.text() != node.text())
       take("max", other, is_peak ? kOccasional + 1 : kGuessed);
+  }
+  for (const auto& [matrix, axis] : source.ReductionsTo(node, node)) {
+    out.Replace(
+        Kind::kAccumulate, node,
+        out.idiom.Call("max", Sort::kReal, {node, out.idiom.Reduction("max", matrix, axis)}, node),
+        node.Is("identifier") ? kUncommon : kGuessed);
   }
   take("max", out.idiom.Real(0), kGuessed);
 }

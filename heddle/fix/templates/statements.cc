@@ -151,6 +151,10 @@ void UpdateInLoop(Node loop, Proposals& out) {
                  (source.SortOf(one) == Sort::kReal && source.names().Of(one));
         });
     const double cost = never_changes ? kOccasional : kGuessed;
+    for (const auto& [matrix, axis] : source.ReductionsTo(target, last)) {
+      const double extra = loop.Covers(matrix) ? 0 : 4;
+      append(target, "+=", out.idiom.Reduction("sum", matrix, axis), cost + extra);
+    }
     for (const Node value : fresh) {
       const bool follows = Mentions(source.ValueBefore(value, last), target.text());
       append(target, "=", value, follows ? cost - 2 : cost + 1);

@@ -219,13 +219,21 @@ void MakeContiguous(Node function, Proposals& out) {
   const std::vector<Node> statements = function["body"].children();
   const auto first =
       std::ranges::find_if(statements, [](Node one) { return !one.first().Is("string"); });
+  std::vector<std::string> names;
+  std::vector<std::string> copies;
   for (const Node parameter :
        first == statements.end() ? std::vector<Node>() : syntax::ParametersOf(function)) {
     const Node name = syntax::DeclaredName(parameter);
-    if (!source.sorts().ShapeOf(name, *first).value_or(Shape()).empty())
-      out.Add(Kind::kContiguous,
-              {source.InsertBefore(*first, fmt::format("{0} = {0}.contiguous()", name.text()))},
-              kOccasional + 1);
+    if (source.sorts().ShapeOf(name, *first).value_or(Shape()).empty()) continue;
+    names.emplace_back(name.text());
+    copies.push_back(names.back() + ".contiguous()");
+    out.Add(Kind::kContiguous, {source.InsertBefore(*first, names.back() + " = " + copies.back())},
+            kOccasional + 1);
+  }
+  if (names.size() > 1) {
+    out.Add(Kind::kContiguous,
+            {source.InsertBefore(*first, Join(names, ", ") + " = " + Join(copies, ", "))},
+            kUncommon);
   }
 }
 
@@ -240,6 +248,8 @@ void OnLauncherValue(Node node, Proposals& out) {
   if (is_tensor && (is_kept || (is_passed && node.Enclosing("call")["function"].Is("subscript"))))
     out.Replace(Kind::kContiguous, node, Code(node).At(Code::kAtom) + ".contiguous()",
                 is_kept ? kOccasional : kOccasional + 1);
+  if (above.Is("generator_expression", "list_comprehension") && node.field() == "body")
+    out.Replace(Kind::kContiguous, node, Code(node).At(Code::kAtom) + ".contiguous()", kOccasional);
   if (source.IsInteger(node) && (is_kept || is_passed) && !syntax::IsNumber(node) &&
       !out.idiom.triton().empty() && !Contains(node.text(), "next_power_of_2"))
     out.Replace(Kind::kCeiling, node, fmt::format("triton.next_power_of_2({})", Code(node).text),
