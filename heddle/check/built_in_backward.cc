@@ -1,13 +1,10 @@
 #include "heddle/check/built_in_backward.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "heddle/check/reference_function.h"
 #include "heddle/check/reference_spec.h"
-#include "heddle/core/files.h"
-#include "heddle/core/text.h"
+#include "heddle/check/torch_function.h"
 
 namespace heddle::check {
 namespace {
@@ -15,19 +12,6 @@ namespace {
 // Against the forward pass: a backward pass costs about three, and is run five times for a
 // tolerance.
 constexpr double kCostOfBackward = 15;
-
-std::string TorchSource(const ops::Operation& operation, const ops::Problem& forward) {
-  std::vector<std::string> parameters;
-  for (int role = 0; role < forward.input_count(); ++role)
-    parameters.push_back(forward.roles[role].name);
-  for (const ops::SizeSpec& size : operation.spec().sizes) {
-    if (size.axis.empty()) parameters.push_back(size.name);
-  }
-  for (const ops::Setting& setting : operation.spec().settings) parameters.push_back(setting.name);
-  return fmt::format(
-      "import torch\nimport torch.nn.functional as F\n\ndef reference({}):\n    {}\n",
-      Join(parameters, ", "), ReplaceAll(operation.TorchBody(forward), "\n", "\n    "));
-}
 
 class BuiltInBackward final : public ops::Operation {
  public:
@@ -49,6 +33,12 @@ class BuiltInBackward final : public ops::Operation {
   }
   double Work(const ops::Sizes& sizes) const override {
     return kCostOfBackward * operation_.Work(sizes);
+  }
+  // With the forward pass. Each product has one more for the gradient of either factor.
+  std::optional<double> Arithmetic(const ops::Problem& problem) const override {
+    ops::Problem forward = forward_;
+    forward.sizes = problem.sizes;
+    return 3 * *operation_.Arithmetic(forward);
   }
   double DefaultSetting(std::string_view name, const ops::Sizes& sizes) const override {
     return operation_.DefaultSetting(name, sizes);
@@ -81,10 +71,9 @@ class BuiltInBackward final : public ops::Operation {
  private:
   ReferenceFunction& Function() const {
     if (!function_) {
-      const harness::KernelFile file{harness::KernelFile::Kind::kPython, folder_ / "reference.py",
-                                     "reference"};
-      WriteFile(file.path, TorchSource(operation_, forward_));
-      function_.emplace(*this, std::make_shared<harness::PythonKernel>(file, worker_, progress_),
+      function_.emplace(*this,
+                        LoadTorchFunction(operation_, forward_, operation_.TorchBody(forward_),
+                                          folder_, worker_, progress_),
                         device_);
     }
     return *function_;

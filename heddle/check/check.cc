@@ -16,6 +16,7 @@ CheckReport CheckOnce(const Request& request, Progress& progress) {
   for (const Path& source : checker.kernel().sources()) files.Reads(source);
   if (!request.save.empty()) files.MakeFolder(request.save);
   Verdict verdict = checker.Judge();
+  if (request.time && verdict.report.passed()) checker.Time(verdict);
   if (!request.save.empty() && verdict.report.passed()) {
     progress.Notice("Nothing failed, so nothing was saved.");
   } else if (!request.save.empty()) {

@@ -10,6 +10,7 @@
 #include "heddle/check/investigation.h"
 #include "heddle/check/problem_operation.h"
 #include "heddle/check/sweep.h"
+#include "heddle/check/timing/timing.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
 #include "heddle/harness/open_kernel.h"
@@ -131,6 +132,7 @@ void Checker::SetUpWithoutKernel() {
   if (signature_.base.output_count > 1)
     throw UsageError(
         "of the results in --inputs only out can be judged; drop the others from --call");
+  if (request_.time) throw UsageError("an output from --inputs cannot be timed; name its kernel");
   if (request_.mesh) throw UsageError("an output from --inputs cannot be sharded; drop --mesh");
   for (const ops::SizeSpec& size : signature_.operation->spec().sizes) {
     if (size.is_flag && signature_.rule(size.name).is_free())
@@ -175,6 +177,7 @@ void Checker::JudgeGradients(harness::Kernel& kernel, const Request& request, Pr
         "gradients, which the kernel's or the reference's results do not have");
     return;
   }
+  has_gradients_ = true;
   report.trials += gradients.report.trials;
   report.closest_call = std::max(report.closest_call, gradients.report.closest_call);
   for (const std::string& line : gradients.report.tried)
@@ -222,6 +225,16 @@ Verdict Checker::Judge(harness::Kernel& kernel, const Request& request, Progress
                             {"device", std::string(Name(device_->kind()))},
                             {"mesh", request.MeshOrOneRank().ToString()}};
   return verdict;
+}
+
+void Checker::Time(Verdict& verdict) {
+  TimeKernel({.request = request_,
+              .device = *device_,
+              .kernel = *kernel_,
+              .forward = signature_,
+              .backward = has_gradients_ ? &backward_signature_ : nullptr,
+              .reference = reference_.get()},
+             progress_, verdict);
 }
 
 Verdict Checker::JudgeOther(harness::Kernel& kernel, uint64_t seed) {

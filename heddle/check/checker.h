@@ -17,6 +17,9 @@ class Checker {
   // Of another version of the kernel, which is bound to the same signature and device.
   Verdict JudgeOther(harness::Kernel& kernel, uint64_t seed);
 
+  // Adds to a verdict of Judge that has passed: the times, or a fault in a timed call.
+  void Time(Verdict& verdict);
+
   // With what the kernel's own code has told about its call.
   const Request& request() const { return request_; }
   const ops::Signature& signature() const { return signature_; }
@@ -42,6 +45,7 @@ class Checker {
   std::unique_ptr<ops::Operation> backward_;
   ops::Signature signature_;
   ops::Signature backward_signature_;
+  bool has_gradients_ = false;
   std::string kernel_name_;
   std::string doubt_about_call_;
   std::unique_ptr<harness::Kernel> kernel_;

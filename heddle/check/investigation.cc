@@ -93,6 +93,12 @@ class Investigation {
     return std::move(verdict_);
   }
 
+  Verdict RunOne(const Trial& trial, const Trial& passed) {
+    passed_.push_back(passed);
+    Examine(trial, "a trial");
+    return std::move(verdict_);
+  }
+
  private:
   Sweep Plan() const {
     return PlanSweep(known_.signature(), kernel_.abilities(), request_, mesh_, device_);
@@ -255,6 +261,14 @@ class Investigation {
 Verdict Investigate(const ops::Signature& signature, harness::Kernel& kernel, Device& device,
                     const Request& request, Progress& progress) {
   return Investigation(signature, kernel, device, request, progress).Run();
+}
+
+Verdict InvestigateTrial(const ops::Signature& signature, harness::Kernel& kernel, Device& device,
+                         Request request, Progress& progress, const Trial& trial,
+                         const Trial& passed) {
+  request.mesh.reset();
+  request.as_written.mesh.clear();
+  return Investigation(signature, kernel, device, request, progress).RunOne(trial, passed);
 }
 
 }  // namespace heddle::check

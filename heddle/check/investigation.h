@@ -12,4 +12,9 @@ namespace heddle::check {
 Verdict Investigate(const ops::Signature& signature, harness::Kernel& kernel, Device& device,
                     const Request& request, Progress& progress);
 
+// The same for one trial on one rank. `passed` is one that the kernel has got right before.
+Verdict InvestigateTrial(const ops::Signature& signature, harness::Kernel& kernel, Device& device,
+                         Request request, Progress& progress, const Trial& trial,
+                         const Trial& passed);
+
 }  // namespace heddle::check

@@ -51,6 +51,7 @@ struct CheckOptions {
   bool gradients = true;
   std::string make_inputs;  // As file.py:function.
   Path problem;             // One of KernelBench, in place of `op`.
+  bool time = false;
 };
 
 }  // namespace heddle

@@ -134,9 +134,8 @@ size_t ReferenceFunction::PositionOf(const ops::Problem& problem) const {
   return exact_.base.IndexOf(problem.output().name) - exact_.base.input_count();
 }
 
-ReferenceFunction::Outputs ReferenceFunction::Run(const ops::Problem& problem,
-                                                  const ops::Inputs& inputs,
-                                                  bool in_kernels_types) {
+ops::Problem ReferenceFunction::OwnProblem(const ops::Problem& problem,
+                                           bool in_kernels_types) const {
   ops::Problem own = exact_.At(problem.sizes);
   own.settings = problem.settings;
   for (int role = 0; role < own.input_count() && in_kernels_types; ++role) {
@@ -146,10 +145,23 @@ ReferenceFunction::Outputs ReferenceFunction::Run(const ops::Problem& problem,
   // A result is stored in its own type too, where it may overflow.
   for (int role = problem.input_count(); role < std::ssize(problem.roles) && in_kernels_types;
        ++role) {
-    if (IsFloat(problem.roles[role].dtype))
-      own.roles[own.IndexOf(problem.roles[role].name)].dtype =
-          ArithmeticType(problem.roles[role].dtype);
+    const int index = own.IndexOf(problem.roles[role].name);
+    if (index >= 0 && IsFloat(problem.roles[role].dtype))
+      own.roles[index].dtype = ArithmeticType(problem.roles[role].dtype);
   }
+  return own;
+}
+
+harness::Outcome ReferenceFunction::Measure(const ops::Problem& problem, const ops::Inputs& inputs,
+                                            harness::Meter meter) {
+  function_->Rebind(exact_);
+  return function_->Run(OwnProblem(problem, true), inputs, {.prefill = 0, .meter = meter});
+}
+
+ReferenceFunction::Outputs ReferenceFunction::Run(const ops::Problem& problem,
+                                                  const ops::Inputs& inputs,
+                                                  bool in_kernels_types) {
+  const ops::Problem own = OwnProblem(problem, in_kernels_types);
   function_->Rebind(exact_);
   harness::Outcome outcome = function_->Run(own, inputs, {.prefill = 0});
   for (Tensor& output : outcome.outputs) {

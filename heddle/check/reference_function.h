@@ -21,6 +21,10 @@ class ReferenceFunction {
   compare::Estimate Expect(const ops::Problem& problem, const ops::Inputs& inputs,
                            const compare::Rounding& rounding, bool closely = false);
 
+  // One run in the problem's own types, for its reading.
+  harness::Outcome Measure(const ops::Problem& problem, const ops::Inputs& inputs,
+                           harness::Meter meter);
+
  private:
   using Outputs = std::vector<Tensor>;
 
@@ -33,6 +37,7 @@ class ReferenceFunction {
     Outputs narrow;               // In the kernel's own types; none if it cannot run in those.
   };
 
+  ops::Problem OwnProblem(const ops::Problem& problem, bool in_kernels_types) const;
   Outputs Run(const ops::Problem& problem, const ops::Inputs& inputs, bool in_kernels_types);
   Outputs RunShaken(const ops::Problem& problem, ops::Inputs inputs, double relative, int draw);
   const Runs& RunsFor(const ops::Problem& problem, const ops::Inputs& inputs, double relative);

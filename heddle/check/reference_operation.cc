@@ -50,7 +50,8 @@ std::unique_ptr<ReferenceOperation> ReferenceOperation::ForMesh(const ops::Probl
   return std::make_unique<ReferenceOperation>(split, origin_);
 }
 
-std::unique_ptr<ops::Operation> ReferenceOperation::Backward(const ops::Problem& forward) const {
+std::unique_ptr<ReferenceOperation> ReferenceOperation::Backward(
+    const ops::Problem& forward) const {
   std::optional<ops::OperationSpec> backward = SpecOfBackward(spec(), forward);
   if (!backward || !origin_.worker->abilities().has_autograd) return nullptr;
   return std::make_unique<ReferenceOperation>(*backward, origin_);

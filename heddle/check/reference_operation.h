@@ -26,7 +26,14 @@ class ReferenceOperation : public ops::Operation {
                                               const ops::Inputs& inputs) const;
 
   // The operation whose outputs are this one's gradients, with the types of `forward`, or null.
-  std::unique_ptr<ops::Operation> Backward(const ops::Problem& forward) const;
+  std::unique_ptr<ReferenceOperation> Backward(const ops::Problem& forward) const;
+
+  const harness::Abilities& abilities() const { return origin_.worker->abilities(); }
+  // One run of the function in the problem's own types, for its reading.
+  harness::Outcome Measure(const ops::Problem& problem, const ops::Inputs& inputs,
+                           harness::Meter meter) const {
+    return function_.Measure(problem, inputs, meter);
+  }
 
   void MakeOwnInputs(const ops::Problem& problem, std::string_view kind, uint64_t seed,
                      ops::Inputs& inputs) const override;
@@ -36,6 +43,7 @@ class ReferenceOperation : public ops::Operation {
   bool NeedsManyBits(std::string_view kind) const override;
   double DefaultSetting(std::string_view name, const ops::Sizes& sizes) const override;
   double Work(const ops::Sizes& sizes) const override;
+  std::optional<double> Arithmetic(const ops::Problem& /*problem*/) const override { return {}; }
   void ShapeInputs(const ops::Problem& problem, std::string_view kind,
                    ops::Inputs& draws) const override;
   Tensor Evaluate(const ops::Problem& problem, const ops::Inputs& inputs) const override;

@@ -114,6 +114,7 @@ Request::Request(const CheckOptions& options)
       gradients(options.gradients),
       huge(options.huge),
       thorough(options.thorough),
+      time(options.time),
       seed(options.seed),
       as_written(options) {
   RequireFlagsFitKernel(options, kernel ? std::optional(kernel->kind) : std::nullopt);

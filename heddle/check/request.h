@@ -6,6 +6,7 @@
 
 #include "heddle/check/options.h"
 #include "heddle/check/reference.h"
+#include "heddle/compare/report.h"
 #include "heddle/core/run_files.h"
 #include "heddle/harness/options.h"
 #include "heddle/mesh/mesh_shape.h"
@@ -36,6 +37,9 @@ struct Request {
   bool gradients;
   bool huge;
   bool thorough;
+  bool time;
+  // For all but the first setting of --vary that is timed: the sizes at which that one was.
+  std::optional<NamedSizes> timed_shape;
   uint64_t seed;
   // Only for the command that reruns a finding, which keeps the user's own spelling.
   CheckOptions as_written;

@@ -48,6 +48,7 @@ std::string RerunCommand(const Request& request, const NamedSizes& pins) {
   add("--rtol", options.rtol ? fmt::format("{}", *options.rtol) : "");
   if (!options.gradients) words.emplace_back("--no-grad");
   if (options.huge) words.emplace_back("--huge");
+  if (options.time) words.emplace_back("--time");
   add("--timeout", options.timeout ? fmt::format("{}", *options.timeout) : "");
   add("--seed", options.seed != 0 ? std::to_string(options.seed) : "");
   if (options.thorough) words.emplace_back("--thorough");

@@ -100,6 +100,15 @@ class Planner {
     return std::move(sweep_);
   }
 
+  std::optional<ops::Problem> Nearest(const ops::Sizes& wanted) {
+    ops::SweepShape row;
+    for (const ops::SizeSpec& size : operation_.spec().sizes) {
+      if (!size.is_flag) row.sizes.push_back(wanted.at(size.name));
+    }
+    ops::Sizes sizes = signature_.At(Fit(row, 0, false)).sizes;
+    return MakeValid(sizes) ? std::optional(signature_.At(sizes)) : std::nullopt;
+  }
+
  private:
   void AddRandomRows(std::vector<ops::SweepShape>& rows) const {
     Random random(request_.seed);
@@ -273,6 +282,12 @@ class Planner {
 };
 
 }  // namespace
+
+std::optional<ops::Problem> NearestProblem(const ops::Signature& signature,
+                                           const ops::Sizes& wanted, const Request& request,
+                                           const MeshShape& mesh, const Device& device) {
+  return Planner(signature, harness::Abilities(), request, mesh, device).Nearest(wanted);
+}
 
 bool CanLeadSweep(double work, double elements, const Request& request, const Device& device) {
   // A user's reference keeps several results for its tolerance, and has temporaries of its own.

@@ -19,6 +19,12 @@ struct Sweep {
 Sweep PlanSweep(const ops::Signature& signature, const harness::Abilities& abilities,
                 const Request& request, const MeshShape& mesh, const Device& device);
 
+// The problem that is nearest to `wanted`, among those that the call and the mesh allow, if any.
+// It has the sizes of the whole, and its free flags are off.
+std::optional<ops::Problem> NearestProblem(const ops::Signature& signature,
+                                           const ops::Sizes& wanted, const Request& request,
+                                           const MeshShape& mesh, const Device& device);
+
 // Whether a trial of that much Operation::Work, on that many elements, fits in memory and leaves
 // time for the rest of a sweep.
 bool CanLeadSweep(double work, double elements, const Request& request, const Device& device);

@@ -38,6 +38,9 @@ Subcommand CheckCommand() {
   command.options.push_back({"--vary", "NAME=VALUES",
                              "Check each value of a parameter, global, Triton option or macro",
                              Append(options->vary), Option::Count::kRepeated});
+  command.options.push_back({"--time", "",
+                             "Time a kernel that passes, beside a baseline and the device's limit",
+                             Enable(options->time)});
   for (Option& option : ReferenceOptions(*options)) command.options.push_back(std::move(option));
   const auto html = std::make_shared<Path>();
   command.options.push_back(HtmlOption(*html));

@@ -5,6 +5,7 @@
 #include "heddle/compare/differences.h"
 #include "heddle/core/error.h"
 #include "heddle/core/text.h"
+#include "heddle/harness/stopwatch.h"
 #include "heddle/kernels/copy.h"
 
 namespace heddle::harness {
@@ -15,14 +16,24 @@ class OwnKernel final : public Kernel {
   explicit OwnKernel(const ops::Operation& operation) : operation_(operation) {}
 
   Outcome Run(const ops::Problem& problem, const ops::Inputs& inputs,
-              const BufferSetup& /*buffers*/) override {
-    Outcome outcome{.outputs = {Cast(operation_.RunOwn(problem, inputs), problem.output().dtype)}};
+              const BufferSetup& buffers) override {
+    Outcome outcome;
+    const auto call = [&] {
+      outcome.outputs = {Cast(operation_.RunOwn(problem, inputs), problem.output().dtype)};
+    };
+    if (buffers.meter == Meter::kTime) {
+      if (!stopwatch_ || stopwatch_->gpu() != inputs[0].gpu()) stopwatch_.emplace(inputs[0].gpu());
+      outcome.reading = stopwatch_->Time(call);
+    } else {
+      call();
+    }
     outcome.outputs[0].gpu().stream().Synchronize();
     return outcome;
   }
 
  private:
   const ops::Operation& operation_;
+  std::optional<Stopwatch> stopwatch_;
 };
 
 class RecordedKernel final : public Kernel {

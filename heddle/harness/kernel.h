@@ -10,6 +10,16 @@
 
 namespace heddle::harness {
 
+// What is measured of a call. Only a PyTorch function's operations can be counted.
+enum class Meter : uint8_t { kNone, kTime, kOperations };
+
+struct Reading {
+  double seconds = 0;
+  double left_running = 0;  // The seconds for which other streams went on after the call's end.
+  double operations = 0;    // Multiplications and additions in products of matrices.
+  bool was_interpreted = false;
+};
+
 // How a kernel's buffers are filled and fenced for one run. The defaults make every slip visible.
 struct BufferSetup {
   // What `out` holds on entry; otherwise a NaN that marks it as unwritten.
@@ -24,6 +34,7 @@ struct BufferSetup {
   View view = View::kContiguous;
   // Other streams and threads are held back, and the results are taken as the kernel returns.
   bool delays_side_work = false;
+  Meter meter = Meter::kNone;
 
   bool operator==(const BufferSetup&) const = default;
 };
@@ -54,6 +65,7 @@ struct Outcome {
   std::vector<OutOfBoundsAccess> out_of_bounds;
   bool is_address_sanitizer_report = false;  // AddressSanitizer has ended it.
   bool has_stray_load = false;               // Only a watched Python kernel tells.
+  Reading reading;
 };
 
 // What a kernel says about itself. The judge goes by this, and never by the kernel's language.

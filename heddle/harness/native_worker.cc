@@ -17,6 +17,7 @@
 #include "heddle/harness/elf_file.h"
 #include "heddle/harness/generated_code.h"
 #include "heddle/harness/protocol.h"
+#include "heddle/harness/stopwatch.h"
 
 namespace heddle::harness {
 namespace {
@@ -87,7 +88,7 @@ class Worker {
                                                    .descriptor = message.attachment.get()});
       arena_start = arena_.data.get();
     } else if (kind == "run") {
-      reply["remark"] = Run(request);
+      Run(request, reply);
       reply["results"] = 1;
     } else {
       reply = {{"status", "unable"}, {"reason", "a compiled kernel cannot serve " + kind}};
@@ -135,8 +136,24 @@ class Worker {
       mprotect(arena_start + offset, Arena::kGapBytes, PROT_NONE);
   }
 
-  // Returns a remark on a launch that CUDA has refused, or "".
-  std::string Run(const Json& request) {
+  // On the default stream, which is where a kernel's caller would wait for it.
+  Reading Time(const std::function<void()>& call, int64_t bytes) {
+    const bool is_on_host = arena_.descriptor >= 0;
+    if (!stopwatch_)
+      stopwatch_.emplace(is_on_host ? LogicalGpu::Host()
+                                    : LogicalGpu(device_->AdoptStream(nullptr), *device_));
+    Stream& stream = stopwatch_->gpu().stream();
+    const Reading reading = stopwatch_->Time(
+        [&] {
+          call();
+          if (is_on_host) device_->AwaitForeignWork();
+        },
+        [&] { stream.CopyBytes(arena_start, arena_start + bytes, bytes); });
+    stream.CopyBytes(arena_start + bytes, arena_start, bytes);
+    return reading;
+  }
+
+  void Run(const Json& request, Json& reply) {
     std::array<double, ops::Signature::kMostReals> reals{};
     std::array<int64_t, ops::Signature::kMostArguments> words{};
     size_t real_count = 0;
@@ -158,16 +175,24 @@ class Worker {
       }
     }
     ProtectGaps(request.at("gaps"));
-    CallWith(function_, reals, words, std::make_index_sequence<ops::Signature::kMostReals>(),
-             std::make_index_sequence<ops::Signature::kMostArguments>());
+    const auto call = [&] {
+      CallWith(function_, reals, words, std::make_index_sequence<ops::Signature::kMostReals>(),
+               std::make_index_sequence<ops::Signature::kMostArguments>());
+    };
+    if (request.contains("stopwatch")) {
+      reply["reading"] = ReadingAsJson(Time(call, request["stopwatch"].at("bytes")));
+    } else {
+      call();
+    }
     device_->AwaitForeignWork();
     std::fflush(nullptr);
     const char* refusal = last_error_ != nullptr ? last_error_() : nullptr;
-    return refusal != nullptr ? fmt::format("CUDA reported: {}", refusal) : "";
+    if (refusal != nullptr) reply["remark"] = fmt::format("CUDA reported: {}", refusal);
   }
 
   Device* device_ = nullptr;
   SharedMemory arena_;
+  std::optional<Stopwatch> stopwatch_;
   void (*function_)() = nullptr;
   const char* (*last_error_)() = nullptr;
 };

@@ -1,5 +1,7 @@
 #include "heddle/harness/protocol.h"
 
+#include "heddle/harness/stopwatch.h"
+
 namespace heddle::harness {
 namespace {
 
@@ -74,6 +76,25 @@ Abilities AbilitiesFromJson(const Json& json) {
   return abilities;
 }
 
+Json ReadingAsJson(const Reading& reading) {
+  return {{"seconds", reading.seconds}, {"left_running", reading.left_running}};
+}
+
+Reading ReadingFromJson(const Json& json) {
+  return {.seconds = json.value("seconds", 0.0),
+          .left_running = json.value("left_running", 0.0),
+          .operations = json.value("operations", 0.0),
+          .was_interpreted = json.value("was_interpreted", false)};
+}
+
+Json StopwatchFields(int64_t arena_bytes, DeviceKind device) {
+  const Json stopwatch{{"bytes", arena_bytes},
+                       {"flush_bytes", Stopwatch::BytesToFlush(device)},
+                       {"lead", Stopwatch::kFlushesOfLead}};
+  // The image is copied over the gaps too, so they must stay readable.
+  return {{"stopwatch", stopwatch}, {"gaps", Json::array()}};
+}
+
 Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, const Arena& arena,
                 const BufferSetup& buffers) {
   const bool padded = buffers.view == BufferSetup::View::kSliced;
@@ -102,9 +123,13 @@ Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, co
           {{"kind", "integer"}, {"value", signature.IntegerValue(argument, problem, padded)}});
     }
   }
-  return {{"request", "run"},           {"arguments", arguments},
-          {"sizes", problem.sizes},     {"gaps", arena.GapOffsets()},
-          {"view", Name(buffers.view)}, {"delay_side_work", buffers.delays_side_work}};
+  return {{"request", "run"},
+          {"arguments", arguments},
+          {"sizes", problem.sizes},
+          {"gaps", arena.GapOffsets()},
+          {"view", Name(buffers.view)},
+          {"delay_side_work", buffers.delays_side_work},
+          {"count_operations", buffers.meter == Meter::kOperations}};
 }
 
 Json MeasureRequest(const ops::Problem& problem) {

@@ -15,7 +15,8 @@
 // run         arguments, sizes, gaps, copy_tensors, view,  results: how many arrays it returned
 //             delay_side_work, seconds, compile_seconds,   absent: outputs that it does not give
 //             dump_stack, make, watch, soft_seconds,       remark: CUDA's last error
-//             trace                                        has_stray_load
+//             trace, count_operations, stopwatch           has_stray_load
+//                                                          reading: those of struct Reading
 // trace                                                    what the last traced run has done
 // measure     device, arguments and sizes                  the fields of struct Measurement
 // describe                                                 sizes: those of the problem
@@ -25,6 +26,9 @@
 // setting has a name too. A run with an output whose access is "gradient" is a backward pass. One
 // with "make", which has the fields of struct InputRecipe, only fills inputs. A worker ignores the
 // fields that mean nothing in its language.
+//
+// A "stopwatch" has the arena's "bytes", and "flush_bytes" and "lead" as in class Stopwatch. The
+// tensors then come from an image that lies behind the arena, and go back to it.
 //
 // A reply has a "status", and unless that is "ok" or "wait", a "reason":
 //   ok       done
@@ -56,6 +60,12 @@ std::string BytesFromJson(const Json& json);
 
 Json AbilitiesAsJson(const Abilities& abilities);
 Abilities AbilitiesFromJson(const Json& json);
+
+Json ReadingAsJson(const Reading& reading);
+Reading ReadingFromJson(const Json& json);
+
+// What turns a run into a timed one.
+Json StopwatchFields(int64_t arena_bytes, DeviceKind device);
 
 // These give the fields that follow from the problem.
 Json RunRequest(const ops::Signature& signature, const ops::Problem& problem, const Arena& arena,

@@ -168,11 +168,16 @@ Outcome WorkerKernel::RunWith(const ops::Problem& problem, const ops::Inputs& in
                               const BufferSetup& buffers, const Json& fields) {
   StartIfEnded();
   Arena arena(*signature_, problem, buffers);
-  ShareMemory(arena.bytes());
-  arena.Prepare(Tensor(*arena_gpu_, memory_.data, {arena.bytes()}, {1}, DType::kU8), inputs);
+  // The worker copies a timed call's tensors from this image, and back.
+  const int64_t image = buffers.meter == Meter::kTime ? arena.bytes() : 0;
+  ShareMemory(image + arena.bytes());
+  const Tensor memory(*arena_gpu_, memory_.data, {memory_.bytes}, {1}, DType::kU8);
+  arena.Prepare(memory.Slice(0, image, arena.bytes()), inputs);
   const double seconds = SecondsFor(problem);
   Json request = RunRequest(*signature_, problem, arena, buffers);
   request["seconds"] = seconds;
+  if (buffers.meter == Meter::kTime)
+    request.update(StopwatchFields(arena.bytes(), arena_gpu_->device().kind()));
   request.update(fields);
   CompleteRunRequest(request);
   const Reply reply = Ask(request, seconds);
@@ -188,6 +193,7 @@ Outcome WorkerKernel::RunWith(const ops::Problem& problem, const ops::Inputs& in
     results_seen_ = std::max(results_seen_, reply.json.at("results").get<int>());
     arena.Collect(inputs[0].gpu(), outcome);
     outcome.has_stray_load = reply.json.value("has_stray_load", false);
+    if (reply.json.contains("reading")) outcome.reading = ReadingFromJson(reply.json["reading"]);
     for (const std::string name : reply.json.value("absent", Json::array()))
       outcome.outputs.at(problem.IndexOf(name) - problem.input_count()) = Tensor();
   }

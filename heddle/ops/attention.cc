@@ -2,6 +2,7 @@
 
 #include "heddle/kernels/attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <deque>
 
@@ -65,6 +66,19 @@ class MultiHeadAttention final : public ExtensibleOperation {
            (sizes.at("dim") + (extras_.any() ? kWorkOfDenseLogit : kWorkOfFusedLogit));
   }
 
+  // Only the keys that a query sees count.
+  std::optional<double> Arithmetic(const Problem& problem) const override {
+    const int64_t keys = problem.size("kv_seq");
+    const int64_t reach = extras_.window ? problem.size("window") : keys + problem.size("seq");
+    double logits = 0;
+    for (int64_t own = keys - problem.size("seq"); own < keys; ++own) {
+      const int64_t end = std::min(own + (problem.size("causal") != 0 ? 1 : reach), keys);
+      logits +=
+          static_cast<double>(std::max<int64_t>(end - std::max<int64_t>(own - reach + 1, 0), 0));
+    }
+    return 4.0 * logits * problem.size("batch") * problem.size("heads") * problem.size("dim");
+  }
+
   void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const override {
     ShapeAttentionInputs({*this, problem}, problem, kind, draws);
   }
@@ -83,6 +97,18 @@ seen = seen.tril(own) if causal else seen
     return body +
            R"(weights = logits.masked_fill(~seen, torch.finfo(q.dtype).min).softmax(-1) * seen
 return torch.einsum("bhqk,bkhd->bqhd", weights.to(v.dtype), v))";
+  }
+
+  std::string FastTorchBody(const Problem& problem) const override {
+    if (extras_.any()) return TorchBody(problem);
+    return R"(q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+options = {"is_causal": causal, "scale": scale}
+if causal and q.shape[2] != k.shape[2]:
+    from torch.nn.attention.bias import causal_lower_right
+    options |= {"is_causal": False, "attn_mask": causal_lower_right(q.shape[2], k.shape[2])}
+if q.shape[1] != k.shape[1]:
+    options["enable_gqa"] = True
+return F.scaled_dot_product_attention(q, k, v, **options).transpose(1, 2))";
   }
 
   Tensor Evaluate(const Problem& problem, const Inputs& in) const override {

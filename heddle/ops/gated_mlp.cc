@@ -86,6 +86,10 @@ class GatedMlpOp final : public Operation {
     return 6.0 * sizes.at("tokens") * sizes.at("hidden") * sizes.at("inter");
   }
 
+  std::optional<double> Arithmetic(const Problem& problem) const override {
+    return Work(problem.sizes) * (HasDown(problem) ? 1 : 2.0 / 3);
+  }
+
   void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const override {
     for (int weight = 1; weight < problem.input_count(); ++weight) {
       if (!IsFloat(problem.roles[weight].dtype)) continue;

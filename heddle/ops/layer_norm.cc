@@ -87,6 +87,11 @@ class LayerNormOp final : public Operation {
            (problem.IndexOf("bias") < 0 ? "" : " + bias");
   }
 
+  std::string FastTorchBody(const Problem& problem) const override {
+    return std::string("return F.layer_norm(x, x.shape[-1:], weight, ") +
+           (problem.IndexOf("bias") < 0 ? "None" : "bias") + ", eps)";
+  }
+
   Tensor Evaluate(const Problem& problem, const Inputs& in) const override {
     const auto has = [&](const char* mistake) { return problem.Setting(mistake, 0) != 0; };
     const auto average = [&](const Tensor& terms) {

@@ -43,6 +43,10 @@ class MatmulOp final : public Operation {
     return 2.0 * sizes.at("m") * sizes.at("n") * sizes.at("k");
   }
 
+  std::optional<double> Arithmetic(const Problem& problem) const override {
+    return Work(problem.sizes);
+  }
+
   void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const override {
     if (kind == "offset") draws = {draws[0] + 1, draws[1] + 1};
     if (IsFloat(problem.roles[1].dtype))

@@ -171,6 +171,9 @@ class Operation {
   // Roughly, multiplications and additions.
   virtual double Work(const Sizes& sizes) const = 0;
 
+  // Those in products of matrices that no kernel can do without, if that is known.
+  virtual std::optional<double> Arithmetic(const Problem& /*problem*/) const { return 0; }
+
   // Turns N(0, 1) draws in f64 into inputs of that kind.
   virtual void ShapeInputs(const Problem& problem, std::string_view kind, Inputs& draws) const = 0;
 
@@ -182,6 +185,9 @@ class Operation {
   // The body of a Python function that computes it in PyTorch, whose autograd gives the reference
   // for gradients. Its parameters are the input tensors, the flags and the settings, by name.
   virtual std::string TorchBody(const Problem& /*problem*/) const { return {}; }
+
+  // The same as a user of PyTorch would write it for speed.
+  virtual std::string FastTorchBody(const Problem& problem) const { return TorchBody(problem); }
 
   // The output in focus, from f64 inputs and in f64.
   virtual Tensor Evaluate(const Problem& problem, const Inputs& inputs) const = 0;

@@ -56,6 +56,10 @@ class RmsNormOp final : public Operation {
     return "return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight";
   }
 
+  std::string FastTorchBody(const Problem& /*problem*/) const override {
+    return "return F.rms_norm(x, x.shape[-1:], weight, eps)";
+  }
+
   Tensor Evaluate(const Problem& problem, const Inputs& in) const override {
     const Tensor x = Cast(in[0], in[0].dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
     const Tensor mean_square =

@@ -65,7 +65,7 @@ class Arrays:
     def view(self, tensor: dict[str, Any]) -> Any:
         """Of a tensor of the protocol."""
         *outer, width = tensor["shape"]
-        rows = self._dense(tensor["dtype"], tensor["offset"], [*outer, tensor["row_stride"]])
+        rows = self.dense(tensor["dtype"], tensor["offset"], [*outer, tensor["row_stride"]])
         return rows if tensor["row_stride"] == width else rows[..., :width]
 
     def assign(self, target: Any, values: Any, name: str) -> None:
@@ -91,7 +91,7 @@ class Arrays:
             return bool(self.library.may_share_memory(one, other))
         return isinstance(one, self.library.Tensor) and one.data_ptr() == other.data_ptr()
 
-    def _dense(self, dtype: str, offset: int, shape: list[int]) -> Any:
+    def dense(self, dtype: str, offset: int, shape: list[int]) -> Any:
         kind, count = self.dtype(dtype), math.prod(shape)
         if self.device == "cpu":
             return self.library.frombuffer(

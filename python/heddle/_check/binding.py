@@ -160,10 +160,12 @@ class Binding:
         outputs: dict[str, Any],
         scalars: dict[str, Any],
         weights: dict[str, Any] | None = None,
+        on_start: Callable[[], None] = lambda: None,
     ) -> tuple[Callable[[], Any], set[str]]:
         """Inputs go by position, to the parameters that stand for nothing else.
 
-        A module gets the `weights`; so does a function, after its inputs.
+        A module gets the `weights`; so does a function, after its inputs. `on_start` is called
+        once the module is built, just before the user's code.
 
         Returns the call, and the names of the outputs that it is given to fill.
         """
@@ -222,7 +224,8 @@ class Binding:
         def call() -> Any:
             with self._settings():
                 if self.module:
-                    return self.module.call(scalars, weights, positional, keywords)
+                    return self.module.call(scalars, weights, positional, keywords, on_start)
+                on_start()
                 return self._function(*positional, **keywords)
 
         return call, filled

@@ -13,7 +13,7 @@ import inspect
 import os
 import pathlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -209,6 +209,7 @@ class ProblemModule(ModuleClass):
         given: dict[str, Any] | None,
         arguments: list[Any],
         keywords: dict[str, Any],
+        on_start: Callable[[], None],
     ) -> Any:
         tensors = iter(arguments)
         arguments = [
@@ -216,7 +217,8 @@ class ProblemModule(ModuleClass):
             for one in self._problem.blank_inputs(scalars)
         ]
         with self._following(self._problem.scope(scalars)):
-            return super().call(scalars, given if self.takes_weights else None, arguments, keywords)
+            weights = given if self.takes_weights else None
+            return super().call(scalars, weights, arguments, keywords, on_start)
 
     @contextlib.contextmanager
     def _following(self, moved: dict[str, Any]) -> Iterator[None]:

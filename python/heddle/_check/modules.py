@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from heddle._check.errors import Unfit
@@ -73,6 +73,7 @@ class ModuleClass:
         given: dict[str, Any] | None,
         arguments: list[Any],
         keywords: dict[str, Any],
+        on_start: Callable[[], None],
     ) -> Any:
         """`given` are the reference's parameters. They go by name, or else in their order."""
         tensors = [one for one in (*arguments, *keywords.values()) if self._torch.is_tensor(one)]
@@ -83,6 +84,7 @@ class ModuleClass:
                 (like if like is not None else next(iter((given or {}).values()))).dtype
             )
         if given is None:
+            on_start()
             return module(*arguments, **keywords)
         own = dict(module.named_parameters())
         given = {name.removeprefix("self."): one for name, one in given.items()}
@@ -97,4 +99,5 @@ class ModuleClass:
         state = {
             name: one.reshape(p.shape) for (name, p), one in zip(own.items(), values, strict=True)
         }
+        on_start()
         return self._torch.func.functional_call(module, state, tuple(arguments), keywords)

@@ -14,6 +14,7 @@ from heddle._check.errors import Refused, Unfit, describe, is_beyond_the_functio
 from heddle._check.kernel_bench import Problem
 from heddle._check.maker import make_inputs
 from heddle._check.marking import filling, marking
+from heddle._check.meters import Meter, meter_for
 from heddle._check.refusals import is_refusal
 from heddle._check.side_work import with_side_work_delayed
 from heddle._check.unread import poison_unread_slots
@@ -39,8 +40,13 @@ def convolving_in_f32(arrays: Arrays) -> Iterator[None]:
 
 
 def results_of(
-    call: Callable[[], Any], arrays: Arrays, *, with_gradients: bool = False
+    call: Callable[[], Any],
+    arrays: Arrays,
+    *,
+    with_gradients: bool = False,
+    on_return: Callable[[], None] | None = None,
 ) -> list[Any]:
+    """`on_return` takes the place of the wait for the GPU."""
     library = arrays.library
     with (
         library.set_grad_enabled(with_gradients)
@@ -48,7 +54,7 @@ def results_of(
         else library.errstate(all="ignore")
     ):
         returned = call()
-    arrays.finish()
+    (on_return or arrays.finish)()
     if not isinstance(returned, tuple | list):
         returned = [returned]
     return [one for one in returned if one is not None]
@@ -69,13 +75,16 @@ class Trial:
         self._arrays, self._binding, self._scalars = arrays, binding, scalars
         self._view, self._delays_side_work = request["view"], request["delay_side_work"]
         self._is_watched = request["watch"]
+        meter = meter_for(request, arrays)
+        # A measured call has no marks in its new memory, and no waits, which would count too.
+        self._meter, self._is_measured = meter or Meter(), meter is not None
         self._specs = [one for one in request["arguments"] if one["kind"] == "tensor"]
         self._tensors = {spec["name"]: arrays.view(spec) for spec in self._specs}
 
     def run(self) -> Message:
         is_backward = bool(self._with("gradient"))
         with convolving_in_f32(self._arrays), contextlib.ExitStack() as stack:
-            if self._is_watched or is_backward:
+            if self._is_watched or (is_backward and not self._is_measured):
                 stack.enter_context(
                     filling(self._arrays, LEFTOVER if self._is_watched else math.nan)
                 )
@@ -137,13 +146,18 @@ class Trial:
             name: arrays.restrided(one, self._view) for name, one in self._named(*INPUTS).items()
         }
         outputs = self._named("result")
-        call, filled = self._binding.bind(inputs, outputs, self._scalars, self._named("parameter"))
+        call, filled = self._binding.bind(
+            inputs, outputs, self._scalars, self._named("parameter"), self._meter.start
+        )
         if self._delays_side_work:
             tensors = list(inputs.values()), list(outputs.values())
             call = functools.partial(with_side_work_delayed, call, arrays, *tensors)
-        run = functools.partial(results_of, call, arrays)
+        on_return = self._meter.stop if self._is_measured else None
+        run = functools.partial(results_of, call, arrays, on_return=on_return)
         marks = (
-            marking(arrays, next(iter(outputs.values()))) if outputs else contextlib.nullcontext()
+            marking(arrays, next(iter(outputs.values())))
+            if outputs and not self._is_measured
+            else contextlib.nullcontext()
         )
         with marks, self._telling_refusals(inputs, run):
             returned = run()
@@ -175,7 +189,7 @@ class Trial:
         for spec in self._with("left"):
             self._store(inputs[spec["of"]], self._tensors[spec["name"]])
         arrays.finish()
-        return {
+        return self._meter.finish() | {
             "results": len([one for one in returned if hasattr(one, "shape")]),
             "absent": [spec["name"] for spec in self._with("left") if spec["of"] not in holders],
         }
@@ -184,6 +198,7 @@ class Trial:
         arrays, torch = self._arrays, self._arrays.library
         wanted = self._with("gradient")
         nothing = {"results": 0, "absent": [spec["name"] for spec in wanted]}
+        self._meter.load()
         leaves = {
             spec["of"]: self._tensors[spec["of"]].detach().requires_grad_() for spec in wanted
         }
@@ -195,10 +210,18 @@ class Trial:
             }
         weights = {name: leaves.get(name, one) for name, one in self._named("parameter").items()}
         try:
-            call, _ = self._binding.bind(inputs, {}, self._scalars, weights)
+            call, _ = self._binding.bind(inputs, {}, self._scalars, weights, self._meter.start)
         except Unfit:  # It fills a buffer of the caller's, which autograd does not follow.
             return nothing
-        run = functools.partial(results_of, call, arrays, with_gradients=True)
+        cotangents = self._with("cotangent")
+        copies = [self._tensors[spec["name"]].clone() for spec in cotangents]
+        run = functools.partial(
+            results_of,
+            call,
+            arrays,
+            with_gradients=True,
+            on_return=(lambda: None) if self._is_measured else None,
+        )
         try:
             with self._telling_refusals(inputs, run):
                 returned = run()
@@ -207,7 +230,6 @@ class Trial:
             if "grad" in str(error):
                 return nothing
             raise
-        cotangents = self._with("cotangent")
         results = [
             returned[one["position"]] for one in cotangents if one["position"] < len(returned)
         ]
@@ -216,16 +238,15 @@ class Trial:
         ):
             return nothing
         given = [
-            arrays.restrided(
-                self._tensors[spec["name"]].to(result.dtype, copy=True).reshape(result.shape),
-                self._view,
-            )
-            for spec, result in zip(cotangents, results, strict=True)
+            arrays.restrided(copy.to(result.dtype).reshape(result.shape), self._view)
+            for copy, result in zip(copies, results, strict=True)
         ]
         with self._telling_refusals(inputs, run):
             gradients = torch.autograd.grad(
                 results, list(leaves.values()), given, allow_unused=True
             )
+        self._meter.stop()
+        arrays.finish()
         absent = []
         for spec, gradient in zip(wanted, gradients, strict=True):
             if gradient is None:
@@ -233,4 +254,4 @@ class Trial:
             else:
                 self._store(gradient.to_dense(), self._tensors[spec["name"]])
         arrays.finish()
-        return {"results": 0, "absent": absent}
+        return self._meter.finish() | {"results": 0, "absent": absent}

@@ -41,6 +41,8 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 class Mender:
+    launches = 0  # In this process so far.
+
     def __init__(self) -> None:
         self._interpreter: Any = importlib.import_module("triton.runtime.interpreter")
         self._tl: Any = importlib.import_module("triton.language")
@@ -127,6 +129,7 @@ class Mender:
         return original(reduction, given.to(self._tl.float32)).to(given.dtype)
 
     def _launch(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
+        Mender.launches += 1
         self._patched.clear()
         return original(*arguments, **keywords)
 
