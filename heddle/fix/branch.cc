@@ -37,11 +37,17 @@ void Branch::UpdateScreen(const Source& source) {
 }
 
 std::vector<const Candidate*> Branch::Take(size_t count, double surprise) {
+  // A few edits that happen to change nothing would otherwise bury their statement's likeliest one.
+  constexpr size_t kOneInHeedless = 4;
+  std::vector<const Candidate*> taken;
   std::vector<std::pair<double, const Candidate*>> scored;
   for (const Candidate* candidate : waiting_) {
-    const bool is_in_vain = surprise < HUGE_VAL && evidence_.IsIdle(candidate->statement);
-    if (candidate->surprise < surprise && !is_in_vain)
+    if (candidate->surprise >= surprise) continue;
+    if (taken.size() < count / kOneInHeedless) {
+      taken.push_back(candidate);
+    } else if (surprise == HUGE_VAL || !evidence_.IsIdle(candidate->statement)) {
       scored.emplace_back(candidate->cost + evidence_.CostOf(*candidate), candidate);
+    }
   }
   // Until a statement's first edits have run, its further ones wait for those of the others.
   constexpr double kCostOfCrowding = 0.3;
@@ -51,13 +57,12 @@ std::vector<const Candidate*> Branch::Take(size_t count, double surprise) {
     if (!evidence_.Knows(candidate->statement))
       cost += kCostOfCrowding * crowd[candidate->statement.id()]++;
   }
-  count = std::min(count, scored.size());
+  count = std::min(count - taken.size(), scored.size());
   std::ranges::partial_sort(scored, scored.begin() + count);
-  std::vector<const Candidate*> taken;
   for (size_t i = 0; i < count; ++i) taken.push_back(scored[i].second);
   const std::set<const Candidate*> gone(taken.begin(), taken.end());
   std::erase_if(waiting_, [&](const Candidate* one) { return gone.contains(one); });
-  taken_ += count;
+  taken_ += taken.size();
   return taken;
 }
 

@@ -38,7 +38,8 @@ class Branch {
   // Runs the text, and ranks its edits. Nothing else works before, and it does nothing again.
   void Open(Loader& loader, const Examples& examples);
 
-  // The next few candidates. With `surprise`, only those that a reviewer would prefer to that.
+  // The next few candidates, of which some go by their cost alone and the others by the evidence
+  // too. With `surprise`, only those that a reviewer would prefer to that.
   std::vector<const Candidate*> Take(size_t count, double surprise = HUGE_VAL);
   // Those that drop an operand of the very operator that `candidate` changes.
   std::vector<const Candidate*> Simplifications(const Candidate& candidate) const;

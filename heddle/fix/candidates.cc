@@ -87,6 +87,7 @@ class Usage {
       if (!is_local && source.SortOf(symbol.definitions[0]) == Sort::kOther) continue;
       by_name_.emplace(symbol.name, &symbol);
       reads_[&symbol] = source.flow().CountReads(&symbol);
+      if (is_local && reads_[&symbol] == 0) ++unused_[FunctionOf(symbol.definitions[0]).id()];
       const auto runs = [&](Node use) { return source.HasRun(syntax::StatementOf(use)); };
       const auto is_tested = [](Node use) {
         const Binary above(use.parent());
@@ -124,7 +125,8 @@ class Usage {
       const Variable variable = change == 0 ? nullptr : Resolve(name, statement);
       if (variable == nullptr) continue;
       const double weight = variable->scope == source_.tree().root() ? 0.5 : 1;
-      if (change > 0 && reads_.at(variable) == 0) gain += weight * kGainOfUsingUnused;
+      if (change > 0 && reads_.at(variable) == 0)
+        gain += weight * kGainOfUsingUnused * Rarity(variable);
       if (change > 0 && reads_.at(variable) > 0 && hardly_used_.contains(variable))
         gain += kGainOfUsingUnused / 2;
       if (change < 0 && reads_.at(variable) + change <= 0)
@@ -134,6 +136,12 @@ class Usage {
   }
 
  private:
+  // A fault leaves a value or two unused. Some kernels take a dozen strides that they never read.
+  double Rarity(Variable unused) const {
+    const auto found = unused_.find(FunctionOf(unused->definitions[0]).id());
+    return found == unused_.end() ? 1 : std::min(2.0 / found->second, 1.0);
+  }
+
   Variable Resolve(std::string_view name, Node place) const {
     Variable nearest = nullptr;
     for (auto [entry, end] = by_name_.equal_range(name); entry != end; ++entry) {
@@ -148,6 +156,7 @@ class Usage {
   const Source& source_;
   std::multimap<std::string_view, Variable> by_name_;
   std::map<Variable, int> reads_;
+  std::map<int, int> unused_;  // How many variables are, by function.
   // Indices that are only compared, and what is read only in branches that no failing run takes.
   std::set<Variable> hardly_used_;
 };

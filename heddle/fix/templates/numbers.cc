@@ -185,7 +185,8 @@ void ProposeNumbers(Node node, Proposals& out) {
     out.Replace(Kind::kInfinity, Signed(node), out.idiom.MinusInfinity(), kUsual);
   if (IsInfinity(node)) {
     out.Replace(Kind::kReset, Signed(node), out.idiom.Real(0), kCommon + 1);
-    out.Replace(Kind::kInfinity, Signed(node), out.idiom.MinusInfinity(), kUsual);
+    if (!Binary(node.parent()).Is("-"))
+      out.Replace(Kind::kInfinity, Signed(node), out.idiom.MinusInfinity(), kUsual);
   }
   if (node.Is("true", "false")) {
     const std::string opposite = node.Is("true") ? "false" : "true";
