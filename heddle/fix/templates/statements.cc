@@ -164,8 +164,12 @@ void UpdateInLoop(Node loop, Proposals& out) {
     }
   }
   const std::vector<Node> sizes = source.SizesAt(last);
+  const std::vector<Node> range = ArgumentsOf(loop["right"]);
+  const bool starts_midway = range.size() > 1 && source.flow().IsVarying(range[0]);
   for (const Node target : source.ValuesAt(last, Sort::kPointer)) {
     if (!stays(target) || !Mentions(loop, target.text())) continue;
+    // That would be right only for the first program, which is all that a small launch may have.
+    if (starts_midway && !source.flow().IsVarying(target)) continue;
     for (const Node size : sizes) {
       append(target, "+=", size, kRare);
       for (const Node other : source.IsConstant(size) ? sizes : std::vector<Node>()) {
