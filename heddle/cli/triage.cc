@@ -19,7 +19,7 @@ Subcommand TriageCommand() {
       .examples = {"heddle triage dumps/", "heddle triage slurm-4711.out dumps/ --html hang.html",
                    "HEDDLE_WATCH=dumps torchrun --nproc-per-node 8 train.py    # writes dumps"},
       .options = {{"paths", "PATH", "Dumps of PyTorch's flight recorder, logs, or folders of them",
-                   Append(*paths), Option::Count::kRepeated},
+                   Append(*paths), Option::Count::kList},
                   {"--html", "FILE", "Draw the ranks against their calls", Store(*html)}},
       .files =
           [paths, html] {

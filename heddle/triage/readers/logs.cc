@@ -266,7 +266,7 @@ void LogReader::ReadPythonLine(std::string_view line, bool is_uncaught, Speaker&
   if (line.starts_with("Traceback (most recent")) {
     // Several processes print at once where no label tells them apart.
     speaker.is_interleaved = speaker.is_interleaved || !traceback.empty();
-    traceback = "\n";
+    traceback = '\n';
     return;
   }
   if (traceback.empty() || traceback.size() > kLongestTraceback) return;
