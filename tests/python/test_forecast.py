@@ -202,6 +202,18 @@ def test_steps_without_a_backward_pass_are_called_inference(work):
     assert "a forecast of inference" in notes(forecast(work, body))
 
 
+def test_an_evaluation_before_the_training_does_not_end_the_forecast(work):
+    body = """
+        model, batch = layers(8, 4096).cuda(), torch.ones(4, 4096, device="cuda")
+        with torch.no_grad():
+            for _ in range(12):
+                model(batch)
+        train(model, batch)"""
+    run = forecast(work, body)
+    assert "inference" not in notes(run)
+    assert uses(run).keys() >= {"parameters", "gradients", "optimizer"}
+
+
 def test_a_leak_is_noted(work):
     body = """
         kept = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from heddle._launch.link import Link
 
 _FEWEST_STEPS, _MOST_STEPS = 3, 10
 _SAME_MEMORY = 1e-3
+# Steps without a backward pass may be an evaluation that comes before the training.
+_SECONDS_TO_AWAIT_TRAINING = 10
 
 
 class _Step(NamedTuple):
@@ -45,6 +48,7 @@ class Observer:
         self.made_up = MadeUp(self._steps)
         self._done: list[_Step] = []
         self._repeats = False
+        self._awaits_training_until: float | None = None
         self._timed: list[list[Entry]] = []
         # Finding a call's site takes too long for a timed step, which has those of the one before.
         self._sites: list[str] = []
@@ -107,8 +111,18 @@ class Observer:
                 self._stop()
 
     def _add_step(self, entries: list[Entry]) -> None:
+        if self._steps.has_trained and self._awaits_training_until:
+            self._done, self._awaits_training_until = [], None
         self._steps.claim_state()
         self._done.append(_Step(entries, self._read_memory()))
+        if not self._steps.has_trained:
+            now = time.monotonic()
+            self._awaits_training_until = (
+                self._awaits_training_until or now + _SECONDS_TO_AWAIT_TRAINING
+            )
+            if now < self._awaits_training_until:
+                del self._done[: 1 - _MOST_STEPS]
+                return
         self._repeats = len(self._done) >= _FEWEST_STEPS and self._done[-1].repeats(self._done[-2])
         if self._repeats or len(self._done) == _MOST_STEPS:
             self._blocks.close()
