@@ -29,6 +29,7 @@ from pathlib import Path
 from typing import Any
 
 import fix_faults
+import fix_tokens
 from fix_faults import Fault
 
 Json = dict[str, Any]
@@ -235,14 +236,14 @@ def plant(options: argparse.Namespace) -> int:
 def without_redundant_parentheses(words: list[str]) -> list[str]:
     """Drops the pairs in C that group nothing which precedence would not group anyway."""
     levels = {"=": -1, "?": 0, ":": 0, "||": 0.2, "&&": 0.4, "|": 0.6, "^": 0.8}
-    levels = fix_faults.PRECEDENCE | dict.fromkeys(fix_faults.ASSIGNMENTS, -1) | levels
-    partner = fix_faults.match_brackets(words)
+    levels = fix_tokens.PRECEDENCE | dict.fromkeys(fix_tokens.ASSIGNMENTS, -1) | levels
+    partner = fix_tokens.match_brackets(words)
     for first, last in sorted(partner.items()):
         if words[first] != "(" or not 0 < first < last < len(words) - 1:
             continue
         before, after = words[first - 1], words[last + 1]
         is_call = before in (")", "]", ">>>") or (before.isidentifier() and before != "return")
-        if is_call or words[first + 1] in fix_faults.TYPES:
+        if is_call or words[first + 1] in fix_tokens.TYPES:
             continue
         inner, at = [], first + 1
         while at < last:
@@ -266,7 +267,7 @@ def normal_form(file: Path) -> object:
             return ast.dump(ast.parse(text))
         return text
     # Without their sign, preprocessor lines are tokenized like the rest.
-    tokens = fix_faults.tokenize(text.replace("#", "@"), python=False)
+    tokens = fix_tokens.tokenize(text.replace("#", "@"), python=False)
     return without_redundant_parentheses([token.text for token in tokens])
 
 
