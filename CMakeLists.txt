@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(heddle VERSION 0.1.0 LANGUAGES C CXX)
+project(heddle VERSION 0.2.0 LANGUAGES C CXX)
 
 set(HEDDLE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(HEDDLE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined")

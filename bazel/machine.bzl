@@ -82,12 +82,14 @@ cuda = repository_rule(implementation = _cuda, local = True)
 
 _DESCRIBE_PYTHON = """
 import json, sys, sysconfig
+stable = sys.version_info >= (3, 12) and not sys.abiflags
+own_tag = "cp{0}{1}-cp{0}{1}{2}".format(*sys.version_info[:2], sys.abiflags)
 print(json.dumps({
     "INTERPRETER": sys.executable,
     "INCLUDE": sysconfig.get_paths()["include"],
-    "EXTENSION_SUFFIX": sysconfig.get_config_var("EXT_SUFFIX"),
-    "WHEEL_TAG": "cp{0}{1}-cp{0}{1}{2}-{3}".format(
-        *sys.version_info[:2], sys.abiflags, sysconfig.get_platform().replace("-", "_")),
+    "DEFINES": ["Py_LIMITED_API=0x030C0000"] if stable else [],
+    "EXTENSION_SUFFIX": ".abi3.so" if stable else sysconfig.get_config_var("EXT_SUFFIX"),
+    "WHEEL_TAG": ("cp312-abi3-" if stable else own_tag + "-") + sysconfig.get_platform().replace("-", "_"),
 }))
 """
 
@@ -99,8 +101,8 @@ def _python(ctx):
     ctx.symlink(facts.pop("INCLUDE"), "include")
     ctx.file("defs.bzl", "".join(["%s = %r\n" % entry for entry in facts.items()]))
     _write_build(ctx, """
-cc_library(name = "python", hdrs = glob(["include/**/*.h"], allow_empty = True), includes = ["include"])
-""")
+cc_library(name = "python", hdrs = glob(["include/**/*.h"], allow_empty = True), includes = ["include"], defines = %r)
+""" % facts["DEFINES"])
 
 python = repository_rule(implementation = _python, local = True)
 

@@ -24,16 +24,18 @@ def soname(library: Path) -> str:
 
 def describe(project: dict[str, Any], version: str, tag: str) -> dict[str, str]:
     groups = {"console_scripts": project["scripts"], **project["entry-points"]}
+    notices = sorted(file for pattern in project["license-files"] for file in Path().glob(pattern))
+    listed = "".join(f"License-File: {file}\n" for file in notices)
     return {
-        "METADATA": f"Metadata-Version: 2.1\nName: {project['name']}\nVersion: {version}\n"
+        "METADATA": f"Metadata-Version: 2.4\nName: {project['name']}\nVersion: {version}\n"
         f"Summary: {project['description']}\nRequires-Python: {project['requires-python']}\n"
-        f"Description-Content-Type: text/markdown\n\n{Path(project['readme']).read_text()}",
+        f"{listed}Description-Content-Type: text/markdown\n\n{Path(project['readme']).read_text()}",
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: bazel\nRoot-Is-Purelib: false\nTag: {tag}\n",
         "entry_points.txt": "".join(
             f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in entries.items())
             for group, entries in groups.items()
         ),
-        "LICENSE": Path(project["license"]["file"]).read_text(),
+        **{f"licenses/{file}": file.read_text("utf-8") for file in notices},
     }
 
 

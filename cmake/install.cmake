@@ -63,7 +63,7 @@ write_basic_package_version_file(heddle-config-version.cmake COMPATIBILITY AnyNe
 install(FILES ${PROJECT_BINARY_DIR}/heddle-config.cmake
   ${PROJECT_BINARY_DIR}/heddle-config-version.cmake DESTINATION ${config_dir})
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY docs licenses TYPE DOC)
 
 # The program writes these from its own table of options, so they cannot fall behind.
 function(heddle_install_output file)

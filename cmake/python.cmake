@@ -30,10 +30,13 @@ if(SKBUILD OR HEDDLE_PYTHON)
   if(HEDDLE_PYTHON)
     set(Python_EXECUTABLE ${HEDDLE_PYTHON})
   endif()
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+    OPTIONAL_COMPONENTS Development.SABIModule)
   heddle_fetch(nanobind sources)
   include(${sources}/cmake/nanobind-config.cmake)
   file(GLOB module_sources CONFIGURE_DEPENDS python/native/module*.cc)
-  nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${module_sources})
+  # From Python 3.12 on, one module serves all later versions too. For earlier ones nanobind
+  # ignores STABLE_ABI.
+  nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS ${module_sources})
   heddle_package_library(_native)
 endif()

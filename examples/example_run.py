@@ -1,4 +1,4 @@
-"""Locates the fault in an attention kernel, mends it, and checks the result."""
+"""Locates the fault in an attention kernel, repairs it, and checks the result."""
 
 import pathlib
 import tempfile
@@ -12,8 +12,8 @@ finding = report["findings"][0]
 print(f"{finding['cause']}: tokens {finding['bad']['token']} are bad at {finding['shape']}")
 
 with tempfile.TemporaryDirectory() as folder:
-    mended = pathlib.Path(folder) / kernel.name
-    print(heddle.fix(kernel, op="mha", output=mended)["patch"])
-    report = heddle.check(mended, op="mha", mesh="2x4")
+    repaired = pathlib.Path(folder) / kernel.name
+    print(heddle.fix(kernel, op="mha", output=repaired)["patch"])
+    report = heddle.check(repaired, op="mha", mesh="2x4")
     print(report)
     assert report.ok

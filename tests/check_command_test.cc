@@ -143,7 +143,7 @@ TEST(CheckCommand, TakesCSourcesAndSharedLibraries) {
       1);
 }
 
-TEST_P(CheckOnDevice, APlainCppFunctionIsCheckedAndMended) {
+TEST_P(CheckOnDevice, APlainCppFunctionIsCheckedAndRepaired) {
   const ScratchFolder folder;
   const std::string loop = R"(
   for (int i = 0; i < M * N; ++i) {

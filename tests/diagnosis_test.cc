@@ -30,21 +30,21 @@ struct Fault {
   const char* source;
   Replacements edits;
   Words causes;
-  bool mended = false;  // Whether `fix` is tried too.
+  bool repaired = false;  // Whether `fix` is tried too.
 };
 
 class Faults : public ::testing::TestWithParam<Fault> {};
 
-TEST_P(Faults, AreNamedAndMended) {
+TEST_P(Faults, AreNamedAndRepaired) {
   const ScratchFolder folder;
   const Path kernel = Mutate(GetParam().source, GetParam().edits, folder);
-  if (!GetParam().mended) {
+  if (!GetParam().repaired) {
     const JsonRun run = RunForJson({"check", kernel});
     EXPECT_EQ(CausesOf(run), GetParam().causes) << run.text;
     EXPECT_EQ(run.status, GetParam().causes.empty() ? 0 : 1);
     return;
   }
-  JsonRun run = RunForJson({"fix", kernel.filename(), "-o", "mended.cc"}, folder.path());
+  JsonRun run = RunForJson({"fix", kernel.filename(), "-o", "repaired.cc"}, folder.path());
   EXPECT_EQ(CausesOf(run), GetParam().causes) << run.text;
   ASSERT_EQ(run.json["fixed"], true) << run.text;
   WriteFile(folder / "patch", run.json["patch"].get<std::string>());
@@ -52,7 +52,7 @@ TEST_P(Faults, AreNamedAndMended) {
       RunCommand({.argv = {"git", "apply", "patch"}, .folder = folder.path()}, Deadline::After(60))
           .status.ok())
       << run.text;
-  EXPECT_EQ(ReadFile(kernel), ReadFile(folder / "mended.cc"));
+  EXPECT_EQ(ReadFile(kernel), ReadFile(folder / "repaired.cc"));
   EXPECT_EQ(RunForJson({"check", kernel, "--seed", "99"}).status, 0);
 }
 

@@ -105,7 +105,7 @@ TEST_F(DiffCommand, NamesTheFirstTensorThatDivergesAndKeepsItsNameText) {
   EXPECT_EQ(run.json["findings"][0]["tensor"], "layers.2<script>");
   EXPECT_THAT(
       ReadFile(folder_ / "page.html"),
-      AllOf(HasSubstr("layers.2&#60;script&#62;"), Not(HasSubstr("<script")), HasSubstr("<rect")));
+      AllOf(HasSubstr("layers.2&#60;script&#62;"), Not(HasSubstr("<script>")), HasSubstr("<rect")));
 }
 
 TEST_F(DiffCommand, BadFilesAreRefused) {

@@ -288,6 +288,14 @@ TEST(FabricCommand, ThePageListsEachFindingOnce) {
   EXPECT_EQ(page.find("keeps 94"), page.rfind("keeps 94"));
 }
 
+TEST(FabricCommand, ARunWritesItsPage) {
+  const ScratchFolder folder;
+  RunHeddle({"fabric", "--simulate", "8", "-t", "device_to_device_unidir_write_ce", "--fault",
+             "gpu=5:0.8", "--html", folder / "run.html"});
+  EXPECT_THAT(ReadFile(folder / "run.html"), AllOf(HasSubstr("<title>heddle fabric: degraded"),
+                                                   HasSubstr("GPU 5"), HasSubstr("data-values")));
+}
+
 TEST(FabricCommand, ACsvPatternInUtf16IsRefusedByName) {
   const ScratchFolder folder;
   WriteFile(folder / "plan.csv", std::string("\xff\xfe#\0\n\0", 6));

@@ -34,9 +34,9 @@ TEST(Library, ChecksAKernelAndComparesWhatItSaved) {
 TEST(Library, MendsAKernel) {
   const ScratchFolder folder;
   CheckOptions options = FaultyKernel();
-  const FixReport report = Fix({.check = options, .output = folder / "mended.c"});
+  const FixReport report = Fix({.check = options, .output = folder / "repaired.c"});
   EXPECT_TRUE(report.fixed) << ToText(report);
-  options.kernel = folder / "mended.c";
+  options.kernel = folder / "repaired.c";
   EXPECT_TRUE(Check(options).passed());
 }
 

@@ -11,18 +11,19 @@ namespace heddle::cli {
 std::vector<Option> ReferenceOptions(CheckOptions& options) {
   using Count = Option::Count;
   return {
-      {"--reference", "FILE.py:FUNCTION", "What the kernel should give, in place of --op",
+      {"--reference", "FILE.py:FUNCTION",
+       "A PyTorch or NumPy function that gives the right result, in place of --op",
        Store(options.reference)},
       {"--arg", "ARGUMENT",
-       "One of the reference's, as in 'x[t,2*h]:f16', 'labels[t]:i64=0..v-1' or eps=1e-5",
+       "The reference's next argument, as in 'x[t,2*h]:f16', 'labels[t]:i64=0..v-1' or eps=1e-5",
        Append(options.arguments), Count::kRepeated},
-      {"--out", "RESULT", "Names the reference's next result, as in 'mean[tokens]' (default: out)",
+      {"--out", "RESULT", "Name the reference's next result, as in 'mean[tokens]' (default: out)",
        Append(options.outputs), Count::kRepeated},
       {"--make-inputs", "FILE.py:FUNCTION",
-       "Makes the arguments that no range can describe, from a seed and the sizes",
+       "A function of a seed and the sizes that makes special inputs, such as a page table",
        Store(options.make_inputs)},
       {"--problem", "FILE.py",
-       "A problem of KernelBench, to which the kernel's ModelNew is an answer",
+       "Check the class ModelNew in the kernel's file against this KernelBench problem",
        StorePath(options.problem, "--problem")},
       {"--no-grad", "", "Do not check gradients",
        [&options](const std::string&) { options.gradients = false; }},
@@ -32,15 +33,11 @@ std::vector<Option> ReferenceOptions(CheckOptions& options) {
 Option ToleranceOption(const std::string& name, std::optional<double>& value) {
   return {name, "X",
           std::string(name == "--atol" ? "Absolute" : "Relative") +
-              " tolerance, in place of the one that follows the data",
+              " tolerance (default: derived from the data)",
           [name, &value](const std::string& text) {
             value = ParseNumber(text, name);
             if (*value < 0) throw UsageError(name + " must not be negative");
           }};
-}
-
-Option HtmlOption(Path& file) {
-  return {"--html", "FILE", "Write the report as one page with heatmaps", Store(file)};
 }
 
 std::vector<Option> KernelOptions(CheckOptions& options) {
@@ -51,40 +48,46 @@ std::vector<Option> KernelOptions(CheckOptions& options) {
   for (const ops::Operation* operation : ops::AllOperations())
     operations.push_back(operation->spec().name);
   return {
-      {"--op", "OP", "What it computes: " + Join(operations, ", "), Store(options.op)},
+      {"--op", "OP", "The operation that the kernel computes: " + Join(operations, ", "),
+       Store(options.op)},
       {"--call", "CALL",
-       "Its symbol and arguments, as in 'mha(q, k, v, out, batch, seq, heads, dim, causal)'",
+       "How to call it, as in 'mha(q, k, v, out, batch, seq, heads, dim, causal)'",
        Store(options.call)},
       {"--shape", "SIZES", "Pin or limit sizes, as in seq=100,dim%8", Store(options.shape)},
-      {"--dtype", "TYPE", "f32 (default), tf32, f16, bf16, f64, or for inputs e4m3 or e5m2",
+      {"--dtype", "TYPE",
+       "The tensors' type: f32 (default), tf32, f16, bf16, f64, or for inputs e4m3 or e5m2",
        Store(options.dtype)},
       {"--layout", "ORDER",
        "The order of dims in memory, as in batch,heads,seq,dim or w_down=hidden,inter",
        [&](Text text) { options.layout += (options.layout.empty() ? "" : ";") + text; },
        Count::kRepeated},
-      {"--activation", "NAME", "The MLP's: silu (default), gelu, gelu_tanh or relu",
+      {"--activation", "NAME", "The MLP's activation: silu (default), gelu, gelu_tanh or relu",
        Store(options.activation)},
-      {"--mesh", "MESH", "Shard over logical GPUs, as in 2x4", Store(options.mesh)},
-      {"--memory", "SIZE", "Cap each logical GPU's memory, as in 80G",
+      {"--mesh", "MESH", "Shard the problem over logical GPUs, as in 2x4", Store(options.mesh)},
+      {"--memory", "SIZE", "The memory of each logical GPU, as in 80G",
        [&](Text text) { options.memory_cap = ParseBytes(text, "--memory"); }},
-      {"--device", "cpu|cuda", "Where to run (default: by the kernel's kind)",
+      {"--device", "cpu|cuda", "Where to run (default: where this kind of kernel runs)",
        [&](Text text) { options.device = ParseDeviceKind(text); }},
-      {"--pointers", "host|device", "Whose memory a CUDA kernel takes (default: device)",
+      {"--pointers", "host|device",
+       "The kind of pointers that a CUDA kernel takes (default: device)",
        [&](Text text) {
          if (text != "host" && text != "device")
            throw UsageError("--pointers is host or device, not '" + text + "'");
          options.pointers = text == "host" ? DeviceKind::kCpu : DeviceKind::kCuda;
        }},
-      {"--flag", "FLAG", "One more compiler flag, as in --flag=-Iinclude",
+      {"--flag", "FLAG", "Add a compiler flag, as in --flag=-Iinclude",
        Append(options.compiler_flags), Count::kRepeated},
-      {"--source", "FILE", "One more source to compile with it", Append(options.extra_sources),
+      {"--source", "FILE", "Compile this source with the kernel", Append(options.extra_sources),
        Count::kRepeated},
-      SecondsOption("--timeout", "Deadline of one call (default: 4, and more for large shapes)",
+      SecondsOption("--timeout",
+                    "The longest that one call may take (default: 4, and more for large shapes)",
                     options.timeout),
-      {"--grid", "X,Y,Z", "Launch a bare __global__ function, as in 'cdiv(seq, 64), heads, batch'",
+      {"--grid", "X,Y,Z",
+       "The grid of a bare __global__ function, as in 'cdiv(seq, 64), heads, batch'",
        Store(options.grid)},
-      {"--block", "X,Y,Z", "Its threads, also in terms of the sizes", Store(options.block)},
-      {"--shared", "BYTES", "Its dynamic shared memory", Store(options.shared)},
+      {"--block", "X,Y,Z", "The block of that function, as in 128", Store(options.block)},
+      {"--shared", "BYTES", "The dynamic shared memory of that function, as in '4*dim'",
+       Store(options.shared)},
       {"--inputs", "FILE", "Check on these tensors: a .safetensors file, or a folder of .npy files",
        StorePath(options.inputs, "--inputs")},
       ToleranceOption("--atol", options.atol),

@@ -12,7 +12,6 @@ std::vector<Option> KernelOptions(CheckOptions& options);
 std::vector<Option> ReferenceOptions(CheckOptions& options);
 
 Option ToleranceOption(const std::string& name, std::optional<double>& value);
-Option HtmlOption(Path& file);
 
 // Shows the report of `check` or `diff`, writes `html` unless that is empty, and returns the exit
 // status.

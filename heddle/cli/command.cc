@@ -20,7 +20,7 @@ std::function<void(const std::string&)> StorePath(Path& target, const std::strin
 }
 
 Option SeedOption(uint64_t& seed) {
-  return {"--seed", "N", "Seed of everything random (default: 0)",
+  return {"--seed", "N", "The seed of all random choices (default: 0)",
           [&seed](const std::string& text) {
             const int64_t value = ParseInteger(text, "--seed");
             if (value < 0) throw UsageError("--seed must not be negative");
@@ -31,15 +31,21 @@ Option SeedOption(uint64_t& seed) {
 Option PythonOption(std::string& python) {
   if (const char* usual = std::getenv("HEDDLE_PYTHON"); usual != nullptr && *usual != 0)
     python = usual;
-  return {"--python", "PATH", "The interpreter (default: $HEDDLE_PYTHON, or python3)",
+  return {"--python", "PATH",
+          "The Python interpreter that runs your code (default: $HEDDLE_PYTHON, or python3)",
           Store(python)};
 }
 
+Option HtmlOption(Path& file, const std::string& contents) {
+  return {"--html", "FILE", "Write the report as a web page, with " + contents, Store(file)};
+}
+
 std::vector<Option> ConfinementFlags(ConfinementOptions& options) {
-  return {
-      {"--writable", "PATH", "A file or folder that mutated code may really change",
-       Append(options.writable), Option::Count::kRepeated},
-      {"--unconfined", "", "Let mutated code change whatever you can", Enable(options.unconfined)}};
+  return {{"--writable", "PATH", "Let your code really write to this file or folder",
+           Append(options.writable), Option::Count::kRepeated},
+          {"--unconfined", "",
+           "Run your code with your full rights, so that it can change any of your files",
+           Enable(options.unconfined)}};
 }
 
 Option SecondsOption(const std::string& name, const std::string& help,

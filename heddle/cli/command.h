@@ -18,7 +18,7 @@ inline constexpr int kNothingFound = 0;
 inline constexpr int kFaultFound = 1;
 inline constexpr int kUnableToTest = 2;
 inline constexpr std::string_view kExitStatuses =
-    "0 nothing found, 1 a fault found, 2 bad usage or unable to test.";
+    "0 if it was tested and is fine, 1 if there is a fault, and 2 if heddle could not tell.";
 
 struct Option {
   // A list takes several words after one flag.
@@ -49,6 +49,8 @@ Option SeedOption(uint64_t& seed);
 // Also sets `python` to its default.
 Option PythonOption(std::string& python);
 // --writable and --unconfined.
+// `contents` is what the page shows beyond the text report.
+Option HtmlOption(Path& file, const std::string& contents);
 std::vector<Option> ConfinementFlags(ConfinementOptions& options);
 // Positive seconds.
 Option SecondsOption(const std::string& name, const std::string& help,

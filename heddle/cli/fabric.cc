@@ -28,10 +28,9 @@ struct Arguments {
   fabric::Options options;
   bool list = false;
   bool json_only = false;
-  bool one_line = false;
   int unit_power = 3;
   Path csv_output;
-  Path prometheus;
+  FabricOutputs outputs;
   std::vector<std::string> notices;
 };
 
@@ -64,7 +63,7 @@ class Printer final : public fabric::Observer {
   void Started(const Report& report) override {
     watchdog_.Rest();
     if (!speaks_) return;
-    if (!arguments_.one_line) console_.Print(fabric::HeaderText(report));
+    if (!arguments_.outputs.one_line) console_.Print(fabric::HeaderText(report));
     for (const fabric::Finding& finding : report.incidents)
       console_.progress().Notice(finding.detail);
   }
@@ -73,7 +72,7 @@ class Printer final : public fabric::Observer {
     watchdog_.Rest();
     if (!speaks_) return;
     const fabric::Result& result = report.results.back();
-    if (!arguments_.one_line) console_.Print(ResultText(result, arguments_.unit_power));
+    if (!arguments_.outputs.one_line) console_.Print(ResultText(result, arguments_.unit_power));
     if (!result.waiver.empty())
       console_.progress().Detail(result.name + " is waived, since " + result.waiver);
     if (!result.csv.empty() && !arguments_.csv_output.empty())
@@ -125,10 +124,10 @@ Report Measure(const Arguments& arguments, Printer& printer, Console& console) {
                   .omissions = {std::string("anything, since ") + error.what()}};
     report.diagnosis.verdict = fabric::verdicts::kUntested;
     report.diagnosis.not_tested = report.omissions;
-    if (!arguments.prometheus.empty())
-      console.files().Write(arguments.prometheus, ToPrometheus(report));
-    if (ProcessIndex() == 0 && (console.wants_json() || arguments.one_line))
-      console.Report(arguments.one_line ? report.diagnosis.summary() + "\n" : "", ToJson(report));
+    arguments.outputs.Write(report, console);
+    if (ProcessIndex() == 0 && (console.wants_json() || arguments.outputs.one_line))
+      console.Report(arguments.outputs.one_line ? report.diagnosis.summary() + "\n" : "",
+                     ToJson(report));
     throw;
   }
 }
@@ -137,7 +136,7 @@ RunFiles FilesOf(const Arguments& arguments) {
   RunFiles files;
   files.Reads(arguments.options.csv_input);
   files.Writes(arguments.csv_output, OutputKind::kCsv);
-  files.Writes(arguments.prometheus, OutputKind::kPrometheus);
+  arguments.outputs.Declare(files);
   return files;
 }
 
@@ -166,7 +165,7 @@ int Run(const Arguments& arguments, Console& console, bool as_nvloom) {
          std::count(failure->gpus.begin(), failure->gpus.end(), speaker) > 0)
     ++speaker;
   if (ProcessIndex() == speaker) {
-    PublishFabric(report, arguments.prometheus, arguments.one_line, console);
+    PublishFabric(report, arguments.outputs, console);
     PrintFaultsAsNvloomDoes(report);
   }
   const int status =
@@ -224,7 +223,8 @@ std::vector<Option> NvloomOptions(Arguments& arguments) {
        StoreCount(options.latency_iterations, "--latencyIterations")},
       {"--csvInputFile", "FILE", "The copies of the testcase csv_pattern",
        Store(options.csv_input)},
-      {"--csvOutputFile", "FILE", "The same with their results", Store(arguments.csv_output)},
+      {"--csvOutputFile", "FILE", "Write those copies with their results",
+       Store(arguments.csv_output)},
       {"--enableProfiling", "", "Use no start gate, so that a profiler can run",
        Enable(options.profiling)},
       {"--bandwidthUnit", "K|M|G|T", "The unit of the printed matrices (default: G)",
@@ -251,14 +251,14 @@ std::vector<Option> OwnOptions(Arguments& arguments) {
   using Text = const std::string&;
   fabric::Options& options = arguments.options;
   return {
-      {"--device", "cpu|cuda", "cpu is the host back end (default: cuda)",
+      {"--device", "cpu|cuda", "With cpu, copy between processes in host memory (default: cuda)",
        [&](Text text) { options.device = ParseDeviceKind(text); }},
-      {"--simulate", "GPUS", "Simulate racks of 72 GB200s",
+      {"--simulate", "GPUS", "Simulate this many GB200s, in racks of 72",
        StoreCount(options.simulate, "--simulate")},
       {"--pcie", "", "Simulate one host with a PCIe tree instead", Enable(options.simulate_pcie)},
       {"--fault", "SPEC", "Inject a fault, as in gpu=17:0.94, pair=3-9:0.5 or corrupt=3-9",
        Append(options.faults), Option::Count::kRepeated},
-      {"--noise", "SHARE", "Of simulated figures (default: 0.01)",
+      {"--noise", "SHARE", "The noise of simulated figures (default: 0.01)",
        [&](Text text) { options.noise = ParseNumber(text, "--noise"); }},
       {"--rounds", "", "Measure all pairs in at most 2N rounds of disjoint pairs",
        Enable(options.rounds)},
@@ -267,9 +267,7 @@ std::vector<Option> OwnOptions(Arguments& arguments) {
       SecondsOption("--budget", "Start no measurement after this long", options.budget),
       SecondsOption("--timeout", "How long a rank may be silent (default: 60)", options.timeout),
       ExpectOption(options.expect),
-      ExpectGpusOption(options.expect_gpus),
-      OneLineOption(arguments.one_line),
-      PrometheusOption(arguments.prometheus)};
+      ExpectGpusOption(options.expect_gpus)};
 }
 
 }  // namespace
@@ -287,6 +285,7 @@ Subcommand FabricCommand(bool as_nvloom) {
                      .children = FabricFileCommands(),
                      .takes_abbreviations = true};
   for (Option& option : OwnOptions(*arguments)) command.options.push_back(std::move(option));
+  arguments->outputs.AddOptionsTo(command.options);
   return command;
 }
 

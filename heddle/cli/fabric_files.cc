@@ -13,6 +13,7 @@
 #include "heddle/core/text.h"
 #include "heddle/fabric/fabric.h"
 #include "heddle/fabric/fleet.h"
+#include "heddle/fabric/html.h"
 #include "heddle/fabric/names.h"
 #include "heddle/fabric/text.h"
 
@@ -30,8 +31,7 @@ struct Arguments {
   std::vector<Path> inputs;  // Of diagnose: files and folders.
   std::optional<double> expect;
   std::optional<int> expect_gpus;
-  bool one_line = false;
-  Path prometheus;
+  FabricOutputs outputs;
   fabric::PlotOptions plot;
 };
 
@@ -40,7 +40,7 @@ RunFiles FilesOf(const Arguments& arguments) {
   std::vector<Path> inputs = arguments.inputs;
   if (inputs.empty()) inputs = {arguments.file, arguments.baseline};
   for (const Path& file : inputs) files.Reads(file == "-" ? "/dev/stdin" : file);
-  files.Writes(arguments.prometheus, OutputKind::kPrometheus);
+  arguments.outputs.Declare(files);
   return files;
 }
 
@@ -86,6 +86,7 @@ int DiagnoseAll(const Arguments& arguments, Console& console) {
     std::sort(files.begin(), files.end());
     for (const Path& file : files) {
       ThrowIfInterrupted();
+      console.progress().Status("reading " + OneLine(file.string()));
       try {
         for (fabric::Machine& machine : LoadMachines(file, arguments))
           machines.push_back(std::move(machine));
@@ -97,20 +98,20 @@ int DiagnoseAll(const Arguments& arguments, Console& console) {
   }
   if (machines.size() == 1 && !has_folder) {
     const Report report = OnlyReport(std::move(machines));
-    PublishFabric(report, arguments.prometheus, arguments.one_line, console);
+    PublishFabric(report, arguments.outputs, console);
     return StatusOf(report.diagnosis);
   }
-  if (!arguments.prometheus.empty())
-    throw UsageError("--prometheus takes the results of one machine");
+  if (!arguments.outputs.prometheus.empty() || !arguments.outputs.html.empty())
+    throw UsageError("--prometheus and --html take the results of one machine");
   const fabric::Fleet fleet = fabric::JudgeFleet(std::move(machines));
-  console.Report(arguments.one_line ? fleet.diagnosis.summary() + "\n" : ToText(fleet),
+  console.Report(arguments.outputs.one_line ? fleet.diagnosis.summary() + "\n" : ToText(fleet),
                  console.wants_json() ? ToJson(fleet) : "");
   return StatusOf(fleet.diagnosis);
 }
 
 Subcommand Diagnose() {
   const auto arguments = std::make_shared<Arguments>();
-  return {
+  Subcommand command{
       .name = "diagnose",
       .summary = "Name the faulty part from heddle's JSON, another tool's log, or a CSV matrix",
       .examples = {"heddle fabric diagnose nvbandwidth.log --expect 370",
@@ -119,31 +120,32 @@ Subcommand Diagnose() {
                    "The results, or a folder with those of many machines (default: standard input)",
                    Append(arguments->inputs), Option::Count::kList},
                   ExpectOption(arguments->expect),
-                  ExpectGpusOption(arguments->expect_gpus),
-                  OneLineOption(arguments->one_line),
-                  PrometheusOption(arguments->prometheus)},
+                  ExpectGpusOption(arguments->expect_gpus)},
       .files = [arguments] { return FilesOf(*arguments); },
       .run = [arguments](Console& console) { return DiagnoseAll(*arguments, console); }};
+  arguments->outputs.AddOptionsTo(command.options);
+  return command;
 }
 
 Subcommand Compare() {
   const auto arguments = std::make_shared<Arguments>();
-  return {.name = "compare",
-          .summary = "Say what has become slower since a baseline",
-          .examples = {"heddle fabric compare accepted.json today.json"},
-          .options = {{"old", "FILE", "The baseline", Store(arguments->baseline), kRequired},
-                      {"new", "FILE", "The results to judge", Store(arguments->file), kRequired},
-                      OneLineOption(arguments->one_line),
-                      PrometheusOption(arguments->prometheus)},
-          .files = [arguments] { return FilesOf(*arguments); },
-          .run =
-              [arguments](Console& console) {
-                const Report baseline = Load(arguments->baseline, *arguments);
-                Report report = Load(arguments->file, *arguments);
-                report.diagnosis = fabric::Compare(baseline, report);
-                PublishFabric(report, arguments->prometheus, arguments->one_line, console);
-                return StatusOf(report.diagnosis);
-              }};
+  Subcommand command{
+      .name = "compare",
+      .summary = "Say what has become slower since a baseline",
+      .examples = {"heddle fabric compare accepted.json today.json"},
+      .options = {{"old", "FILE", "The baseline", Store(arguments->baseline), kRequired},
+                  {"new", "FILE", "The results to judge", Store(arguments->file), kRequired}},
+      .files = [arguments] { return FilesOf(*arguments); },
+      .run =
+          [arguments](Console& console) {
+            const Report baseline = Load(arguments->baseline, *arguments);
+            Report report = Load(arguments->file, *arguments);
+            report.diagnosis = fabric::Compare(baseline, report);
+            PublishFabric(report, arguments->outputs, console);
+            return StatusOf(report.diagnosis);
+          }};
+  arguments->outputs.AddOptionsTo(command.options);
+  return command;
 }
 
 template <typename Target>
@@ -160,85 +162,101 @@ Subcommand Plot() {
     const std::vector<std::string_view> formats = Split(lower, ",");
     plot.formats.assign(formats.begin(), formats.end());
   };
-  return {.name = "plot",
-          .summary = "Draw heatmaps as PNG, SVG and one HTML page",
-          .examples = {"heddle fabric -s pairwise | heddle fabric plot -p plots",
-                       "heddle fabric plot results.txt --plot_size 40 -l 0 -u 800"},
-          .options =
-              {{"file", "FILE", "Anything that diagnose reads (default: standard input)",
-                Store(arguments->file)},
-               {"-p,--path", "DIR", "Where the files go (default: here)", Store(plot.folder)},
-               NumberOption("-l,--heatmap_lower_limit",
-                            "The palest colour's value (default: by the data)", plot.lower_limit),
-               NumberOption("-u,--heatmap_upper_limit",
-                            "The darkest colour's value (default: the largest)", plot.upper_limit),
-               NumberOption("--title_fontsize", "Default: 32", plot.title_font_size),
-               NumberOption("--legend_fontsize", "Default: 24", plot.legend_font_size),
-               NumberOption("--data_fontsize_scaling_factor", "Default: 1", plot.data_font_scale),
-               NumberOption("--plot_size",
-                            "The width in inches of 100 dots (default: 12, or 24 for over 32 GPUs)",
-                            plot.size),
-               {"--file_format", "LIST", "Of png, svg, pdf and html (default: png,svg,html)",
-                set_formats},
-               {"--no_heatmap_data_labels", "", "Write no figures in the cells",
-                [&plot](Text) { plot.data_labels = false; }},
-               {"--filename_prefix", "TEXT", "Goes before each file's name", Store(plot.prefix)},
-               {"--histogram", "", "Also draw a histogram of each result", Enable(plot.histogram)},
-               {"--histogram_dynamic_min", "", "Start it at the smallest figure",
-                Enable(plot.histogram_from_min)},
-               {"--histogram_bins", "N", "Default: 20",
-                [&plot](Text text) {
-                  plot.histogram_bins = static_cast<int>(
-                      std::clamp<int64_t>(ParseInteger(text, "--histogram_bins"), 0, 1 << 20));
-                }},
-               ExpectOption(arguments->expect)},
-          .files = [arguments] { return FilesOf(*arguments); },
-          .run =
-              [arguments](Console& console) {
-                const Report report = Load(arguments->file, *arguments);
-                arguments->plot.files = &console.files();
-                for (const Path& file : fabric::Plot(report, arguments->plot, console.progress()))
-                  console.Print(OneLine(file.string()) + "\n");
-                PublishFabric(report, {}, /*one_line=*/false, console);
-                return kNothingFound;
-              },
-          .takes_abbreviations = true};
+  return {
+      .name = "plot",
+      .summary = "Draw heatmaps as PNG, SVG and one HTML page",
+      .examples = {"heddle fabric -s pairwise | heddle fabric plot -p plots",
+                   "heddle fabric plot results.txt --plot_size 40 -l 0 -u 800"},
+      .options =
+          {{"file", "FILE", "Anything that diagnose reads (default: standard input)",
+            Store(arguments->file)},
+           {"-p,--path", "DIR", "The folder for the files (default: the current one)",
+            Store(plot.folder)},
+           NumberOption("-l,--heatmap_lower_limit",
+                        "The palest colour's value (default: by the data)", plot.lower_limit),
+           NumberOption("-u,--heatmap_upper_limit",
+                        "The darkest colour's value (default: the largest)", plot.upper_limit),
+           NumberOption("--title_fontsize", "The size of the title (default: 32)",
+                        plot.title_font_size),
+           NumberOption("--legend_fontsize", "The size of the legend (default: 24)",
+                        plot.legend_font_size),
+           NumberOption("--data_fontsize_scaling_factor",
+                        "Scale the figures in the cells (default: 1)", plot.data_font_scale),
+           NumberOption("--plot_size",
+                        "The width in inches of 100 dots (default: 12, or 24 for over 32 GPUs)",
+                        plot.size),
+           {"--file_format", "LIST", "Any of png, svg, pdf and html (default: png,svg,html)",
+            set_formats},
+           {"--no_heatmap_data_labels", "", "Write no figures in the cells",
+            [&plot](Text) { plot.data_labels = false; }},
+           {"--filename_prefix", "TEXT", "Put this before each file's name", Store(plot.prefix)},
+           {"--histogram", "", "Also draw a histogram of each result", Enable(plot.histogram)},
+           {"--histogram_dynamic_min", "", "Start the histogram at the smallest figure",
+            Enable(plot.histogram_from_min)},
+           {"--histogram_bins", "N", "How many bins the histogram has (default: 20)",
+            [&plot](Text text) {
+              plot.histogram_bins = static_cast<int>(
+                  std::clamp<int64_t>(ParseInteger(text, "--histogram_bins"), 0, 1 << 20));
+            }},
+           ExpectOption(arguments->expect)},
+      .files = [arguments] { return FilesOf(*arguments); },
+      .run =
+          [arguments](Console& console) {
+            const Report report = Load(arguments->file, *arguments);
+            arguments->plot.files = &console.files();
+            for (const Path& file : fabric::Plot(report, arguments->plot, console.progress()))
+              console.Print(OneLine(file.string()) + "\n");
+            PublishFabric(report, {}, console);
+            return kNothingFound;
+          },
+      .takes_abbreviations = true};
 }
 
 }  // namespace
 
 Option ExpectOption(std::optional<double>& rate) {
-  return {"--expect", "GBPS", "What one path should reach, as the matrices count it",
+  return {"--expect", "GBPS",
+          "The rate that every path should reach, in GB/s as the matrices show it",
           [&rate](Text text) {
             rate = ParseNumber(text, "--expect");
             if (*rate <= 0) throw UsageError("--expect must be positive");
           }};
 }
 
-Option PrometheusOption(Path& file) {
-  return {"--prometheus", "FILE", "Write metrics for the node exporter's text file collector",
-          Store(file)};
-}
-
 Option ExpectGpusOption(std::optional<int>& count) {
-  return {"--expect-gpus", "N", "Fail if fewer take part", [&count](Text text) {
+  return {"--expect-gpus", "N", "Report a fault if fewer GPUs take part", [&count](Text text) {
             const int64_t value = ParseInteger(text, "--expect-gpus");
             if (value < 1 || value > INT_MAX) throw UsageError("--expect-gpus must be positive");
             count = static_cast<int>(value);
           }};
 }
 
-Option OneLineOption(bool& one_line) {
-  return {"--one-line", "", "Print only the verdict and its first reason, as for a drained node",
-          Enable(one_line)};
+void FabricOutputs::AddOptionsTo(std::vector<Option>& options) {
+  options.insert(
+      options.end(),
+      {{"--one-line", "", "Print only the verdict and its first reason, as for a drained node",
+        Enable(one_line)},
+       {"--prometheus", "FILE", "Write metrics for the node exporter's text file collector",
+        Store(prometheus)},
+       HtmlOption(html, "a heatmap of each testcase")});
 }
 
-void PublishFabric(const Report& report, const Path& prometheus, bool one_line, Console& console) {
+void FabricOutputs::Declare(RunFiles& files) const {
+  files.Writes(prometheus, OutputKind::kPrometheus);
+  files.Writes(html, OutputKind::kHtml);
+}
+
+void FabricOutputs::Write(const Report& report, Console& console) const {
   if (!prometheus.empty()) console.files().Write(prometheus, ToPrometheus(report));
+  if (!html.empty()) console.files().Write(html, fabric::ToHtml(report));
+}
+
+void PublishFabric(const Report& report, const FabricOutputs& outputs, Console& console) {
+  outputs.Write(report, console);
   // mpirun gives its processes a terminal even when its own output goes to a file.
   const Style style = comm::Mpi::Launched() ? Style() : console.style();
   console.Report(
-      one_line ? report.diagnosis.summary() + "\n" : fabric::DiagnosisText(report, style),
+      outputs.one_line ? report.diagnosis.summary() + "\n" : fabric::DiagnosisText(report, style),
       console.wants_json() ? ToJson(report) : "");
 }
 

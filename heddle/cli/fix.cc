@@ -12,8 +12,8 @@ Subcommand FixCommand() {
   const auto options = std::make_shared<FixOptions>();
   const auto budget = std::make_shared<std::optional<double>>();
   Subcommand command{.name = "fix",
-                     .summary = "Search for an edit that makes a kernel pass",
-                     .examples = {"heddle fix attention.cu --op mha -o mended.cu",
+                     .summary = "Repair a faulty kernel, and print the patch",
+                     .examples = {"heddle fix attention.cu --op mha -o repaired.cu",
                                   "heddle fix kernels.py:softmax --op softmax --in-place",
                                   "heddle fix mlp.cc --op gatemlp | git apply"},
                      .options = KernelOptions(options->check)};
@@ -21,7 +21,7 @@ Subcommand FixCommand() {
       command.options.end(),
       {{"kernel", "FILE", "A .c, .cc, .cpp or .cu file, or FILE.py:FUNCTION",
         Store(options->check.kernel), Option::Count::kRequired},
-       {"-o,--output", "FILE", "Where the mended source goes", Store(options->output)},
+       {"-o,--output", "FILE", "Write the repaired source to this file", Store(options->output)},
        {"--in-place", "", "Replace the files that the patch edits", Enable(options->in_place)},
        SecondsOption("--budget", "Give up after this long (default: 300)", *budget)});
   for (Option& option : ReferenceOptions(options->check))

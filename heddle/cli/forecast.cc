@@ -34,8 +34,8 @@ int ParseCount(std::string_view text, std::string_view flag, int most) {
 std::vector<Option> Options(Flags& flags) {
   forecast::Options& options = flags.options;
   std::vector<Option> all{
-      {"script", "FILE", "The job; the words after it are its own", Store(options.script),
-       Option::Count::kRequired},
+      {"script", "FILE", "The job's script. The words after it are the script's arguments",
+       Store(options.script), Option::Count::kRequired},
       {"-n,--nproc-per-node", "N", "How many GPUs each node has (default: 1)",
        [&](Text text) { options.ranks_per_node = ParseCount(text, "-n", kMostRanksPerNode); }},
       {"--nnodes", "K", "How many nodes (default: 1); a list such as 1,8,64 gives a table",
@@ -47,19 +47,19 @@ std::vector<Option> Options(Flags& flags) {
       {"--gpu", Join(forecast::GpuNames(), "|"),
        "The cluster's GPUs (default: the one here, or else h100)",
        [&](Text text) { options.gpu = &forecast::GpuNamed(text); }},
-      {"--memory", "SIZE", "The memory of each, if it is not the usual, as in 40G",
+      {"--memory", "SIZE", "The memory of each GPU, as in 40G (default: that of the model)",
        [&](Text text) { options.memory = ParseBytes(text, "--memory"); }},
       {"--fabric", "REPORT",
        "Take the links' rates from a report of heddle fabric, or from nccl-tests",
        StorePath(options.fabric, "--fabric")},
       {"--device", "cpu|cuda",
-       "Model all figures, or measure (default: measure if that GPU is here)",
+       "cpu models all figures, and cuda measures (default: cuda if the cluster's GPU is here)",
        [&](Text text) { options.device = ParseDeviceKind(text); }},
-      {"-m,--module", "", "The script is a module's name", Enable(options.is_module)},
+      {"-m,--module", "", "Run a module by its name, as python -m does", Enable(options.is_module)},
       PythonOption(options.python),
       SecondsOption("--timeout", "The longest that the set-up or a step may take (default: 600)",
                     flags.timeout),
-      {"--html", "FILE", "Draw the memory over the step", Store(flags.html)},
+      HtmlOption(flags.html, "a chart of the memory over a step"),
       {"--trace", "FILE", "Write the step's timeline as a Perfetto trace", Store(flags.trace)}};
   for (Option& option : ConfinementFlags(options.confinement)) all.push_back(std::move(option));
   return all;

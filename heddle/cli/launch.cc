@@ -79,7 +79,7 @@ std::vector<Option> TorchrunOptions(Flags& flags) {
          for (const int64_t rank : ParseShape(text))
            options.shown_ranks.insert(static_cast<int>(std::min<int64_t>(rank, 1 << 30)));
        }},
-      {"-t,--tee", "STREAMS", "As --label, unless 0",
+      {"-t,--tee", "STREAMS", "The same as --label, unless STREAMS is 0",
        [&](Text text) { options.label = text != "0"; }},
       {"--master-addr", "HOST", "Sets MASTER_ADDR", variable("MASTER_ADDR")},
       {"--master-port", "PORT", "Sets MASTER_PORT (default: a free one)", variable("MASTER_PORT")},
@@ -103,19 +103,19 @@ std::vector<Option> Options(Flags& flags) {
   launch::Options& options = flags.options;
   using Count = Option::Count;
   std::vector<Option> all{
-      {"script", "FILE", "The job; the words after it are its own", Store(options.script),
-       Count::kRequired},
+      {"script", "FILE", "The job's script. The words after it are the script's arguments",
+       Store(options.script), Count::kRequired},
       {"-n,--nproc-per-node", "N", "How many ranks each node has (default: 1)",
        [&](Text text) { options.ranks = ParseRanks(text); }},
       {"--nnodes", "K", "How many logical nodes, all on this host (default: 1)",
        [&](Text text) { options.nodes = ParseNodes(text); }},
-      {"--spawns", "", "Run the script once, as on a host with N GPUs; it starts the ranks itself",
+      {"--spawns", "", "The script starts its own ranks, so run it once, as on a host with N GPUs",
        Enable(options.spawns)},
-      {"-m,--module", "", "The script is a module's name", Enable(options.is_module)},
+      {"-m,--module", "", "Run a module by its name, as python -m does", Enable(options.is_module)},
       PythonOption(options.python),
-      {"--device", "cpu|cuda", "What stands for the script's GPUs (default: cuda if there is one)",
+      {"--device", "cpu|cuda", "Where the script's GPU work runs (default: cuda if there is a GPU)",
        [&](Text text) { options.device = ParseDeviceKind(text); }},
-      {"--memory", "SIZE", "A rank runs out of memory as on a GPU of this size, as in 80G",
+      {"--memory", "SIZE", "The memory of each logical GPU, as in 80G",
        [&](Text text) {
          options.memory = ParseBytes(text, "--memory");
          if (options.memory <= 0) throw UsageError("--memory must be positive");
@@ -131,9 +131,9 @@ std::vector<Option> Options(Flags& flags) {
        },
        Count::kRepeated},
       {"--sharded", "PATTERN",
-       "Parameters that start equal but are no replicas, as in '*.experts.*'",
+       "Parameters that start equal but may drift apart, as in '*.experts.*'",
        Append(options.sharded), Count::kRepeated},
-      {"--strict", "", "What is only suspicious is a fault too", Enable(options.strict)},
+      {"--strict", "", "Treat warnings as faults", Enable(options.strict)},
       {"--ignore", "KIND[:FILE:LINE]", "Waive a finding, as in missing_wait:train.py:42",
        Append(options.waivers), Count::kRepeated},
       SecondsOption("--timeout", "How long a rank may keep others waiting (default: the script's)",
@@ -147,11 +147,11 @@ std::vector<Option> Options(Flags& flags) {
        }},
       {"--record-only", "PATTERN", "Modules to record, as in 'layers.7*' (default: all)",
        Append(options.record_only), Count::kRepeated},
-      {"--record-compiled", "", "Leave torch.compile on, and so compare by steps alone",
+      {"--record-compiled", "", "Leave torch.compile on. Compiled modules are then not recorded",
        Enable(options.records_compiled)},
       {"--like", "RECORDING", "Start from that recording's weights and batches",
        Store(options.like)},
-      {"--record-size", "SIZE", "Stop recording there (default: 8G)",
+      {"--record-size", "SIZE", "Stop recording at this size (default: 8G)",
        [&](Text text) { options.record_bytes = ParseBytes(text, "--record-size"); }},
       {"--label", "", "Begin each line of output with its rank", Enable(options.label)},
       {"--summary", "", "End with a table of the collectives", Enable(options.summary)},
@@ -185,7 +185,8 @@ int Run(const Flags& flags, Console& console) {
 Subcommand LaunchCommand() {
   const auto flags = std::make_shared<Flags>();
   return {.name = "launch",
-          .summary = "Run a multi-GPU PyTorch job on what is here, and turn its hangs into errors",
+          .summary =
+              "Run a multi-GPU PyTorch job on one GPU or the CPU, and turn its hangs into errors",
           .examples = {"heddle launch -n 8 train.py --lr 3e-4",
                        "heddle launch -n 4 --check all --summary -m package.train"},
           .options = Options(*flags),

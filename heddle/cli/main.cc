@@ -143,9 +143,9 @@ int Run(Words words, bool as_nvloom) {
   std::optional<std::string> json_file;
   Verbosity verbosity = Verbosity::kNormal;
   const std::vector<Option> common{
-      {"--json", "FILE", "Write the report as JSON too; with -, print that alone",
+      {"--json", "FILE", "Also write the report as JSON. With -, print only the JSON",
        Store(json_file)},
-      {"-v,--verbose", "", "Tell each step on standard error",
+      {"-v,--verbose", "", "Describe each step on standard error",
        [&](const std::string&) { verbosity = Verbosity::kVerbose; }},
       {"-q,--quiet", "", "Show no progress",
        [&](const std::string&) { verbosity = Verbosity::kQuiet; }}};

@@ -40,21 +40,22 @@ int Run(const Arguments& arguments, Console& console) {
 Subcommand MeshCommand() {
   constexpr auto kRequired = Option::Count::kRequired;
   const auto arguments = std::make_shared<Arguments>();
-  return {
-      .name = "mesh",
-      .summary = "Show which rank holds which slice, and what a change of placement costs",
-      .examples = {"heddle mesh --mesh 2x4 --shape 10,7 --placements S0,S1",
-                   "heddle mesh --mesh 2x4 --shape 4096,4096 --placements Psum,S0 --to S1,R"},
-      .options = {{"--mesh", "MESH", "As in 2x4, or dp=2,tp=4", Store(arguments->mesh), kRequired},
-                  {"--shape", "SIZES", "As in 10,7; '' for a scalar", Store(arguments->shape),
-                   kRequired},
-                  {"--placements", "LIST",
-                   "For each mesh axis: R, S<dim>, Psum, Pavg, Pmax or Pmin",
-                   Store(arguments->placements), kRequired},
-                  {"--to", "LIST", "Plan the move to these placements", Store(arguments->to)},
-                  {"--dtype", "TYPE", "For counting the plan's bytes (default: f32)",
-                   Store(arguments->dtype)}},
-      .run = [arguments](Console& console) { return Run(*arguments, console); }};
+  return {.name = "mesh",
+          .summary = "Show which rank holds which slice, and what a change of placement costs",
+          .examples = {"heddle mesh --mesh 2x4 --shape 10,7 --placements S0,S1",
+                       "heddle mesh --mesh 2x4 --shape 4096,4096 --placements Psum,S0 --to S1,R"},
+          .options = {{"--mesh", "MESH", "The mesh of ranks, as in 2x4 or dp=2,tp=4",
+                       Store(arguments->mesh), kRequired},
+                      {"--shape", "SIZES", "The tensor's shape, as in 10,7. A scalar has ''",
+                       Store(arguments->shape), kRequired},
+                      {"--placements", "LIST",
+                       "One placement for each mesh axis: R, S<dim>, Psum, Pavg, Pmax or Pmin",
+                       Store(arguments->placements), kRequired},
+                      {"--to", "LIST", "Plan the move to these placements", Store(arguments->to)},
+                      {"--dtype", "TYPE",
+                       "The tensor's type, for counting the plan's bytes (default: f32)",
+                       Store(arguments->dtype)}},
+          .run = [arguments](Console& console) { return Run(*arguments, console); }};
 }
 
 }  // namespace heddle::cli

@@ -22,12 +22,13 @@ std::vector<Option> Options(Arguments& arguments) {
       {"source", "FILE", "The failing program, notebook or pytest node id; it is never changed",
        Store(options.source), Count::kRequired},
 
-      {"-o,--output", "FILE", "Where the result goes", Store(options.output), Count::kRequired},
-      {"--err-msg,--error-msg", "TEXT", "Text that standard output or error must hold",
+      {"-o,--output", "FILE", "Write the result to this file", Store(options.output),
+       Count::kRequired},
+      {"--err-msg,--error-msg", "TEXT", "The failure prints this text, on standard output or error",
        Store(options.err_msg)},
-      {"--err-regex", "REGEX", "The same as an extended regular expression",
+      {"--err-regex", "REGEX", "The failure prints a match of this extended regular expression",
        Store(options.err_regex)},
-      {"--exit-code", "N", "The exit status; 128 + N for signal N",
+      {"--exit-code", "N", "The failure has this exit status. Signal S gives 128 + S",
        [&](Text text) {
          const int64_t code = ParseInteger(text, "--exit-code");
          if (code < -64 || code > 255) throw UsageError("--exit-code must be from 0 to 255");
@@ -36,7 +37,7 @@ std::vector<Option> Options(Arguments& arguments) {
       {"--hang", "", "The failure is running for longer than --timeout", Enable(options.hang)},
       {"--any-failure", "", "Accept any run that has the text, however it fails",
        Enable(options.any_failure)},
-      {"--still-passes", "CMD", "A control that must keep exiting with 0",
+      {"--still-passes", "CMD", "A second command that must still exit with 0 on each candidate",
        Store(options.still_passes)},
       {"--cmd", "CMD", "A shell command that runs the candidate; {} is its path",
        Store(options.cmd)},
@@ -52,10 +53,12 @@ std::vector<Option> Options(Arguments& arguments) {
        }},
       SecondsOption("--timeout", "The longest that one test may take (default: 60)",
                     arguments.timeout),
-      SecondsOption("--budget", "Stop after this long, with the best so far", options.budget),
-      {"--memory", "SIZE", "End a test that uses more (default: half the machine's, over the jobs)",
+      SecondsOption("--budget", "Stop after this long, with the best result so far",
+                    options.budget),
+      {"--memory", "SIZE",
+       "The memory of each test (default: half of the machine's, shared among the jobs)",
        [&](Text text) { options.memory_cap = ParseBytes(text, "--memory"); }},
-      {"-j,--jobs", "N", "Tests to run at once (default: 1)",
+      {"-j,--jobs", "N", "How many tests to run at once (default: 1)",
        [&](Text text) {
          options.jobs =
              static_cast<int>(std::clamp<int64_t>(ParseInteger(text, "--jobs"), 0, 1 << 20));

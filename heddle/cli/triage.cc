@@ -20,7 +20,7 @@ Subcommand TriageCommand() {
                    "HEDDLE_WATCH=dumps torchrun --nproc-per-node 8 train.py    # writes dumps"},
       .options = {{"paths", "PATH", "Dumps of PyTorch's flight recorder, logs, or folders of them",
                    Append(*paths), Option::Count::kList},
-                  {"--html", "FILE", "Draw the ranks against their calls", Store(*html)}},
+                  HtmlOption(*html, "the last calls of each rank")},
       .files =
           [paths, html] {
             RunFiles files;

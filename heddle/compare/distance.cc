@@ -152,10 +152,4 @@ double Dot(const Tensor& a, const Tensor& b) {
   return ToValues(Reduce(ReduceOp::kSum, Cast(a, DType::kF64) * Cast(b, DType::kF64)))[0];
 }
 
-double RootMeanSquare(const Tensor& tensor) {
-  if (tensor.numel() == 0) return 0;
-  const double mean = ToValues(Reduce(ReduceOp::kAvg, Map(UnaryOp::kSquare, tensor)))[0];
-  return std::isfinite(mean) ? std::sqrt(mean) : 0;
-}
-
 }  // namespace heddle::compare

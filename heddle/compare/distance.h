@@ -40,6 +40,4 @@ Distance Measure(std::span<const Part> parts, const Tensor& whole, double floor 
 // In f64.
 double Dot(const Tensor& a, const Tensor& b);
 
-double RootMeanSquare(const Tensor& tensor);
-
 }  // namespace heddle::compare

@@ -25,7 +25,7 @@ std::string DepthChart(const std::vector<DiffReport::Depth>& depths) {
   std::string svg;
   for (int power = static_cast<int>(lowest); power <= 1; ++power) {
     svg += fmt::format(
-        R"(<path d="M{0} {1:.1f}h{2}" stroke="#fff"/><text x="4" y="{1:.1f}" dy="4" font-size="12">1e{3}</text>)",
+        R"(<path d="M{0} {1:.1f}h{2}" stroke="#dde5ee"/><text x="4" y="{1:.1f}" dy="4" font-size="12">1e{3}</text>)",
         kLeft, y(std::pow(10.0, power)), kWidth, power);
   }
   std::string limits;
@@ -40,8 +40,8 @@ std::string DepthChart(const std::vector<DiffReport::Depth>& depths) {
         depth.error);
   }
   return fmt::format(
-      R"(<div class="chart"><svg viewBox="0 0 900 280" role="img">{}<polyline points="{}" fill="none" stroke="#5a6575"/></svg></div>)"
-      "<p>The relative error of each module's output, in order of execution. The line is what "
+      R"(<h2>Error against depth</h2><div class="chart"><svg viewBox="0 0 900 300" role="img">{}<text x="470" y="292" font-size="12" text-anchor="middle">modules, in order of execution</text><polyline points="{}" fill="none" stroke="#5a6575"/></svg></div>)"
+      "<p>The relative error of each module's output. The line is what "
       "rounding may explain.</p>",
       svg, limits);
 }

@@ -325,16 +325,22 @@ class ChartBuilder {
   Picture picture_;
 };
 
-}  // namespace
-
-Chart DrawChart(const Report& report, const Result& result, const PlotOptions& options,
-                double width, bool with_findings) {
-  return ChartBuilder(report, result, options, width).Heatmap(with_findings);
+double WidthOf(const Result& result, const PlotOptions& options) {
+  if (options.size) return 100 * *options.size;
+  return std::max(result.rows.size(), result.columns.size()) <= 32 ? 1200 : 2400;
 }
 
-Picture DrawHistogram(const Report& report, const Result& result, const PlotOptions& options,
-                      double width) {
-  return ChartBuilder(report, result, options, width).Histogram();
+}  // namespace
+
+bool HasChart(const Result& result) { return result.csv.empty() && result.statistics(); }
+
+Chart DrawChart(const Report& report, const Result& result, const PlotOptions& options,
+                bool with_findings) {
+  return ChartBuilder(report, result, options, WidthOf(result, options)).Heatmap(with_findings);
+}
+
+Picture DrawHistogram(const Report& report, const Result& result, const PlotOptions& options) {
+  return ChartBuilder(report, result, options, WidthOf(result, options)).Histogram();
 }
 
 }  // namespace heddle::fabric

@@ -14,10 +14,11 @@ struct Chart {
   std::vector<std::string> columns;
 };
 
-// The result has at least one figure.
+// Whether the result is a matrix with at least one figure, as the functions below need.
+bool HasChart(const Result& result);
+
 Chart DrawChart(const Report& report, const Result& result, const PlotOptions& options,
-                double width, bool with_findings);
-Picture DrawHistogram(const Report& report, const Result& result, const PlotOptions& options,
-                      double width);
+                bool with_findings);
+Picture DrawHistogram(const Report& report, const Result& result, const PlotOptions& options);
 
 }  // namespace heddle::fabric

@@ -9,35 +9,10 @@
 #include "heddle/core/run_files.h"
 #include "heddle/core/text.h"
 #include "heddle/fabric/chart.h"
-#include "heddle/fabric/names.h"
-#include "heddle/report/html.h"
+#include "heddle/fabric/html.h"
 
 namespace heddle::fabric {
 namespace {
-
-// A title for each of a million cells would be too heavy, so the page looks values up.
-constexpr std::string_view kHoverScript = R"(
-const tip = document.getElementById('tip');
-for (const chart of document.querySelectorAll('.chart')) {
-  const [x, y, width, height, whole] = chart.dataset.area.split(' ').map(Number);
-  const rows = chart.dataset.rows.split('\n'), columns = chart.dataset.columns.split('\n');
-  let values;
-  chart.onpointerleave = () => { tip.hidden = true; };
-  chart.onpointermove = event => {
-    values ??= new Float32Array(Uint8Array.from(atob(chart.dataset.values), c => c.charCodeAt(0)).buffer);
-    const box = chart.firstElementChild.getBoundingClientRect(), scale = whole / box.width;
-    const column = Math.floor(((event.clientX - box.left) * scale - x) / width * columns.length);
-    const row = Math.floor(((event.clientY - box.top) * scale - y) / height * rows.length);
-    tip.hidden = row < 0 || row >= rows.length || column < 0 || column >= columns.length;
-    if (tip.hidden) return;
-    const value = values[row * columns.length + column];
-    tip.textContent = (value > 0 ? value.toFixed(2) + ' ' + chart.dataset.unit : 'not measured') +
-        (columns.length > 1 ? '\ncolumn: ' + columns[column] : '') + '\nrow: ' + rows[row];
-    tip.style.left = Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)) + 'px';
-    tip.style.top = event.clientY + 14 + 'px';
-  };
-}
-)";
 
 void RequireValid(const Report& report, const PlotOptions& options) {
   for (const std::string& format : options.formats) {
@@ -82,37 +57,6 @@ std::string FileName(const Result& result, std::set<std::string>& taken) {
   return unique;
 }
 
-std::string ChartHtml(const Chart& chart, const Result& result) {
-  const std::vector<float> values(result.cells.begin(), result.cells.end());
-  const auto lines = [](std::vector<std::string> labels) {
-    for (std::string& label : labels) label = ReplaceAll(label, "\n", " ");
-    return EscapeHtml(Join(labels, "\n"));
-  };
-  return fmt::format(
-      R"(<div class="chart" data-area="{} {} {} {} {}" data-unit="{}" data-rows="{}" data-columns="{}" data-values="{}">{}</div>)",
-      chart.cells.x, chart.cells.y, chart.cells.width, chart.cells.height, chart.picture.width,
-      result.is_latency ? "ns" : "GB/s", lines(chart.rows), lines(chart.columns),
-      Base64({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}),
-      ToSvg(chart.picture));
-}
-
-std::string SummaryHtml(const Report& report) {
-  const Diagnosis& diagnosis = report.diagnosis;
-  std::vector<TableRow> rows{
-      {"back end", report.backend + (report.caveat().empty() ? "" : ": " + report.caveat())}};
-  for (const Finding& finding : diagnosis.findings) {
-    rows.push_back({finding.cause, finding.detail});
-    for (const std::string& line : finding.evidence) rows.push_back({"", line});
-  }
-  for (const std::string& note : diagnosis.notes) rows.push_back({"note", note});
-  for (const std::string& omission : diagnosis.not_tested) rows.push_back({"not tested", omission});
-  return fmt::format(
-      R"(<h1>Fabric of {}: <span class="{}">{}</span></h1>{}<div id="tip" hidden></div>)",
-      Count(std::ssize(report.gpus), "GPU"),
-      diagnosis.verdict == verdicts::kHealthy ? "pass" : "fail", EscapeHtml(diagnosis.verdict),
-      HtmlTable(rows));
-}
-
 }  // namespace
 
 std::vector<Path> Plot(const Report& report, const PlotOptions& options, Progress& progress) {
@@ -137,27 +81,16 @@ std::vector<Path> Plot(const Report& report, const PlotOptions& options, Progres
                                                      : ToPdf(picture));
     }
   };
-  const bool with_page = std::count(options.formats.begin(), options.formats.end(), "html") > 0;
-  std::string page = SummaryHtml(report);
   std::set<std::string> taken;
   for (const Result& result : report.results) {
     ThrowIfInterrupted();
-    if (!result.csv.empty() || !result.statistics()) continue;
-    const size_t side = std::max(result.rows.size(), result.columns.size());
-    const double width = options.size ? 100 * *options.size : side <= 32 ? 1200 : 2400;
+    if (!HasChart(result)) continue;
     const std::string name = FileName(result, taken);
-    Chart chart = DrawChart(report, result, options, width, /*with_findings=*/true);
-    write_each(name, chart.picture);
-    // The page lists them once, at its top.
-    if (with_page && !report.diagnosis.findings.empty())
-      chart = DrawChart(report, result, options, width, /*with_findings=*/false);
-    if (with_page) page += ChartHtml(chart, result);
-    if (options.histogram)
-      write_each(name + "_histogram", DrawHistogram(report, result, options, width));
+    write_each(name, DrawChart(report, result, options, /*with_findings=*/true).picture);
+    if (options.histogram) write_each(name + "_histogram", DrawHistogram(report, result, options));
   }
-  if (with_page)
-    write("fabric.html",
-          HtmlPage("heddle fabric: " + report.diagnosis.verdict, page, kHoverScript));
+  if (std::ranges::count(options.formats, "html") > 0)
+    write("fabric.html", ToHtml(report, options));
   return files;
 }
 

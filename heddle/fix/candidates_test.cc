@@ -162,7 +162,7 @@ TEST(Candidates, ReachIntoMacrosAndLeaveOtherFunctionsAlone) {
 TEST(Candidates, RestoreWhatHasBeenLeftOut) {
   const std::string loops =
       "for (int r = 0; r < rows; ++r) {\n float s = 0;\n for (int c = 0; c < cols; ++c) {\n";
-  for (const auto& [faulty, mended] :
+  for (const auto& [faulty, repaired] :
        {std::pair{"s = x[r * cols + c];", "s = fmaxf(s, x[r * cols + c]);"},
         {"s += x[c];", "s += x[r * cols + c];"},
         {"s += x[c * cols];", "s += x[(r + c) * cols];"},
@@ -174,7 +174,7 @@ TEST(Candidates, RestoreWhatHasBeenLeftOut) {
         {"s += 1 / cols * x[c];", "s += 1.0f / cols * x[c];"},
         {"s += sqrtf(x[c]) + x[r];", "s += sqrtf(x[c] + x[r]);"}}) {
     EXPECT_THAT(EditsOf(Kernel(loops + faulty + "\n }\n out[r] = s;\n}")),
-                Contains(HasSubstr(mended)))
+                Contains(HasSubstr(repaired)))
         << faulty;
   }
 }

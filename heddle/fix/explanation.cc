@@ -62,8 +62,7 @@ std::string_view SentenceFor(Kind kind) {
       return "threads used shared memory while others were still at work on it, and {1} makes them "
              "wait";
     case Kind::kReset:
-      return "a value started from something other than its neutral element, and {1} starts it "
-             "afresh";
+      return "a value started from something other than its neutral element, and {1} resets it";
     case Kind::kOverwrite:
       return "{0} built on whatever was there before, and {1} replaces it";
     case Kind::kAccumulate:

@@ -32,7 +32,7 @@ struct FixReport {
   CheckReport before;
   bool fixed = false;          // The result passes; with an empty patch, it always did.
   std::string patch;           // A unified diff.
-  std::vector<Line> suspects;  // Where it could not mend, the most suspect lines.
+  std::vector<Line> suspects;  // Where it could not repair, the most suspect lines.
   // What the patch has passed beyond the check, and what could not be tried.
   std::vector<std::string> tried;
   std::vector<std::string> not_tried;

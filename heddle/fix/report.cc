@@ -15,7 +15,7 @@ std::string ToText(const FixReport& report) {
   const std::string effort =
       fmt::format("{} in {:.1f} s", Count(report.candidates, "candidate"), report.seconds);
   if (report.fixed) {
-    text += fmt::format("Mended, and checked afresh ({}).\n", effort);
+    text += fmt::format("Repaired, and checked again with new inputs ({}).\n", effort);
     text += fmt::format("Why: {}\n", OneLine(report.explanation));
     text += fmt::format("Tried: {}.\n", Join(report.tried, "; "));
     if (!report.not_tried.empty())

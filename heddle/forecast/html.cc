@@ -18,8 +18,8 @@ constexpr size_t kMostColumns = 450;
 constexpr size_t kMostPlaces = 8;
 constexpr double kLeft = 70, kTop = 30, kWidth = 900, kHeight = 320;
 // Okabe and Ito's, which people with colour blindness can tell apart. In the order of kUses.
-constexpr std::array<std::string_view, kUses.size()> kColours = {
-    "#0072b2", "#56b4e9", "#999999", "#009e73", "#cc79a7", "#e69f00", "#d55e00"};
+constexpr std::array<Colour, kUses.size()> kColours = {0x0072b2, 0x56b4e9, 0x999999, 0x009e73,
+                                                       0xcc79a7, 0xe69f00, 0xd55e00};
 
 int64_t Total(const Column& column) { return std::reduce(column.begin(), column.end()); }
 
@@ -47,10 +47,9 @@ class Chart {
   std::string Markup() const {
     std::string key;
     for (size_t use = 0; use < kUses.size(); ++use)
-      key += fmt::format(R"(<span class="key" style="background:{}"></span>{})", kColours[use],
-                         DescribeUse(kUses[use]));
+      key += HtmlKey(kColours[use], DescribeUse(kUses[use]));
     return fmt::format(
-        R"(<div class="chart"><svg viewBox="0 0 {} {}" style="background:none" font-size="13" role="img">{}{}{}</svg></div><p>{}</p>)",
+        R"(<div class="chart"><svg viewBox="0 0 {} {}" font-size="13" role="img">{}{}{}</svg></div><p>{}</p>)",
         kLeft + kWidth + 10, kTop + kHeight + 30, Areas(), Scale(), Phases(), key);
   }
 
@@ -68,7 +67,7 @@ class Chart {
       for (size_t use = 0; use < kUses.size(); ++use) {
         if (column[use] == 0) continue;
         bars += fmt::format(
-            R"(<rect x="{:.2f}" y="{:.1f}" width="{:.2f}" height="{:.1f}" fill="{}"/>)", x,
+            R"(<rect x="{:.2f}" y="{:.1f}" width="{:.2f}" height="{:.1f}" fill="#{:06x}"/>)", x,
             Y(below + column[use]), width, Y(below) - Y(below + column[use]), kColours[use]);
         tip += fmt::format("\n{} {}", FormatBytes(column[use]), DescribeUse(kUses[use]));
         below += column[use];
@@ -125,8 +124,8 @@ std::string PlacesTable(const Peak& peak) {
   for (const MemoryUse& use : peak.uses) {
     for (size_t i = 0; i < std::min(use.places.size(), kMostPlaces); ++i) {
       const MemoryUse::Place& place = use.places[i];
-      rows.push_back({i == 0 ? std::string(DescribeUse(use.use)) : "",
-                      FormatBytes(place.bytes) + "\u2003", place.site + "\u2003", place.module});
+      rows.push_back({i == 0 ? std::string(DescribeUse(use.use)) : "", FormatBytes(place.bytes),
+                      place.site, place.module});
     }
   }
   return HtmlTable(rows);
@@ -136,9 +135,8 @@ std::string PlacesTable(const Peak& peak) {
 
 std::string ToHtml(const Report& report) {
   const Forecast& last = report.forecasts.back();
-  const std::string title = "heddle forecast: " + report.script;
-  std::string body =
-      fmt::format("<h1>{}</h1><pre>{}</pre>\n", EscapeHtml(title), EscapeHtml(ToText(report)));
+  std::string body = fmt::format("<p>{}</p><pre>{}</pre>\n", EscapeHtml(report.script),
+                                 EscapeHtml(ToText(report)));
   if (!last.untested) {
     const int step = last.peak.phase.step;
     body += fmt::format(
@@ -147,7 +145,10 @@ std::string ToHtml(const Report& report) {
         step == 0 ? "before the first step" : fmt::format("over step {}", step),
         last.is_measured ? "measured" : "modelled", Chart(last).Markup(), PlacesTable(last.peak));
   }
-  return HtmlPage(title, body);
+  using enum PageHeading::Outcome;
+  if (last.untested) return HtmlPage({"forecast", "cannot tell", kUntested}, body);
+  return HtmlPage({"forecast", last.fits ? "fits" : "does not fit", last.fits ? kFine : kFault},
+                  body);
 }
 
 }  // namespace heddle::forecast

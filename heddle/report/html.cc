@@ -5,6 +5,60 @@
 #include "heddle/core/text.h"
 
 namespace heddle {
+namespace {
+
+constexpr std::string_view kStyle = R"(
+body{font:15px/1.45 system-ui,sans-serif;max-width:72em;margin:2em auto;padding:0 1em;color:#1c2430;background:#fff}
+h1{font-size:1.5em}
+h2{font-size:1.15em;margin-top:2em}
+pre{white-space:pre-wrap}
+.fine{color:#1b7a3d}
+.fault{color:#b3261e}
+.untested{color:#8a5a00}
+th{text-align:left;font-weight:500;color:#5a6575;padding-right:1.5em;vertical-align:top;white-space:nowrap}
+td{font-family:ui-monospace,monospace;font-size:.9em;overflow-wrap:anywhere;padding-right:1.2em}
+figure{display:inline-block;max-width:100%;margin:1em 1em 0 0}
+figcaption{font-size:.9em;color:#5a6575}
+.key{display:inline-block;width:1em;height:1em;margin:0 .3em 0 1em;vertical-align:-.15em}
+.chart svg{display:block;max-width:100%;height:auto;margin-top:2em}
+figure .chart svg{margin:0}
+#tip{position:fixed;white-space:pre;padding:.4em .6em;background:#1c2430;color:#fff;font-size:.85em;pointer-events:none}
+)";
+
+// A title for each of a million cells would be too heavy, so the page looks values up.
+constexpr std::string_view kHoverScript = R"(
+const tip = document.getElementById('tip');
+for (const chart of document.querySelectorAll('[data-values]')) {
+  const data = chart.dataset;
+  const [x, y, width, height, whole] = data.area.split(' ').map(Number);
+  const rows = data.rows.split('\n'), columns = data.columns.split('\n');
+  const words = new Map(data.words.split('\n').map(line => line.split('\t'))
+      .map(([value, word]) => [Math.fround(value), word]));
+  let values;
+  chart.onpointerleave = () => { tip.hidden = true; };
+  chart.onpointermove = event => {
+    values ??= new Float32Array(Uint8Array.from(atob(data.values), c => c.charCodeAt(0)).buffer);
+    const box = chart.firstElementChild.getBoundingClientRect(), scale = whole / box.width;
+    const column = Math.floor(((event.clientX - box.left) * scale - x) / width * columns.length);
+    const row = Math.floor(((event.clientY - box.top) * scale - y) / height * rows.length);
+    tip.hidden = row < 0 || row >= rows.length || column < 0 || column >= columns.length;
+    if (tip.hidden) return;
+    const value = values[row * columns.length + column];
+    const figure = (value < 1e6 ? value.toFixed(2) : value.toExponential(2)) + ' ' + data.unit;
+    const said = value > 0 ? words.get(value) ?? figure : data.notPositive;
+    tip.textContent = [said, rows[row], columns[column]].filter(Boolean).join('\n');
+    tip.style.left = Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)) + 'px';
+    tip.style.top = event.clientY + 14 + 'px';
+  };
+}
+)";
+
+std::string AttributeOfLines(std::vector<std::string> lines) {
+  for (std::string& line : lines) line = ReplaceAll(line, "\n", " ");
+  return EscapeHtml(Join(lines, "\n"));
+}
+
+}  // namespace
 
 std::string EscapeHtml(std::string_view text) {
   std::string escaped;
@@ -13,35 +67,21 @@ std::string EscapeHtml(std::string_view text) {
   return escaped;
 }
 
-std::string HtmlPage(std::string_view title, std::string_view body, std::string_view script) {
-  constexpr std::string_view kStyle =
-      "body{font:15px/1.45 system-ui,sans-serif;max-width:72em;margin:2em auto;padding:0 "
-      "1em;color:#1c2430;background:#fff}"
-      "h1{font-size:1.5em}h2{font-size:1.15em;margin-top:2em}.fail{color:#b3261e}.pass{color:#"
-      "1b7a3d}"
-      "th{text-align:left;font-weight:500;color:#5a6575;padding-right:1.5em;vertical-align:top;"
-      "white-space:nowrap}"
-      "td{font-family:ui-monospace,monospace;font-size:.9em;overflow-wrap:anywhere}"
-      "figure{display:inline-block;margin:1em 1em 0 0;font-size:.8em;color:#5a6575}"
-      "svg{display:block;width:200px;height:130px;background:#e9eef3}.wide "
-      "svg{width:min(640px,90vw);height:240px}"
-      ".key{display:inline-block;width:1em;height:1em;margin:0 .3em 0 1em;vertical-align:-.15em}"
-      ".chart "
-      "svg{width:100%;height:auto;margin-top:2em}#tip{position:fixed;white-space:pre;padding:.4em "
-      ".6em;"
-      "background:#1c2430;color:#fff;font-size:.85em;pointer-events:none}";
-  const std::string nonce = Fingerprint(body);
-  const std::string allowed =
-      script.empty() ? "" : "; img-src data:; script-src 'nonce-" + nonce + "'";
-  const std::string ending =
-      script.empty() ? "" : fmt::format("<script nonce=\"{}\">{}</script>", nonce, script);
+std::string HtmlPage(const PageHeading& heading, std::string_view body) {
+  constexpr std::string_view kClasses[] = {"fine", "fault", "untested"};
+  // RunFiles knows an earlier report by the place of the title.
   return fmt::format(
-      "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" "
-      "content=\"width=device-width\">\n"
-      "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
-      "'unsafe-inline'{}\">\n"
-      "<title>{}</title><style>{}</style>\n{}{}</html>\n",
-      allowed, EscapeHtml(title), kStyle, body, ending);
+      R"(<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'nonce-{nonce}'">
+<title>heddle {command}: {verdict}</title><style>{style}</style>
+<h1>heddle {command}: <span class="{outcome}">{verdict}</span></h1>
+{body}<div id="tip" hidden></div><script nonce="{nonce}">{script}</script></html>
+)",
+      fmt::arg("nonce", Fingerprint(body)), fmt::arg("command", heading.command),
+      fmt::arg("verdict", EscapeHtml(heading.verdict)), fmt::arg("style", kStyle),
+      fmt::arg("outcome", kClasses[static_cast<int>(heading.outcome)]), fmt::arg("body", body),
+      fmt::arg("script", kHoverScript));
 }
 
 std::string HtmlTable(const std::vector<TableRow>& rows) {
@@ -55,29 +95,21 @@ std::string HtmlTable(const std::vector<TableRow>& rows) {
   return html + "</table>\n";
 }
 
-std::string HtmlHeatmap(const Heatmap& map, std::string_view caption,
-                        const std::function<CellLook(float)>& look) {
-  const Heatmap::Axis& rows = map.rows();
-  const Heatmap::Axis& columns = map.columns();
-  std::string html = fmt::format(
-      R"(<figure><svg viewBox="0 0 {} {}" preserveAspectRatio="none" shape-rendering="crispEdges" role="img">)",
-      columns.size, rows.size);
-  for (int64_t row = 0; row < rows.cells(); ++row) {
-    // Neighbours that look alike are one rectangle, which keeps a page of many maps small.
-    for (int64_t begin = 0, end = 0; begin < columns.cells(); begin = end) {
-      const CellLook cell = look(map.Cell(row, begin));
-      while (end < columns.cells() && look(map.Cell(row, end)).colour == cell.colour) ++end;
-      if (cell.colour.empty()) continue;
-      html += fmt::format(
-          R"(<rect x="{}" y="{}" width="{}" height="{}" fill="{}"><title>{}</title></rect>)",
-          begin * columns.per_cell, row * rows.per_cell, (end - begin) * columns.per_cell,
-          rows.per_cell, cell.colour,
-          EscapeHtml(fmt::format("{} {}, {} {}..{}: {}", rows.name, rows.Label(row), columns.name,
-                                 begin * columns.per_cell,
-                                 std::min(end * columns.per_cell, columns.size) - 1, cell.note)));
-    }
-  }
-  return html + fmt::format("</svg><figcaption>{}</figcaption></figure>\n", EscapeHtml(caption));
+std::string HtmlKey(Colour colour, std::string_view meaning) {
+  return fmt::format(R"(<span class="key" style="background:#{:06x}"></span>{})", colour,
+                     EscapeHtml(meaning));
+}
+
+std::string HtmlChart(const Picture& picture, const HoverValues& hover) {
+  std::vector<std::string> words;
+  for (const auto& [value, word] : hover.words) words.push_back(fmt::format("{}\t{}", value, word));
+  const std::string_view bytes(reinterpret_cast<const char*>(hover.values.data()),
+                               hover.values.size() * sizeof(float));
+  return fmt::format(
+      R"(<div class="chart" data-area="{} {} {} {} {}" data-unit="{}" data-not-positive="{}" data-words="{}" data-rows="{}" data-columns="{}" data-values="{}">{}</div>)",
+      hover.area.x, hover.area.y, hover.area.width, hover.area.height, picture.width,
+      EscapeHtml(hover.unit), EscapeHtml(hover.not_positive), AttributeOfLines(words),
+      AttributeOfLines(hover.rows), AttributeOfLines(hover.columns), Base64(bytes), ToSvg(picture));
 }
 
 }  // namespace heddle

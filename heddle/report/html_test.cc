@@ -15,24 +15,19 @@ TEST(Html, TextCannotBecomeMarkup) {
 }
 
 TEST(Html, APageRunsOnlyItsOwnScript) {
-  EXPECT_THAT(HtmlPage("title", "body"), HasSubstr("default-src 'none'"));
-  EXPECT_THAT(HtmlPage("title", "body"), Not(HasSubstr("script")));
-  const std::string page = HtmlPage("title", "body", "run()");
+  const std::string page = HtmlPage({"check", "<b>", PageHeading::Outcome::kFault}, "body");
+  EXPECT_THAT(page, HasSubstr("default-src 'none'"));
+  EXPECT_THAT(page, Not(HasSubstr("<b>")));
   const std::string_view marker = "script-src 'nonce-";
   ASSERT_THAT(page, HasSubstr(marker));
   const size_t start = page.find(marker) + marker.size();
   const std::string nonce = page.substr(start, page.find('\'', start) - start);
-  EXPECT_THAT(page, HasSubstr("<script nonce=\"" + nonce + "\">run()</script>"));
+  EXPECT_THAT(page, HasSubstr("<script nonce=\"" + nonce + "\">"));
 }
 
-TEST(Html, CellsThatLookAlikeAreOneRectangle) {
-  Heatmap map({"row", 1}, {"column", 4});
-  map.Raise(0, 1, 1);
-  map.Raise(0, 2, 1);
-  const auto look = [](float value) { return value > 0 ? CellLook{"red", "wrong"} : CellLook{}; };
-  EXPECT_THAT(HtmlHeatmap(map, "caption", look),
-              HasSubstr(R"(role="img"><rect x="1" y="0" width="2" height="1" fill="red">)"
-                        "<title>row 0, column 1..2: wrong</title></rect></svg>"));
+TEST(Html, ALabelOfAChartStaysOneLineOfText) {
+  const std::string chart = HtmlChart({}, {.rows = {"a\nb", "\"><i>"}, .values = {1, 2}});
+  EXPECT_THAT(chart, HasSubstr("data-rows=\"a b\n&#34;&#62;&#60;i&#62;\""));
 }
 
 }  // namespace

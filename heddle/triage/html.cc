@@ -16,7 +16,7 @@ constexpr int64_t kCallsAfter = 3;
 constexpr size_t kMostRows = 48;
 
 constexpr std::string_view kStyle =
-    "<style>pre{white-space:pre-wrap}.calls{border-spacing:2px;table-layout:fixed;width:100%}"
+    "<style>.calls{border-spacing:2px;table-layout:fixed;width:100%}"
     ".calls th{white-space:normal;width:12em;padding-right:.5em;vertical-align:middle}"
     ".calls td{font-size:.72em;text-align:center;padding:.45em .1em}"
     ".map{display:grid;gap:2px;font:.7em/2 ui-monospace,monospace;text-align:center}"
@@ -112,6 +112,13 @@ std::string DrawRows(const Report& report) {
   return html;
 }
 
+PageHeading HeadingOf(const Report& report) {
+  using enum PageHeading::Outcome;
+  if (report.verdict) return {"triage", std::string(Name(report.verdict->fault.kind)), kFault};
+  if (report.untested) return {"triage", "cannot tell", kUntested};
+  return {"triage", report.slowness ? "slow, but no fault" : "no fault", kFine};
+}
+
 }  // namespace
 
 std::string ToHtml(const Report& report) {
@@ -119,11 +126,10 @@ std::string ToHtml(const Report& report) {
   for (const auto& [look, meaning] : kLegend)
     legend += fmt::format(R"(<span class="key {}"></span>{})", look, meaning);
   return HtmlPage(
-      "heddle triage",
-      fmt::format(
-          "{}<h1>heddle triage</h1><pre>{}</pre><h2>The calls around each rank's position</h2>"
-          "<p>{}</p>{}<h2>All ranks</h2>{}",
-          kStyle, EscapeHtml(ToText(report)), legend, DrawRows(report), DrawMap(report)));
+      HeadingOf(report),
+      fmt::format("{}<pre>{}</pre><h2>The calls around each rank's position</h2>"
+                  "<p>{}</p>{}<h2>All ranks</h2>{}",
+                  kStyle, EscapeHtml(ToText(report)), legend, DrawRows(report), DrawMap(report)));
 }
 
 }  // namespace heddle::triage

@@ -14,6 +14,9 @@ from heddle._commands import (
     fabric,
     fix,
     forecast,
+    info,
+    launch,
+    mesh,
     reduce,
     triage,
 )
@@ -35,6 +38,9 @@ __all__ = [
     "fix",
     "forecast",
     "gated_mlp",
+    "info",
+    "launch",
+    "mesh",
     "reduce",
     "triage",
 ]

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from heddle import _arrays, _program
 from heddle._errors import Error, UsageError
@@ -24,10 +24,12 @@ class Report(Mapping[str, Any]):
 
     `report.ok` says whether the command would exit with 0: no fault was found, or for `fix` and
     `reduce`, the work was done. It is also the report's truth, so `assert report, report` works.
+    `report.status` is the exit status, which tells a fault (1) from no verdict (2).
     """
 
-    def __init__(self, ok: bool, text: str, fields: Mapping[str, Any]) -> None:
-        self.ok = ok
+    def __init__(self, status: int, text: str, fields: Mapping[str, Any]) -> None:
+        self.status = status
+        self.ok = status == 0
         self._text, self._fields = text, fields
 
     def __getitem__(self, field: str) -> Any:
@@ -46,9 +48,9 @@ class Report(Mapping[str, Any]):
         return self._text
 
 
-def flags(options: Mapping[str, Any]) -> Iterator[str]:
+def flags(options: Mapping[str, Any], between_words: str) -> Iterator[str]:
     for name, given in options.items():
-        flag = ("-" if len(name) == 1 else "--") + name.replace("_", "-")
+        flag = ("-" if len(name) == 1 else "--") + name.replace("_", between_words)
         for value in given if isinstance(given, list) else [given]:
             if isinstance(value, Mapping):
                 value = ",".join(f"{key}={size:d}" for key, size in value.items())
@@ -75,7 +77,9 @@ def run(
             for f in functions
         ]
         theirs = [pair[1].fileno() if pair else -1 for pair in ends]
-        words = [_program.path(), command, *names, *flags(options), "--json", str(folder / "json")]
+        words = [_program.path(), *command.split(), *names, "--json", str(folder / "json")]
+        # The plotter has nvloom's flags, such as --plot_size.
+        words += flags(options, "_" if command == "fabric plot" else "-")
         environment = _program.environment() | {
             "HEDDLE_INTERNAL_SOCKETS": " ".join(map(str, theirs)),
             "HEDDLE_INTERNAL_ERROR_FILE": str(folder / "error"),
@@ -106,7 +110,9 @@ def run(
             raise UsageError(reason) if status == 2 else Error(reason)
         text, log = ((folder / name).read_text(errors="replace") for name in ("text", "log"))
         if (folder / "json").exists():
-            return Report(status == 0, text, json.loads((folder / "json").read_bytes()))
+            # `launch` leaves standard output to the job, and reports on standard error.
+            text += log if command == "launch" else ""
+            return Report(status, text, json.loads((folder / "json").read_bytes()))
     raise Error(f"heddle {command} ended with status {status}: {log.strip()}")
 
 
@@ -148,7 +154,7 @@ def check(
 
 
 def fix(kernel: File, **options: Any) -> Report:
-    """Runs `heddle fix`. The report has `fixed` and `patch`; `output=` names the mended file."""
+    """Runs `heddle fix`. The report has `fixed` and `patch`; `output=` names the repaired file."""
     return run("fix", [kernel], options)
 
 
@@ -157,9 +163,33 @@ def reduce(source: File, *, output: File, arguments: Sequence[str] = (), **optio
     return run("reduce", [source], {"output": output, **options}, arguments)
 
 
-def fabric(**options: Any) -> Report:
-    """Runs `heddle fabric`, as in `fabric(simulate=72, fault="gpu=17:0.94")`."""
-    return run("fabric", [], options)
+def fabric(
+    action: Literal["diagnose", "compare", "plot"] | None = None, *paths: File, **options: Any
+) -> Report:
+    """Runs `heddle fabric`, as in `fabric(simulate=72, fault="gpu=17:0.94")`.
+
+    With an action it reads saved results, as in `fabric("diagnose", "node.log", expect=370)`.
+    """
+    return run(f"fabric {action}" if action else "fabric", paths, options)
+
+
+def launch(script: File, *arguments: str, **options: Any) -> Report:
+    """Runs `heddle launch`, as in `launch("train.py", "--lr=3e-4", n=8, check="all")`.
+
+    The report has `fault` and `warnings`. Its text begins with what the job has printed.
+    """
+    return run("launch", [], options, [os.fspath(script), *arguments])
+
+
+def mesh(mesh: str, shape: Sequence[int], placements: str, **options: Any) -> Report:
+    """Runs `heddle mesh`, as in `mesh("2x4", (10, 7), "S0,S1", to="R,R")`."""
+    sizes = f"[{','.join(map(str, shape))}]"
+    return run("mesh", [], {"mesh": mesh, "shape": sizes, "placements": placements, **options})
+
+
+def info() -> Report:
+    """Runs `heddle info`. The report has `devices` and `features`."""
+    return run("info", [], {})
 
 
 def triage(*paths: File, **options: Any) -> Report:
@@ -198,7 +228,7 @@ def diff(
         _arrays.borrow(actual), _arrays.borrow(expected), axes or "", dtype or "", atol, rtol
     )
     fields = json.loads(written)
-    return Report(fields["verdict"] == "pass", text, fields)
+    return Report(0 if fields["verdict"] == "pass" else 1, text, fields)
 
 
 def assert_close(actual: Any, expected: Any, **options: Any) -> None:

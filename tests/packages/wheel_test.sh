@@ -11,6 +11,7 @@ cd "$scratch"
 # shellcheck source=tests/packages/commands.sh
 source "$here/commands.sh"
 python -c 'import heddle._native'
+ls venv/lib/*/site-packages/heddle-*.dist-info/licenses/{LICENSE,licenses/fmt.txt}
 # Beyond the C and C++ runtimes, each library comes from the wheel.
 ldd venv/lib/*/site-packages/heddle/{bin/heddle,*.so} | awk '$2 == "=>"' >libraries
 [ "$(grep -cvE "$scratch|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so" libraries)" = 0 ]

@@ -15,16 +15,18 @@ from heddle import _program
 
 RELEASED = pathlib.Path(__file__).parent / "released"
 COMMANDS = ["check", "diff", "fix", "reduce", "mesh", "launch", "info", "fabric"]
-COMMANDS += ["fabric diagnose", "fabric compare", "fabric plot"]
-KERNEL = pathlib.Path(__file__).absolute().parents[2] / "examples/kernels/softmax_faulty.c"
+COMMANDS += ["triage", "forecast", "fabric diagnose", "fabric compare", "fabric plot"]
+EXAMPLES = pathlib.Path(__file__).absolute().parents[2] / "examples"
 JOB = "import os, sys\nsys.exit(len(os.getpid()))\n"
 REPORTS = {
     "check": "check kernel.c --op softmax",
-    "diff": "diff stored/two_ranks stored/one_rank",
-    "fix": "fix kernel.c --op softmax -o mended.c",
+    "diff": "diff released/0.1/two_ranks released/0.1/one_rank",
+    "fix": "fix kernel.c --op softmax -o repaired.c",
     "reduce": "reduce job.py --err-msg TypeError -o small.py",
     "mesh": "mesh --mesh 2x2 --shape 4,4 --placements S0,Psum --to R,R",
     "launch": "launch --device cpu job.py",
+    "triage": "triage released/0.2/watched",
+    "forecast": "forecast --device cpu --nnodes 1,2 -n 2 decoder.py --size tiny",
     "fabric": "fabric --simulate 8 -s pairwise --fault gpu=1:0.5",
 }
 
@@ -66,9 +68,10 @@ def current():
     del surface["heddle.DTensor.__init__"], surface["heddle.Report.__init__"]  # Internal.
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
-        (folder / "kernel.c").write_text(KERNEL.read_text())
+        (folder / "kernel.c").write_text((EXAMPLES / "kernels/softmax_faulty.c").read_text())
+        (folder / "decoder.py").write_text((EXAMPLES / "train_decoder.py").read_text())
         (folder / "job.py").write_text(JOB)
-        (folder / "stored").symlink_to(RELEASED.absolute() / "0.1")
+        (folder / "released").symlink_to(RELEASED.absolute())
         for command in COMMANDS:
             lines = re.findall(r"^ +((?:-[\w-]+,? *)+)", output(folder, f"{command} --help"), re.M)
             surface[f"flags of {command}"] = set(re.findall(r"[\w-]+", " ".join(lines)))

@@ -1,5 +1,6 @@
 import hashlib
 import importlib.util
+import json
 import shutil
 import sys
 
@@ -134,3 +135,8 @@ def test_coverage_adds_up_the_library_alone():
     counts = [("heddle/a.cc", 1, 2), ("heddle/a.cc", 2, 0), ("heddle/a.cc", 1, 3)]
     counts += [("/usr/include/vector", 1, 1), ("heddle/testing/b.cc", 1, 1)]
     assert lcov.format_lcov(counts) == "SF:heddle/a.cc\nDA:1,5\nDA:2,0\nLH:1\nLF:2\nend_of_record\n"
+
+
+def test_each_dependency_that_ships_has_its_licence_notice():
+    shipped = set(json.loads((ROOT / "tools/pins.json").read_text())) - {"GTest"}
+    assert shipped - {file.stem for file in (ROOT / "licenses").iterdir()} == set()

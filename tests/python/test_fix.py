@@ -111,9 +111,9 @@ def test_a_module_beside_the_kernel_is_edited_and_never_lost(work):
     plant(work, "parts/math.py", NORM, ("* w,", "+ w,"))
     plant(work, "k.py", "from parts.math import norm\ndef run(x, w):\n    return norm(x, w)\n")
     faulty = (work.folder / "parts/math.py").read_text()
-    run = work.heddle("fix", "k.py:run", *NORM_FLAGS, "-o", "mended.py")
+    run = work.heddle("fix", "k.py:run", *NORM_FLAGS, "-o", "repaired.py")
     assert run.status == 2 and "the patch edits parts/math.py" in run.err, run.out + run.err
-    assert "+++ b/parts/math.py" in run.out and not (work.folder / "mended.py").exists()
+    assert "+++ b/parts/math.py" in run.out and not (work.folder / "repaired.py").exists()
     assert (work.folder / "parts/math.py").read_text() == faulty
     assert work.heddle("fix", "k.py:run", *NORM_FLAGS, "--in-place").status == 0
     assert (work.folder / "parts/math.py").read_text() == textwrap.dedent(NORM)
@@ -176,9 +176,9 @@ def test_triton_is_restored(work, fault):
 def test_a_count_is_rounded_up_where_it_is_made_also_in_a_header(work):
     plant(work, "k.c", SOFTMAX)
     plant(work, "lib/tiles.h", TILES, ("(n + 7) / 8", "n / 8"))
-    run = work.heddle("fix", "k.c", "--op", "softmax", "-o", "mended.c")
+    run = work.heddle("fix", "k.c", "--op", "softmax", "-o", "repaired.c")
     # The output stands by itself, while the header still has its fault.
-    assert work.heddle("check", "mended.c", "--op", "softmax").status == 0, run.out + run.err
+    assert work.heddle("check", "repaired.c", "--op", "softmax").status == 0, run.out + run.err
     assert_restored(work, run, "lib/tiles.h", TILES)
 
 

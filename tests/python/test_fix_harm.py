@@ -37,7 +37,9 @@ DRIVER = """
 
 def fix(work, limit, first, last, *flags):
     source = work.write(SOFTMAX.format(limit=limit, first=first, last=last), "k.c", "")
-    return work.heddle("fix", source, "--op", "softmax", "-o", "mended.c", "--budget", "40", *flags)
+    return work.heddle(
+        "fix", source, "--op", "softmax", "-o", "repaired.c", "--budget", "40", *flags
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,11 +62,11 @@ def fix(work, limit, first, last, *flags):
 def test_a_repair_holds_at_every_size(work, limit, first, last, flags):
     run = fix(work, limit, first, last, *flags)
     if run.status == 1:
-        assert run.report["rejected"] and not (work.folder / "mended.c").exists(), run.out
+        assert run.report["rejected"] and not (work.folder / "repaired.c").exists(), run.out
         return
     assert run.status == 0, run.err
     work.write(DRIVER, "main.c", "")
-    compile_it = "cc -fsanitize=bounds -fsanitize-undefined-trap-on-error mended.c main.c -lm"
+    compile_it = "cc -fsanitize=bounds -fsanitize-undefined-trap-on-error repaired.c main.c -lm"
     subprocess.run(compile_it.split(), cwd=work.folder, check=True)
     for cols in (5, 257, 5000, 100000):
         assert subprocess.run([work.folder / "a.out", str(cols)]).returncode == 0, run.out

@@ -39,9 +39,9 @@ COMMANDS = [
     (
         "fabric --simulate 4 -t csv_pattern --csvInputFile copies.csv",
         "copies.csv",
-        "--json --prometheus --csvOutputFile",
+        "--json --html --prometheus --csvOutputFile",
     ),
-    ("fabric diagnose old.json", "old.json", "--json --prometheus"),
+    ("fabric diagnose old.json", "old.json", "--json --html --prometheus"),
     ("fabric compare old.json new.json", "old.json new.json", "--json --prometheus"),
     ("fabric plot old.json", "old.json", "--json"),
 ]
@@ -167,7 +167,7 @@ def test_what_comes_from_a_private_source_is_private(files):
     before = set(files.folder.iterdir())
     for line in (
         "reduce job.py --err-regex v.10 --json reduce.json",
-        "fix k.c --op softmax -o mended.c --json fix.json",
+        "fix k.c --op softmax -o repaired.c --json fix.json",
         "check k.c --op softmax --save saved --html check.html",
         "launch --record recorded --trace trace.json job.py",
         "fabric plot old.json --file_format svg",

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -137,7 +138,36 @@ def test_fabric():
     assert not report.ok and report["diagnosis"]["gpus"] == [5]
 
 
-def test_the_example_locates_a_fault_and_mends_it():
+def test_fabric_reads_saved_results(tmp_path):
+    saved = tmp_path / "run.json"
+    run = heddle.fabric(simulate=8, fault="gpu=5:0.8", testcase="device_to_device_unidir_write_ce")
+    saved.write_text(json.dumps(dict(run)))
+    assert heddle.fabric("diagnose", saved)["diagnosis"]["gpus"] == [5]
+    heddle.fabric("plot", saved, path=tmp_path, file_format="html")
+    assert (tmp_path / "fabric.html").exists()
+
+
+def test_launch(tmp_path):
+    job = tmp_path / "job.py"
+    job.write_text(
+        "import sys, torch.distributed as dist\n"
+        "dist.init_process_group('gloo')\n"
+        "print('got', *sys.argv[1:], flush=True)\n"
+        "dist.barrier()\n"
+        "if dist.get_rank() == 0: dist.barrier()\n"
+    )
+    report = heddle.launch(job, "--lr", "3", n=2, device="cpu")
+    assert (report.status, report["fault"]["kind"], report["fault"]["ranks"]) == (1, "exit", [1])
+    assert "got --lr 3" in str(report) and "job.py:5" in str(report)
+
+
+def test_mesh_and_info():
+    assert [rank["shape"] for rank in heddle.mesh("2", (5,), "S0")["ranks"]] == [[3], [2]]
+    assert heddle.mesh("2", (), "Psum", to="R")["steps"][0]["op"] == "all_reduce"
+    assert heddle.info()["devices"][0]["name"] == "cpu"
+
+
+def test_the_example_locates_a_fault_and_repairs_it():
     run = subprocess.run(
         [sys.executable, ROOT / "examples/example_run.py"], capture_output=True, text=True
     )

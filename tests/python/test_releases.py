@@ -7,6 +7,8 @@ import sys
 import pytest
 import surface
 
+import heddle
+
 RELEASES = sorted(surface.RELEASED.iterdir())
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
@@ -24,8 +26,20 @@ def test_no_flag_field_or_parameter_is_lost(monkeypatch):
 def test_recordings_open(work, release):
     run = work.heddle("diff", release / "two_ranks", release / "one_rank")
     assert run.status == 1, run.err
-    finding = run.report["findings"][0]
-    assert (finding["module"], finding["cause"]) == ("(model)", "missing_reduction")
+    finding, module = run.report["findings"][0], "(model)" if release.name == "0.1" else "1"
+    assert (finding["module"], finding["cause"]) == (module, "missing_reduction")
+
+
+def test_a_fabric_report_opens():
+    """heddle/fabric has the test of the first release's."""
+    report = heddle.fabric("diagnose", surface.RELEASED / "0.2/fabric.json")
+    assert (report.status, report["diagnosis"]["gpus"]) == (1, [2]), report
+
+
+def test_the_notes_of_the_watcher_open(work):
+    run = work.heddle("triage", *sorted((surface.RELEASED / "0.2/watched").iterdir()))
+    assert run.status == 1, run.err
+    assert run.report["culprits"] == [{"rank": 1, "host": "node0", "gpu": "1"}]
 
 
 @every_release

@@ -181,7 +181,8 @@ Json SpeedAsJson(const Speed& speed) {
 
 std::string SpeedAsHtml(const Speed& speed) {
   if (speed.timing.empty()) return {};
-  std::string html = "<h2>Speed</h2>" + HtmlTable(RemarksOf(speed));
+  std::string html =
+      "<h2>Speed</h2>" + HtmlTable(TableOf(speed, false)) + HtmlTable(RemarksOf(speed));
   for (const bool with_backward : {false, true}) {
     const auto main = std::ranges::find(speed.timing, with_backward, &Timing::with_backward);
     if (main == speed.timing.end()) continue;

@@ -29,7 +29,7 @@ void RequireWholeRun(std::string_view side, const Recording& one, const Recordin
   if (!one.logs().failure.empty() && (lacks_something || !other.logs().failure.empty())) {
     throw UsageError(fmt::format(
         "the {} run ended early: {}. The runs agree up to there, and the rest was not compared. "
-        "Mend that failure, and record again.",
+        "Fix that failure, and record again.",
         side, one.logs().failure));
   }
   const auto is_unfinished_model = [](const Moment& moment) {

@@ -59,7 +59,7 @@ class Stopwatch(Meter):
         self._flushed = _flushed(arrays, arrays.device, settings["flush_bytes"])
         size = settings["bytes"]
         self._arena, self._image = (arrays.dense("u8", at, [size]) for at in (0, size))
-        self._launches = triton_interpreter.Mender.launches
+        self._launches = triton_interpreter.Patcher.launches
         self._marks: list[Any] = []
 
     def _mark(self) -> None:
@@ -95,7 +95,7 @@ class Stopwatch(Meter):
         self._arrays.finish()
         start, end, joined, again = self._marks[-4:]
         if self._arrays.device == "cpu":
-            was_interpreted = triton_interpreter.Mender.launches > self._launches
+            was_interpreted = triton_interpreter.Patcher.launches > self._launches
             return {"reading": {"seconds": end - start, "was_interpreted": was_interpreted}}
         left = end.elapsed_time(joined) - joined.elapsed_time(again)
         return {"reading": {"seconds": start.elapsed_time(end) / 1e3, "left_running": left / 1e3}}

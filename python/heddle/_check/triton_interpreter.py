@@ -40,7 +40,7 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
 
 
-class Mender:
+class Patcher:
     launches = 0  # In this process so far.
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Mender:
         self._torch: Any = importlib.import_module("torch")
         self._patched: set[tuple[bool, ...]] = set()
 
-    def mend(self) -> None:
+    def patch(self) -> None:
         builder = self._interpreter.InterpreterBuilder
         for owner, names, wrapper in (
             (builder, ARITHMETIC, self._in_f32),
@@ -129,7 +129,7 @@ class Mender:
         return original(reduction, given.to(self._tl.float32)).to(given.dtype)
 
     def _launch(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
-        Mender.launches += 1
+        Patcher.launches += 1
         self._patched.clear()
         return original(*arguments, **keywords)
 
@@ -187,7 +187,7 @@ class Mender:
 @functools.cache
 def mend_interpreter() -> None:
     if os.environ.get("TRITON_INTERPRET") == "1":
-        after_import("triton", lambda: Mender().mend())
+        after_import("triton", lambda: Patcher().patch())
 
 
 def is_interpreting() -> bool:

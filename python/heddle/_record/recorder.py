@@ -246,7 +246,7 @@ class Recorder:
         self._end_modules_if_full()
         is_beyond = is_loose and self._loose_passes > self._host.steps
         if self._steps.number >= self._host.steps or (is_beyond and not self._optimizers):
-            self._end_modules("steps", f"it has its {self._host.steps} steps; see --record-steps")
+            self._end_modules("steps", f"--record-steps is {self._host.steps}")
         if not (self._have_modules_ended or is_beyond):
             self._records_pass = True
             self._modules.begin_pass(model)
