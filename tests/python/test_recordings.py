@@ -84,7 +84,7 @@ def test_limits_and_a_crash_leave_readable_recordings(work):
     record(work, "few", 1, "--record-only", "1", script, 9)
     for name, calls, reason in (
         ("small", 4, "size"),
-        ("few", 4, "4 steps"),
+        ("few", 4, "--record-steps is 4"),
     ):
         report = assert_agree(work, name, "whole")
         assert len(report["modules"]) == calls
