@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "heddle/check/coverage.h"
@@ -213,11 +214,13 @@ class Investigation {
     }
     const Trial trial{.problem = *first_local_problem_};
     Experimenter experimenter(signature_, kernel_, device_, trial);
-    for (const harness::SanitizerTool tool :
-         {harness::SanitizerTool::kMemcheck, harness::SanitizerTool::kRacecheck}) {
-      const std::string name = fmt::format("compute-sanitizer's {}", harness::ToolName(tool));
-      progress_.Status("running " + name);
-      const SanitizerResult result = AskSanitizer(experimenter, trial, tool);
+    constexpr std::array kTools{harness::SanitizerTool::kMemcheck,
+                                harness::SanitizerTool::kRacecheck};
+    progress_.Status("running compute-sanitizer");
+    const std::vector<SanitizerResult> results = AskSanitizers(experimenter, trial, kTools);
+    for (size_t i = 0; i < kTools.size(); ++i) {
+      const std::string name = fmt::format("compute-sanitizer's {}", harness::ToolName(kTools[i]));
+      const SanitizerResult& result = results[i];
       if (result.has_run) {
         report.tried.push_back(name);
       } else if (!request_.worker.sanitize) {

@@ -20,6 +20,8 @@ constexpr int64_t kSmall = 3;
 constexpr double kMostSeconds = 0.6;
 // A GPU that is shared adds tenths of a second to every trial, however small.
 constexpr double kMostSecondsOnGpu = 4;
+// Triton compiles a block as wide as a row of 65,539 for 15 s, and one twice as wide for a minute.
+constexpr double kMostSecondsOfCompiling = 10;
 constexpr double kMostSecondsIfThorough = 60;
 // In units of Operation::Work for each second. It rules out a first step that pinned sizes make
 // huge.
@@ -84,7 +86,8 @@ std::optional<Trial> LargeSizes::Next() {
     const Step step = steps_.front();
     const bool seems_slow = PredictSeconds(step) > most_seconds_;
     // A GPU's kernel is often compiled at its first call with a shape, and is then quick.
-    if (seems_slow && is_on_gpu_ && !timings_.back().is_repeated) {
+    if (seems_slow && is_on_gpu_ && !timings_.back().is_repeated &&
+        timings_.back().seconds < std::max(most_seconds_, kMostSecondsOfCompiling)) {
       timings_.back().is_repeated = true;
       return TrialAt(timings_.back().step);
     }

@@ -11,7 +11,7 @@ void Branch::Open(Loader& loader, const Examples& examples) {
   if (source_) return;
   loader_ = &loader;
   examples_ = &examples;
-  screen_ = std::make_unique<Screen>(examples);
+  screen_ = std::make_unique<Screen>(examples, steps_.empty());
   const syntax::Language language = loader.program().language();
   UpdateScreen(Source(text_, language, loader.entries(), {}));
   Trace trace;

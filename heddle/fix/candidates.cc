@@ -23,6 +23,8 @@ constexpr double kGainOfUsingUnused = 5;
 constexpr double kCostOfLeavingUnused = 4;
 constexpr double kCostOfRetuning = 5;
 constexpr double kCostOfDoubling = 0.5;
+// Edits of one kind cost 1 more each time that their number has doubled from this.
+constexpr double kFewOfKind = 4;
 
 const std::vector<Kind>& KindsFor(Cause cause) {
   static const std::map<Cause, std::vector<Kind>> kKinds{
@@ -233,6 +235,12 @@ std::vector<Candidate> RankCandidates(const Source& source, const Clues& clues) 
     candidate.cost +=
         kCostOfDoubling * std::log2(++siblings[{candidate.kind, span.begin, span.end}]);
   }
+  std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+  // So do those of one kind in all places, or the hundreds of guards that a stray write suggests
+  // would all come before the first swap.
+  std::map<Kind, int> of_kind;
+  for (Candidate& candidate : candidates)
+    candidate.cost += std::log2(1 + of_kind[candidate.kind]++ / kFewOfKind);
   std::ranges::stable_sort(candidates, {}, &Candidate::cost);
   return candidates;
 }

@@ -96,6 +96,19 @@ TEST(Candidates, IncludeWhatACudaKernelHasLostEveryTraceOf) {
               Contains(HasSubstr("expf(x[0] - peak.top)")));
   EXPECT_THAT(edits_of("dim3 grid(DIV(rows, N), DIV(cols, N)); run<<<grid, 1>>>(x);"),
               Contains(HasSubstr("grid(DIV(cols, N), DIV(rows, N))")));
+  EXPECT_THAT(edits_of("const int b = blockIdx.x, TILE = 8;\nout += b;\nout[0] = x[rows * TILE];"),
+              Contains(HasSubstr("x += b * TILE * cols;")));
+  EXPECT_THAT(edits_of("int i = threadIdx.x, j = threadIdx.y;\nif (j < cols) out[i] = x[j];"),
+              Contains(HasSubstr("if (j < cols && (!rows || j <= i))")));
+}
+
+TEST(Candidates, OfOneKindDoNotCrowdOutAllOthers) {
+  std::string body = "const int i = blockIdx.x, j = threadIdx.x, k = threadIdx.y;\n";
+  for (int copy = 0; copy < 12; ++copy) body += "out[i * cols + j] += x[k * rows + j];\n";
+  const Source source("__global__ " + Kernel(body), syntax::Language::kCpp, {"softmax"}, {});
+  const std::vector<Candidate> all = RankCandidates(source, CluesFor(Cause::kOutOfBoundsWrite, {}));
+  EXPECT_GT(std::ranges::count(all, Kind::kGuard, &Candidate::kind), 64);
+  EXPECT_LT(std::ranges::count(std::span(all).first(64), Kind::kGuard, &Candidate::kind), 32);
 }
 
 TEST(Candidates, DoNotDependOnTheNamesInTheSource) {

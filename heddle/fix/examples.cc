@@ -62,9 +62,6 @@ std::vector<Example> FailingExamples(const check::Verdict& verdict, Device& devi
 Examples::Examples(const check::Checker& checker, const check::Verdict& verdict,
                    std::vector<Example> failing, Loader& loader, const Source& original)
     : checker_(checker), loader_(loader), original_(original) {
-  // Compiled code that is known to hang needs no more time to show it than a candidate does.
-  const bool hangs = std::ranges::count(verdict.report.findings, Cause::kHang, &Finding::cause) > 0;
-  patience_ = hangs && !original.is_python() ? 1 : Example::kPatience;
   const check::Trial& last = verdict.reproductions.back().trial;
   if (verdict.reproductions.size() > 1 &&
       (!last.assumed.empty() || last.buffers != Plain(last).buffers))
@@ -78,7 +75,8 @@ Examples::Examples(const check::Checker& checker, const check::Verdict& verdict,
     for (const Example& example : failing) Keep(example, kernel);
     if (!failing.empty()) AddSmall(failing[0], kernel);
     if (!failing.empty() && kernel.abilities().takes_views) AddViews(failing.back(), kernel);
-    if (milestone_) milestone_->Calibrate(kernel, loader.SecondsFor(*milestone_), patience_);
+    if (milestone_)
+      milestone_->Calibrate(kernel, loader.SecondsFor(*milestone_), loader.patience());
     // A repair of the backward pass must leave the forward one right.
     if (verdict.signature != &checker.signature()) AddSweep(checker.signature(), 1, kernel);
     AddSweep(*verdict.signature, std::string::npos, kernel);
@@ -86,6 +84,7 @@ Examples::Examples(const check::Checker& checker, const check::Verdict& verdict,
   while (!WithOriginal(set_up) || !(aborts || has_original_returned_)) {
     if (!loader.TryAnotherWay()) break;
     all_.clear();
+    of_original_.clear();
   }
   if (all_.empty())
     throw UsageError(
@@ -109,12 +108,20 @@ bool Examples::WithOriginal(const std::function<void(harness::WorkerKernel&)>& b
 
 void Examples::Keep(std::optional<Example> example, harness::WorkerKernel& original) {
   if (!example) return;
-  const Example::Result result =
-      example->Calibrate(original, loader_.SecondsFor(*example), patience_);
+  Example::Result result =
+      example->Calibrate(original, loader_.SecondsFor(*example), loader_.patience());
   if (result.end == harness::Outcome::End::kRefused && !example->has_failed()) return;
   original_strays_ = original_strays_ || result.has_stray_load;
   has_original_returned_ = has_original_returned_ || result.has_returned();
   all_.push_back(std::move(*example));
+  // Calibrating on a wrong result changes which of its elements count as wrong.
+  if (!result.has_returned() || !all_.back().has_failed())
+    of_original_[&all_.back()] = std::move(result);
+}
+
+const Example::Result* Examples::ResultOfOriginal(const Example& example) const {
+  const auto found = of_original_.find(&example);
+  return found == of_original_.end() ? nullptr : &found->second;
 }
 
 // The sweep has views at one shape, at which the faulty code may not run. In dense tensors many

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "heddle/fix/loader.h"
 
@@ -20,6 +21,8 @@ class Examples {
   void Add(std::vector<Example> failing);
 
   const std::deque<Example>& all() const { return all_; }
+  // What the unedited text has given for an example, or null if that must be run again.
+  const Example::Result* ResultOfOriginal(const Example& example) const;
   // A trial that allows for all but the last fault of the verdict. An edit that passes it has
   // removed that one. Null if the verdict has one fault.
   const Example* milestone() const { return milestone_ ? &*milestone_ : nullptr; }
@@ -38,8 +41,8 @@ class Examples {
   Loader& loader_;
   const Source& original_;
   std::deque<Example> all_;
+  std::map<const Example*, Example::Result> of_original_;
   std::optional<Example> milestone_;
-  double patience_ = 1;
   bool original_strays_ = false;
   bool has_original_returned_ = false;
 };

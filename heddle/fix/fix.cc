@@ -134,7 +134,7 @@ FixReport Fix(const FixOptions& options, Progress& progress) {
   std::vector<fix::Example> failing = fix::FailingExamples(verdict, checker.device());
   const std::unique_ptr<fix::Loader> loader =
       is_python ? fix::NewPythonLoader(checker, verdict, confined, host, failing, progress)
-                : fix::NewNativeLoader(checker, confined, progress);
+                : fix::NewNativeLoader(checker, verdict, confined, progress);
   const fix::Program& program = loader->program();
   for (const fix::Program::File& file : program.files()) files.Reads(file.path);
   if (!is_module && program.files().back().bytes != unedited)

@@ -27,6 +27,8 @@ class Loader {
   virtual size_t batch() const = 0;
   // The time that a right kernel may need for the example, however quick the original is.
   virtual double SecondsFor(const Example& example) const = 0;
+  // How many times that the unedited text gets.
+  virtual double patience() const { return Example::kPatience; }
   virtual bool is_interpreted() const { return false; }
 
   // Visits `source` with each of the edits applied, in any order and from several threads, in
@@ -55,6 +57,7 @@ class Loader {
 };
 
 std::unique_ptr<Loader> NewNativeLoader(const check::Checker& checker,
+                                        const check::Verdict& verdict,
                                         const harness::WorkerOptions& confined, Progress& progress);
 
 // The fork server of the first way that NewPythonLoader tries. It imports while the check runs.

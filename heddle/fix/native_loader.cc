@@ -29,7 +29,10 @@ constexpr size_t kBatchOnGpu = 4;
 constexpr double kCpuRate = 2e7;
 constexpr double kGpuRate = 1e9;
 constexpr double kLeastSecondsOnCpu = 0.3;
-constexpr double kLeastSecondsOnGpu = 0.5;
+// While the driver clears up after one worker's crash, the others stand still for up to a second.
+// Hangs stop them for less, and where the original hangs, most candidates do.
+constexpr double kLeastSecondsOnGpu = 1.5;
+constexpr double kLeastSecondsAmongHangs = 0.7;
 // Unoptimised and instrumented, a kernel is far slower than the usual deadline allows for.
 constexpr double kSanitizedSeconds = 30;
 
@@ -43,24 +46,28 @@ void SwitchOffOptimiser(harness::KernelFile& file) {
 
 class NativeLoader final : public Loader {
  public:
-  NativeLoader(const check::Checker& checker, harness::WorkerOptions confined, Progress& progress)
+  NativeLoader(const check::Checker& checker, const check::Verdict& verdict,
+               harness::WorkerOptions confined, Progress& progress)
       : checker_(checker),
         file_(*checker.request().kernel),
         confined_(std::move(confined)),
         program_(WithLocalHeaders(file_.path, checker.kernel().sources()), syntax::Language::kCpp),
         entry_(harness::EntryPointOf(file_, checker.signature())),
         on_gpu_(checker.device().kind() == DeviceKind::kCuda),
+        hangs_(std::ranges::count(verdict.report.findings, Cause::kHang, &Finding::cause) > 0),
         progress_(progress),
         lanes_(std::min<size_t>(PoolThreads(), on_gpu_ ? kMostLanesOnGpu : PoolThreads())) {}
 
   const Program& program() const override { return program_; }
+  // Compiled code that is known to hang needs no more time to show it than a candidate does.
+  double patience() const override { return hangs_ ? 1 : Example::kPatience; }
   NameSet entries() const override {
     return {DefinedName(checker_.signature().symbol, syntax::Language::kCpp)};
   }
   size_t batch() const override { return PoolThreads() * (on_gpu_ ? kBatchOnGpu : kBatchOnCpu); }
   double SecondsFor(const Example& example) const override {
-    return on_gpu_ ? kLeastSecondsOnGpu + example.work() / kGpuRate
-                   : kLeastSecondsOnCpu + example.work() / kCpuRate;
+    if (!on_gpu_) return kLeastSecondsOnCpu + example.work() / kCpuRate;
+    return (hangs_ ? kLeastSecondsAmongHangs : kLeastSecondsOnGpu) + example.work() / kGpuRate;
   }
 
   void ForEach(const Source& source, std::span<const syntax::Edits> edits, Deadline deadline,
@@ -265,6 +272,7 @@ class NativeLoader final : public Loader {
   Program program_;
   harness::EntryPoint entry_;
   bool on_gpu_;
+  bool hangs_;
   ScratchFolder scratch_;
   std::atomic<int> folders_ = 0;
   int tags_ = 0;
@@ -277,9 +285,10 @@ class NativeLoader final : public Loader {
 }  // namespace
 
 std::unique_ptr<Loader> NewNativeLoader(const check::Checker& checker,
+                                        const check::Verdict& verdict,
                                         const harness::WorkerOptions& confined,
                                         Progress& progress) {
-  return std::make_unique<NativeLoader>(checker, confined, progress);
+  return std::make_unique<NativeLoader>(checker, verdict, confined, progress);
 }
 
 }  // namespace heddle::fix

@@ -41,7 +41,8 @@ void Screen::Update(harness::WorkerKernel& base) {
   const bool is_first = known_ == 0;
   for (; known_ < examples_.all().size(); ++known_) {
     const Example& example = examples_.all()[known_];
-    rest_.push_back({&example, Run(example, base)});
+    const Example::Result* known = is_unedited_ ? examples_.ResultOfOriginal(example) : nullptr;
+    rest_.push_back({&example, known != nullptr ? *known : Run(example, base)});
     rest_order_.insert(is_first ? rest_order_.end() : rest_order_.begin(), &example);
   }
   if (!is_first) return;

@@ -21,7 +21,8 @@ class Screen {
     bool has_stray_load = false;
   };
 
-  explicit Screen(const Examples& examples) : examples_(examples) {}
+  Screen(const Examples& examples, bool is_unedited)
+      : examples_(examples), is_unedited_(is_unedited) {}
 
   // Runs the text itself on the examples that it has not met.
   bool IsUpToDate() const { return known_ == examples_.all().size(); }
@@ -45,6 +46,7 @@ class Screen {
   void ChooseCore();
 
   const Examples& examples_;
+  bool is_unedited_;
   size_t known_ = 0;
   // Every candidate meets the core in order, until one is worse. Those that pass meet the rest.
   std::vector<Entry> core_;

@@ -115,7 +115,8 @@ class Kernel {
   virtual Outcome Run(const ops::Problem& problem, const ops::Inputs& inputs,
                       const BufferSetup& buffers) = 0;
 
-  // What compute-sanitizer prints about one run. Nothing if it cannot be used.
+  // What compute-sanitizer prints about one run. Nothing if it cannot be used. Several threads
+  // may call this at once.
   virtual std::optional<std::string> Sanitize(SanitizerTool /*tool*/,
                                               const ops::Problem& /*problem*/,
                                               const ops::Inputs& /*inputs*/) {

@@ -124,15 +124,27 @@ std::optional<std::string> NativeKernel::Sanitize(SanitizerTool tool, const ops:
                                                   const ops::Inputs& inputs) {
   const std::optional<Path> sanitizer = FindCudaTool("compute-sanitizer");
   if (!sanitizer || !options_.sanitize) return std::nullopt;
-  worker_.reset();
-  wrapper_ = {*sanitizer,      "--tool", std::string(ToolName(tool)), "--show-backtrace", "no",
-              "--print-limit", "4"};
+  NativeKernel copy(file_, options_, Progress::Silent());
+  copy.WorkerKernel::Bind(*signature_, *device_);
+  copy.Switch(built_.library, symbol_);
+  copy.wrapper_ = {*sanitizer,      "--tool", std::string(ToolName(tool)), "--show-backtrace", "no",
+                   "--print-limit", "4"};
+  const bool ran = copy.RunToEnd(problem, inputs);
+  const std::string& transcript = *copy.transcript_;
+  const std::scoped_lock lock(progress_mutex_);
+  progress_.Detail(transcript);
+  const bool checked =
+      ran && Contains(transcript, " SUMMARY: ") && !Contains(transcript, "not supported");
+  return checked || Contains(transcript, "= Invalid __") ? std::optional(transcript) : std::nullopt;
+}
+
+bool NativeKernel::RunToEnd(const ops::Problem& problem, const ops::Inputs& inputs) {
   transcript_.emplace();
   bool ran = false;
   try {
     ran = Run(problem, inputs, {.guard_pages = true}).end == Outcome::End::kReturned;
   } catch (const UsageError& error) {
-    progress_.Detail(error.what());
+    *transcript_ += fmt::format("{}\n", error.what());
   }
   // It reports some things only as its program ends.
   if (worker_) {
@@ -140,13 +152,7 @@ std::optional<std::string> NativeKernel::Sanitize(SanitizerTool tool, const ops:
     worker_->Finish(Deadline::After(kSetupSeconds));
     *transcript_ += worker_->output().Take();
   }
-  worker_.reset();
-  wrapper_.clear();
-  const std::string transcript = *std::exchange(transcript_, {});
-  progress_.Detail(transcript);
-  const bool checked =
-      ran && Contains(transcript, " SUMMARY: ") && !Contains(transcript, "not supported");
-  return checked || Contains(transcript, "= Invalid __") ? std::optional(transcript) : std::nullopt;
+  return ran;
 }
 
 double NativeKernel::SecondsFor(const ops::Problem& problem) const {

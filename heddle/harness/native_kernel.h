@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "heddle/harness/compile.h"
 #include "heddle/harness/worker_kernel.h"
 
@@ -30,10 +32,14 @@ class NativeKernel final : public WorkerKernel {
   void CompleteRunRequest(nlohmann::ordered_json& request) const override;
   double SecondsFor(const ops::Problem& problem) const override;
   void Load();
+  // Runs it once and ends the worker, whose output goes to the transcript. Returns whether the
+  // kernel has returned.
+  bool RunToEnd(const ops::Problem& problem, const ops::Inputs& inputs);
 
   BuiltKernel built_;
   std::string symbol_;
   std::vector<std::string> wrapper_;  // A command that the worker runs under.
+  std::mutex progress_mutex_;
 };
 
 }  // namespace heddle::harness

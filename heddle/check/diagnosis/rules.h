@@ -44,6 +44,9 @@ struct SanitizerResult {
 };
 SanitizerResult AskSanitizer(Experimenter& experimenter, const Trial& trial,
                              harness::SanitizerTool tool);
+// The tools run side by side, since each spends most of its time on starting.
+std::vector<SanitizerResult> AskSanitizers(Experimenter& experimenter, const Trial& trial,
+                                           std::span<const harness::SanitizerTool> tools);
 
 // diagnose.cc
 // For one symptom of `result`. It may change the base's buffers to those that hide the fault.

@@ -80,6 +80,7 @@ class Finder {
       }
     }
     AddCounts();
+    if (!source_.is_python()) AddOptions();
     std::ranges::stable_sort(found_, {}, &Condition::cost);
     std::set<std::string> seen;
     std::erase_if(found_, [&](const Condition& one) {
@@ -187,6 +188,24 @@ class Finder {
             count = count ? source_.Combine(*count, "*", sizes[i]) : sizes[i];
         }
         if (!std::has_single_bit(chosen)) Compare(entry.first, *count, 2.0 + entry.second);
+      }
+    }
+  }
+
+  // An option that nothing reads, such as `causal`, may have been meant to order two indices.
+  void AddOptions() {
+    for (const Node parameter : syntax::ParametersOf(FunctionOf(place_))) {
+      const Node option = syntax::DeclaredName(parameter);
+      if (!source_.IsUnused(option) ||
+          !(source_.IsInteger(option) || source_.SortOf(option) == Sort::kMask))
+        continue;
+      for (const auto& [_, entry] : indices_) {
+        for (const Node other : source_.IndicesAt(place_)) {
+          if (entry.second > 0 || Mentions(entry.first, other.text())) continue;
+          const Code is_off("!" + std::string(option.text()), Code::kUnary);
+          Add({source_.Combine(is_off, "||", source_.Combine(entry.first, "<=", other)),
+               source_.Combine(option, "&&", source_.Combine(entry.first, ">", other)), 2});
+        }
       }
     }
   }

@@ -199,6 +199,26 @@ void Clone(Node statement, Node base, Node varied, Node pointer, double cost, Pr
   }
 }
 
+// Beside a pointer that is moved to its block's part, another is moved by an index and its strides.
+void MoveToBlock(Node statement, Node pointer, Proposals& out) {
+  const Source& source = out.source;
+  const std::vector<Node> sizes = source.SizesAt(statement);
+  const auto move = [&](const Code& offset, double cost) {
+    out.Add(Kind::kUpdate,
+            {source.InsertAfter(statement, fmt::format("{} += {}", pointer.text(), offset.text))},
+            cost);
+  };
+  for (const Node index : source.IndicesAt(statement)) {
+    for (const Node size : sizes) {
+      const Code start = source.Combine(index, "*", size);
+      move(start, kUncommon + 1);
+      for (const Node stride : source.IsConstant(size) ? sizes : std::vector<Node>()) {
+        if (!source.IsConstant(stride)) move(source.Combine(start, "*", stride), kRare);
+      }
+    }
+  }
+}
+
 // A pointer that is not advanced or stored to had a statement once, most likely one like its
 // neighbours'.
 void CloneNeighbour(Node statement, Proposals& out) {
@@ -221,6 +241,10 @@ void CloneNeighbour(Node statement, Proposals& out) {
     const bool has_moved = IsAssignedIn(source.names().Of(pointer), statement.parent(), source);
     if (advances || source.IsUnused(pointer) || has_moved)
       Clone(statement, base, varied, pointer, kUncommon + (advances && has_moved ? 2 : 0), out);
+    const bool is_moved_once = std::ranges::any_of(
+        source.flow().AssignmentsTo(source.names().Of(pointer)),
+        [&](Node one) { return syntax::StatementOf(one).parent() == statement.parent(); });
+    if (advances && !LoopOf(statement) && !is_moved_once) MoveToBlock(statement, pointer, out);
   }
 }
 
