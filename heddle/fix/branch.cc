@@ -28,6 +28,11 @@ void Branch::Open(Loader& loader, const Examples& examples) {
   if (forward != examples.all().end()) trace.forward_lines = loader.Observe(text_, *forward, trace);
   source_ = std::make_unique<Source>(text_, language, loader.entries(), std::move(trace));
   candidates_ = RankCandidates(*source_, clues_);
+  // A fault that only a sanitizer or a huge shape shows lets every harmless edit through the
+  // screen. The clues must then choose which get a full check.
+  if (screen_->Failing().empty()) {
+    for (Candidate& candidate : candidates_) candidate.surprise = candidate.cost;
+  }
   for (const Candidate& candidate : candidates_) waiting_.push_back(&candidate);
 }
 

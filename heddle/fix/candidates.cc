@@ -22,6 +22,7 @@ constexpr double kGainOfFamiliarity = 3;
 constexpr double kGainOfUsingUnused = 5;
 constexpr double kCostOfLeavingUnused = 4;
 constexpr double kCostOfRetuning = 5;
+constexpr double kCostOfArithmeticIfAborted = 4;
 constexpr double kCostOfDoubling = 0.5;
 // Edits of one kind cost 1 more each time that their number has doubled from this.
 constexpr double kFewOfKind = 4;
@@ -51,7 +52,7 @@ const std::vector<Kind>& KindsFor(Cause cause) {
       {Cause::kStateBetweenCalls, {kReset, kOverwrite, kCeiling}},
       {Cause::kOutOfBoundsRead, {kComparison, kGuard, kRename}},
       {Cause::kOutOfBoundsWrite, {kComparison, kGuard, kRename}},
-      {Cause::kOutputUnwritten, {kConstant, kPlusOne, kCeiling, kComparison, kRename}},
+      {Cause::kOutputUnwritten, {kConstant, kPlusOne, kCeiling, kComparison, kRename, kIndexTerm}},
       {Cause::kOutputNotInitialised, {kOverwrite, kReset}},
       {Cause::kSizeBuiltIn, {kRealSize, kRename, kConstant}},
       {Cause::kOffsetOverflow, {kWiden}},
@@ -76,6 +77,14 @@ double GainOfCauses(Kind kind, const std::vector<Cause>& causes) {
 // Edits of these kinds change few results, so the others' causes are seldom theirs.
 double CostWithoutCause(Kind kind) {
   return kind == kWiden || kind == kActivation || kind == kBarrier ? 2 : 0;
+}
+
+// Whether it changes only how a real is computed.
+bool IsArithmetic(const Source& source, const Candidate& candidate) {
+  const Node edited = source.tree().At(candidate.edits[0].span);
+  const Node value = Binary(edited.parent()).op == edited ? edited.parent() : edited;
+  return candidate.kind != kGuard && candidate.kind != kMask && syntax::IsExpression(value) &&
+         source.SortOf(value) == Sort::kReal;
 }
 
 bool IsLimit(Node use) { return Binary(use.parent()).right == use; }
@@ -188,8 +197,10 @@ Node StatementAt(const Source& source, size_t offset) {
 
 Clues::Clues(const check::Verdict& verdict, const ops::Signature& forward) {
   for (const Finding& finding : verdict.report.findings) causes.push_back(finding.cause);
-  for (const check::Reproduction& reproduction : verdict.reproductions)
+  for (const check::Reproduction& reproduction : verdict.reproductions) {
     suspects.insert(reproduction.suspects.begin(), reproduction.suspects.end());
+    symptoms.push_back(reproduction.symptom);
+  }
   if (!verdict.report.findings.empty()) output = verdict.report.findings[0].output;
   for (const ops::Argument& argument : forward.arguments) arguments.push_back(argument.name);
   for (const auto& [_, value] : forward.base.settings) hints.constants.push_back(value);
@@ -203,6 +214,9 @@ std::vector<Candidate> RankCandidates(const Source& source, const Clues& clues) 
   const bool blames_constant = std::ranges::any_of(clues.causes, [](Cause cause) {
     return cause == Cause::kSizeBuiltIn || cause == Cause::kLaunchRefused;
   });
+  // Python raises errors for many more reasons than a stray address.
+  const bool aborts =
+      !source.is_python() && std::ranges::count(clues.symptoms, check::Symptom::kAborted) > 0;
   std::vector<Candidate> candidates;
   for (Mutation& mutation : ProposeAll(source, idiom, clues.hints)) {
     const Retuning retuning = RetuningOf(source, mutation.edits);
@@ -219,6 +233,7 @@ std::vector<Candidate> RankCandidates(const Source& source, const Clues& clues) 
         kGainOfFamiliarity * familiarity / static_cast<double>(candidate.edits.size());
     const double gain = GainOfCauses(candidate.kind, clues.causes);
     candidate.cost = candidate.surprise + places.CostOf(candidate.statement) +
+                     (aborts && IsArithmetic(source, candidate) ? kCostOfArithmeticIfAborted : 0) +
                      (gain > 0 ? -gain : CostWithoutCause(candidate.kind));
     candidates.push_back(std::move(candidate));
   }

@@ -16,6 +16,7 @@ struct Clues {
   NameSet suspects;                    // The sizes and tensors that the diagnosis names.
   std::string output;                  // The tensor that is wrong.
   std::vector<std::string> arguments;  // What the call passes, in order.
+  std::vector<check::Symptom> symptoms;
   Hints hints;
 };
 

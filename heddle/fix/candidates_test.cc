@@ -5,6 +5,7 @@
 
 #include "heddle/core/text.h"
 #include "heddle/fix/explanation.h"
+#include "heddle/fix/places.h"
 #include "heddle/ops/registry.h"
 #include "heddle/testing/testing.h"
 
@@ -33,7 +34,8 @@ constexpr const char* kSource =
 
 Clues CluesFor(Cause cause, const std::vector<std::string>& suspects) {
   check::Verdict verdict;
-  verdict.Add({.cause = cause, .output = "out"}, {.suspects = suspects});
+  verdict.Add({.cause = cause, .output = "out"},
+              {.symptom = check::Symptom::kWrong, .suspects = suspects});
   return {verdict, ops::MakeSignature({.operation = &ops::FindOperation("softmax")})};
 }
 
@@ -100,6 +102,46 @@ TEST(Candidates, IncludeWhatACudaKernelHasLostEveryTraceOf) {
               Contains(HasSubstr("x += b * TILE * cols;")));
   EXPECT_THAT(edits_of("int i = threadIdx.x, j = threadIdx.y;\nif (j < cols) out[i] = x[j];"),
               Contains(HasSubstr("if (j < cols && (!rows || j <= i))")));
+}
+
+TEST(Candidates, HolesInTheOutputPointToTheIndicesOfItsStores) {
+  const std::string text = "__global__ " + Kernel(R"(
+    const int lane = threadIdx.x, from = lane + rows / 2;
+    const int read = from * 2 + 1;
+    const float value = x[read];
+    const int written = lane * 2 + 1;
+    out[written] = value;)");
+  const Source source(text, syntax::Language::kCpp, {"softmax"}, {});
+  const auto lead_of_store = [&](check::Symptom symptom) {
+    Clues clues = CluesFor(Cause::kUnknown, {});
+    clues.symptoms = {symptom};
+    const Places places(source, clues);
+    const auto cost = [&](const char* part) {
+      return places.CostOf(
+          syntax::StatementOf(source.tree().At({text.find(part), text.find(part) + 1})));
+    };
+    return cost("read =") - cost("written =");
+  };
+  EXPECT_EQ(lead_of_store(check::Symptom::kWrong), 0);
+  EXPECT_GT(lead_of_store(check::Symptom::kUnwritten), 0);
+}
+
+TEST(Candidates, ArithmeticComesLateForAKernelThatCrashes) {
+  const std::string text = Kernel("for (int i = 0; i < rows; ++i) out[i * cols] = x[i] + x[0];");
+  const Source source(text, syntax::Language::kCpp, {"softmax"}, {});
+  const auto rank = [&](check::Symptom symptom) {
+    Clues clues = CluesFor(Cause::kUnknown, {});
+    clues.symptoms = {symptom};
+    const std::vector<Candidate> all = RankCandidates(source, clues);
+    return std::ranges::find_if(all,
+                                [&](const Candidate& one) {
+                                  return heddle::Contains(
+                                      Apply(source.tree().text(), one.edits).bytes(),
+                                      "x[i] - x[0]");
+                                }) -
+           all.begin();
+  };
+  EXPECT_GT(rank(check::Symptom::kAborted), rank(check::Symptom::kWrong));
 }
 
 TEST(Candidates, OfOneKindDoNotCrowdOutAllOthers) {

@@ -72,12 +72,7 @@ class NativeLoader final : public Loader {
 
   void ForEach(const Source& source, std::span<const syntax::Edits> edits, Deadline deadline,
                const Visit& visit) override {
-    const std::string& text = source.tree().text().bytes();
-    const bool is_unedited = edits.size() == 1 && edits[0].empty();
-    std::vector<Built> built = is_unedited && unedited_.contains(text)
-                                   ? std::vector{unedited_.at(text)}
-                                   : BuildAll(source, edits, deadline);
-    if (is_unedited) unedited_[text] = built[0];
+    const std::vector<Built> built = BuildAll(source, edits, deadline);
     ForEachOnLanes(lanes_.size(), built.size(), deadline, [&](size_t lane, size_t index) {
       if (built[index].library.empty()) return;
       // A crash in a used worker may come from what an earlier candidate has done to its heap.
@@ -92,7 +87,7 @@ class NativeLoader final : public Loader {
 
   bool TryAnotherWay() override {
     if (!std::exchange(can_copy_, false)) return false;
-    unedited_.clear();
+    known_.clear();
     progress_.Notice(
         "Copies of the kernel do not work side by side, so each candidate is compiled by itself.");
     return true;
@@ -126,7 +121,8 @@ class NativeLoader final : public Loader {
   struct Built {
     const syntax::Edits* edits = nullptr;
     std::optional<Variant> variant;  // Without one it is compiled by itself.
-    Path library;                    // Empty if it does not compile.
+    std::string symbol;
+    Path library;  // Empty if it does not compile.
   };
   using Group = std::vector<Built*>;
 
@@ -225,13 +221,20 @@ class NativeLoader final : public Loader {
   std::vector<Built> BuildAll(const Source& source, std::span<const syntax::Edits> edits,
                               Deadline deadline) {
     std::vector<Built> built(edits.size());
+    std::vector<std::string> keys;
     std::vector<Group> groups(std::min<size_t>(PoolThreads(), edits.size()));
     for (size_t index = 0; index < edits.size(); ++index) {
       Built& one = built[index];
+      keys.push_back(Fingerprint(Apply(source.tree().text(), edits[index]).bytes()));
+      if (const auto known = known_.find(keys.back()); known != known_.end()) {
+        one = known->second;
+        continue;
+      }
       one.edits = &edits[index];
       if (can_copy_)
         one.variant =
             MakeVariant(source, edits[index], entries(), fmt::format("heddle{}x", ++tags_));
+      one.symbol = entry_.symbol + (one.variant ? "_" + one.variant->tag : "");
       if (one.variant)
         groups[index % std::min<size_t>(PoolThreads(), edits.size())].push_back(&one);
       if (!one.variant) groups.push_back({&one});
@@ -245,6 +248,11 @@ class NativeLoader final : public Loader {
       lane.Switch({}, {});
       lane.StartIfEnded();
     });
+    for (size_t index = 0; index < edits.size(); ++index) {
+      if (!built[index].library.empty())
+        known_.try_emplace(keys[index],
+                           Built{.symbol = built[index].symbol, .library = built[index].library});
+    }
     return built;
   }
 
@@ -257,9 +265,8 @@ class NativeLoader final : public Loader {
   }
 
   bool Switch(size_t lane, const Built& built) {
-    const std::string symbol = entry_.symbol + (built.variant ? "_" + built.variant->tag : "");
     try {
-      Lane(lane).Switch(built.library, symbol);
+      Lane(lane).Switch(built.library, built.symbol);
       return true;
     } catch (const UsageError&) {
       return false;
@@ -278,7 +285,7 @@ class NativeLoader final : public Loader {
   int tags_ = 0;
   Progress& progress_;
   bool can_copy_ = true;
-  std::map<std::string, Built> unedited_;  // By their text, which is asked for again and again.
+  std::map<std::string, Built> known_;  // By the fingerprint of their text.
   std::vector<std::unique_ptr<harness::NativeKernel>> lanes_;
 };
 

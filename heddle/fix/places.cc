@@ -11,6 +11,7 @@ namespace {
 constexpr double kCostOfStep = 0.5;
 constexpr double kCostAwayFromSuspects = 2;
 constexpr double kCostOfOtherOutput = 2;
+constexpr double kCostAwayFromAddresses = 3;
 constexpr double kGainOfFailingAlone = 2;
 constexpr double kGainOfRepetition = 3;
 // Where the gradients are wrong, the forward pass has been found right.
@@ -56,6 +57,44 @@ Places::Places(const Source& source, const Clues& clues)
       from_suspects_(source.flow().From(VariablesFor(clues.suspects))) {
   // Python hands tensors on in ways that the flow does not follow, such as a context of autograd.
   if (!source.is_python()) to_output_ = source.flow().To(VariablesFor({clues.output}));
+  if (std::ranges::any_of(clues.symptoms, [](check::Symptom symptom) {
+        return symptom == check::Symptom::kUnwritten || symptom == check::Symptom::kOutOfBounds;
+      }))
+    FindAddresses();
+}
+
+void Places::FindAddresses() {
+  std::vector<Variable> deciders;
+  const auto note = [&](Node expression) {
+    for (const Node name : IdentifiersIn(expression)) {
+      if (source_.SortOf(name) != Sort::kReal && source_.SortOf(name) != Sort::kPointer)
+        deciders.push_back(source_.names().Of(name));
+    }
+  };
+  for (const auto& [variable, steps] : to_output_) {
+    if (steps > 0 || source_.SortOf(variable->definitions[0]) != Sort::kPointer) continue;
+    for (const Node store : source_.flow().AssignmentsTo(variable)) {
+      stores_.push_back(store);
+      const Node target = Assignment(store).target;
+      note(source_.SortOf(target) == Sort::kPointer ? store : target);
+      for (Node above = store.parent(); above; above = above.parent()) note(above["condition"]);
+    }
+  }
+  for (const Node node : source_.live()) {
+    if (node.Is("kernel_call_syntax")) note(node);
+  }
+  std::erase(deciders, nullptr);
+  to_addresses_ = source_.flow().To(deciders);
+}
+
+bool Places::DecidesAddress(Node statement) const {
+  if (std::ranges::any_of(stores_, [&](Node store) { return statement.Covers(store); }))
+    return true;
+  const Node changed = statement.Is("declaration") ? syntax::DeclaredName(statement)
+                                                   : Assignment(statement.first()).target;
+  // Calls, branches and macros may decide anything.
+  if (!changed) return !IsLoop(statement);
+  return to_addresses_.contains(source_.names().Of(BaseOf(changed)));
 }
 
 std::vector<Variable> Places::VariablesFor(const NameSet& names) const {
@@ -96,6 +135,8 @@ double Places::Estimate(Node statement) const {
   const Variable target = source_.names().Of(BaseOf(assignment.target));
   if (!to_output_.empty() && target != nullptr && !to_output_.contains(target))
     cost += kCostOfOtherOutput;
+
+  if (!stores_.empty() && !DecidesAddress(statement)) cost += kCostAwayFromAddresses;
 
   if (RepeatsSibling(statement)) cost -= kGainOfRepetition;
 

@@ -16,12 +16,17 @@ class Places {
  private:
   // The variables that stand for a size or a tensor of the operation.
   std::vector<Variable> VariablesFor(const NameSet& names) const;
+  void FindAddresses();
+  bool DecidesAddress(Node statement) const;
   double Estimate(Node statement) const;
 
   const Source& source_;
   const Clues& clues_;
   Flow::Distances from_suspects_;
   Flow::Distances to_output_;
+  // If the output has holes or is overrun: its stores, and what decides where and whether they run.
+  std::vector<Node> stores_;
+  Flow::Distances to_addresses_;
   mutable std::map<int, double> known_;
 };
 

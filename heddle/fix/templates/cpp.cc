@@ -163,8 +163,10 @@ void AddBarrier(Node statement, Proposals& out) {
     return;
   const bool touches = std::ranges::any_of(IdentifiersIn(statement),
                                            [&](Node name) { return IsShared(name, source); });
-  out.Add(Kind::kBarrier, {source.InsertAfter(statement, "__syncthreads();")},
-          touches ? kCommon : kRare);
+  // One in an inner loop may do as well, and makes the threads wait far more often.
+  double cost = touches ? kCommon - 1 : kRare;
+  for (Node loop = LoopOf(statement); loop; loop = LoopOf(loop)) ++cost;
+  out.Add(Kind::kBarrier, {source.InsertAfter(statement, "__syncthreads();")}, cost);
 }
 
 void ChangeType(Node type, Proposals& out) {
