@@ -145,7 +145,10 @@ class Source:
 
     def _read_python(self, functions: Sequence[str]) -> None:
         lines = [self.line(token.start) for token in self.tokens]
-        for top in ast.parse(self.text).body:
+        tops = ast.parse(self.text).body
+        for top in tops:
+            if isinstance(top, ast.If):  # As around the kernels for one version of Triton.
+                tops += top.body
             prefix = f"{top.name}." if isinstance(top, ast.ClassDef) else ""
             for node in top.body if isinstance(top, ast.ClassDef) else [top]:
                 if not isinstance(node, ast.FunctionDef):

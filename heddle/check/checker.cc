@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <future>
 
 #include "heddle/check/built_in_backward.h"
 #include "heddle/check/given_inputs.h"
@@ -96,7 +97,14 @@ void Checker::SetUpUsersKernel() {
   // All that needs no GPU is done first, so that a laptop finds the mistakes in a call.
   const bool lacks_gpu = kind == DeviceKind::kCuda && CudaDeviceCount() == 0;
   device_ = &GetDevice(lacks_gpu ? DeviceKind::kCpu : kind);
+  // Importing PyTorch takes seconds, and so does nvcc.
+  std::future<void> compiled;
+  if (request_.reference && request_.signature.call && !lacks_gpu) {
+    compiled = std::async(std::launch::async, &harness::WorkerKernel::CompileAhead, kernel.get(),
+                          request_.signature.call->symbol, std::ref(*device_));
+  }
   LoadUsersReference(kernel->abilities());
+  if (compiled.valid()) compiled.get();
   doubt_about_call_ = kernel->CompleteSignature(request_.signature);
   ResolveSignature();
   if (lacks_gpu) {

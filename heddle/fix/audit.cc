@@ -29,13 +29,50 @@ constexpr double kMostWorkOnGpu = 1e12;
 constexpr double kMostSecondsOfProbe = 0.5;
 constexpr double kMostSecondsForOtherConstants = 2;
 
-ops::Signature Unpinned(ops::Signature signature) {
-  signature.given.reset();
-  for (auto& [name, rule] : signature.rules) {
-    // A flag such as `causal` says what the kernel computes, and not how much.
-    if (!signature.operation->FindSize(name)->is_flag) rule.pinned.reset();
+// Whether the kernel says that it is not made for these sizes, as by an assertion, or by a switch
+// that has no case for them and so writes nothing.
+bool Declines(const check::Checker& checker, const ops::Signature& signature) {
+  const check::Trial trial =
+      check::PlanSweep(signature, {}, checker.request(), MeshShape({1}), checker.device())
+          .trials[0];
+  checker.kernel().Rebind(signature);
+  const check::TrialResult result =
+      check::TrialRunner(signature, checker.kernel(), checker.device()).Run(trial);
+  if (!result.aborted)
+    return result.unwritten.count > 0 && result.unwritten.count == result.unwritten.compared;
+  const std::string message = Lower(result.aborted->outcome.message);
+  return IsRefused(result) || Contains(message, "assert") ||
+         Contains(message, "exited with status") || Contains(message, "threw an exception");
+}
+
+// Whether the kernel takes the pinned value of the size, and declines the next one.
+bool IsLimitOfKernel(const check::Checker& checker, const ops::Signature& signature,
+                     const std::string& size) {
+  ops::Signature moved = signature;
+  moved.given.reset();
+  ops::SizeRule& rule = moved.rules.at(size);
+  rule.cap = std::numeric_limits<int64_t>::max();
+  rule.pinned = rule.Nearest(*rule.pinned + 1);
+  bool is_limit = false;
+  try {
+    is_limit = Declines(checker, moved) && !Declines(checker, signature);
+  } catch (const UsageError&) {
+    // The operation has no such shape.
   }
-  return signature;
+  checker.kernel().Rebind(signature);
+  return is_limit;
+}
+
+ops::Signature Unpinned(const check::Checker& checker, const ops::Signature& signature) {
+  ops::Signature unpinned = signature;
+  unpinned.given.reset();
+  for (auto& [name, rule] : unpinned.rules) {
+    // A flag such as `causal` says what the kernel computes, and not how much.
+    if (rule.pinned && !signature.operation->FindSize(name)->is_flag &&
+        !IsLimitOfKernel(checker, signature, name))
+      rule.pinned.reset();
+  }
+  return unpinned;
 }
 
 bool IsPlain(const check::Trial& trial) { return trial.inputs == "normal" && trial.repeats == 1; }
@@ -64,7 +101,10 @@ void NoNewRefusals::Rebind(const ops::Signature& signature) {
 }
 
 Audit::Audit(const check::Checker& original, const ops::Signature& failing, Loader& loader)
-    : original_(original), asked_(failing), loader_(loader), unpinned_(Unpinned(failing)) {}
+    : original_(original),
+      asked_(failing),
+      loader_(loader),
+      unpinned_(Unpinned(original, failing)) {}
 
 std::vector<check::Trial> Audit::TrialsOf(const ops::Signature& signature) const {
   return check::PlanSweep(signature, original_.kernel().abilities(), original_.request(),
@@ -221,6 +261,11 @@ std::optional<Objection> Audit::Object(harness::Kernel& patched, const std::stri
                                        bool retunes) {
   tried_ = {"the whole sweep"};
   not_tried_.clear();
+  for (const auto& [name, rule] : unpinned_.rules) {
+    if (rule.pinned && !unpinned_.operation->FindSize(name)->is_flag)
+      not_tried_.push_back(fmt::format(
+          "{} other than {}, since the kernel does not take the next value", name, *rule.pinned));
+  }
   const bool is_narrowed =
       asked_.given || std::ranges::any_of(asked_.rules, [&](const auto& entry) {
         return entry.second.pinned != unpinned_.rule(entry.first).pinned;
@@ -230,8 +275,11 @@ std::optional<Objection> Audit::Object(harness::Kernel& patched, const std::stri
     const check::Verdict whole = check::Investigate(unpinned_, patched, original_.device(),
                                                     original_.request(), Progress::Silent());
     if (!whole.report.passed())
-      return Objection{"at other sizes than those given, " + whole.report.findings[0].summary,
-                       whole.reproductions[0].trial};
+      return Objection{
+          fmt::format("at other sizes than those given, {}. If the kernel is not made for those, "
+                      "give its limits in place of a size, as in --shape 'n%64,n<=4096'",
+                      whole.report.findings[0].summary),
+          whole.reproductions[0].trial};
   }
 
   std::vector<Probe> probes = PlanProbes(text, retunes);

@@ -47,7 +47,7 @@ class Audit {
   // pass far beyond its tiles, whatever caps the user has given.
   std::optional<Objection> Object(harness::Kernel& patched, const std::string& text, bool retunes);
 
-  // The one that failed, with no size pinned.
+  // The one that failed, with no size pinned but those that the kernel insists on.
   const ops::Signature& signature() const { return unpinned_; }
   // In words, what the last patch without an objection has passed, and what it was spared.
   const std::vector<std::string>& tried() const { return tried_; }

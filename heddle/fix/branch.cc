@@ -7,33 +7,51 @@
 
 namespace heddle::fix {
 
+void Branch::Rank(const Loader& loader, Trace trace) {
+  source_ = std::make_unique<Source>(text_, loader.program().language(), loader.entries(),
+                                     std::move(trace));
+  candidates_ = RankCandidates(*source_, clues_);
+  for (const Candidate& candidate : candidates_) waiting_.push_back(&candidate);
+}
+
+void Branch::CompileAhead(Loader& loader, Deadline deadline) {
+  if (loader.program().language() == syntax::Language::kPython) return;
+  Rank(loader, {});
+  std::vector<syntax::Edits> edits(1);
+  for (const Candidate* candidate : Choose(loader.batch(), HUGE_VAL))
+    edits.push_back(candidate->edits);
+  loader.CompileAhead(*source_, edits, deadline);
+}
+
+Trace Branch::Observe() const {
+  Trace trace;
+  const std::deque<Example>& all = examples_->all();
+  std::vector<const Example*> failing = screen_->Failing();
+  if (failing.empty() && !all.empty()) failing.push_back(&all[0]);
+  // The larger example comes first, since its sizes can be told apart.
+  for (auto example = failing.rbegin(); example != failing.rend(); ++example)
+    trace.failing_lines.merge(loader_->Observe(text_, **example, trace));
+  if (const Example* passing = screen_->Passing())
+    trace.passing_lines = loader_->Observe(text_, *passing, trace);
+  const auto forward = std::ranges::find_if(all, [&](const Example& example) {
+    return !example.is_backward() && failing[0]->is_backward();
+  });
+  if (forward != all.end()) trace.forward_lines = loader_->Observe(text_, *forward, trace);
+  return trace;
+}
+
 void Branch::Open(Loader& loader, const Examples& examples) {
-  if (source_) return;
+  if (screen_) return;
   loader_ = &loader;
   examples_ = &examples;
   screen_ = std::make_unique<Screen>(examples, steps_.empty());
-  const syntax::Language language = loader.program().language();
-  UpdateScreen(Source(text_, language, loader.entries(), {}));
-  Trace trace;
-  std::vector<const Example*> failing = screen_->Failing();
-  if (failing.empty() && !examples.all().empty()) failing.push_back(&examples.all()[0]);
-  // The larger example comes first, since its sizes can be told apart.
-  for (auto example = failing.rbegin(); example != failing.rend(); ++example)
-    trace.failing_lines.merge(loader.Observe(text_, **example, trace));
-  if (const Example* passing = screen_->Passing())
-    trace.passing_lines = loader.Observe(text_, *passing, trace);
-  const auto forward = std::ranges::find_if(examples.all(), [&](const Example& example) {
-    return !example.is_backward() && failing[0]->is_backward();
-  });
-  if (forward != examples.all().end()) trace.forward_lines = loader.Observe(text_, *forward, trace);
-  source_ = std::make_unique<Source>(text_, language, loader.entries(), std::move(trace));
-  candidates_ = RankCandidates(*source_, clues_);
+  UpdateScreen(Source(text_, loader.program().language(), loader.entries(), {}));
+  if (!source_) Rank(loader, Observe());
   // A fault that only a sanitizer or a huge shape shows lets every harmless edit through the
   // screen. The clues must then choose which get a full check.
   if (screen_->Failing().empty()) {
     for (Candidate& candidate : candidates_) candidate.surprise = candidate.cost;
   }
-  for (const Candidate& candidate : candidates_) waiting_.push_back(&candidate);
 }
 
 void Branch::UpdateScreen(const Source& source) {
@@ -42,7 +60,7 @@ void Branch::UpdateScreen(const Source& source) {
                    [&](size_t, harness::WorkerKernel& kernel) { screen_->Update(kernel); });
 }
 
-std::vector<const Candidate*> Branch::Take(size_t count, double surprise) {
+std::vector<const Candidate*> Branch::Choose(size_t count, double surprise) const {
   // A few edits that happen to change nothing would otherwise bury their statement's likeliest one.
   constexpr size_t kOneInHeedless = 4;
   std::vector<const Candidate*> taken;
@@ -66,6 +84,11 @@ std::vector<const Candidate*> Branch::Take(size_t count, double surprise) {
   count = std::min(count - taken.size(), scored.size());
   std::ranges::partial_sort(scored, scored.begin() + count);
   for (size_t i = 0; i < count; ++i) taken.push_back(scored[i].second);
+  return taken;
+}
+
+std::vector<const Candidate*> Branch::Take(size_t count, double surprise) {
+  std::vector<const Candidate*> taken = Choose(count, surprise);
   const std::set<const Candidate*> gone(taken.begin(), taken.end());
   std::erase_if(waiting_, [&](const Candidate* one) { return gone.contains(one); });
   taken_ += taken.size();

@@ -36,6 +36,8 @@ class Branch {
         remaining_(remaining),
         clues_(std::move(clues)) {}
 
+  // C++ is ranked without running it, so its first batch can be compiled beside the text itself.
+  void CompileAhead(Loader& loader, Deadline deadline);
   // Runs the text, and ranks its edits. Nothing else works before, and it does nothing again.
   void Open(Loader& loader, const Examples& examples);
 
@@ -63,6 +65,9 @@ class Branch {
   bool is_exhausted() const { return source_ && waiting_.empty(); }
 
  private:
+  void Rank(const Loader& loader, Trace trace);
+  Trace Observe() const;
+  std::vector<const Candidate*> Choose(size_t count, double surprise) const;
   void UpdateScreen(const Source& source);
 
   std::string text_;

@@ -83,6 +83,8 @@ TEST(Candidates, IncludeWhatACudaKernelHasLostEveryTraceOf) {
   };
   EXPECT_THAT(edits_of("int i = threadIdx.x; out[i] = x[i];"),
               Contains(HasSubstr("i = blockIdx.x * blockDim.x + threadIdx.x;")));
+  EXPECT_THAT(edits_of("int i = blockIdx.x * blockDim.x; out[i] = x[i];"),
+              Contains(HasSubstr("i = blockIdx.x * blockDim.x + threadIdx.x;")));
   EXPECT_THAT(
       edits_of("int warp = threadIdx.x / 32, lane = threadIdx.x % 32; out[warp + lane] = 0;"),
       Contains(HasSubstr("out[warp * 32 + lane]")));
@@ -142,6 +144,21 @@ TEST(Candidates, ArithmeticComesLateForAKernelThatCrashes) {
            all.begin();
   };
   EXPECT_GT(rank(check::Symptom::kAborted), rank(check::Symptom::kWrong));
+}
+
+TEST(Candidates, AnArgumentIsFirstTriedWithItsParametersName) {
+  const auto rank = [](const std::string& parameter) {
+    const std::string helper =
+        "void copy(int* to, int* " + parameter + ") { *to = *" + parameter + "; }\n";
+    const std::vector<std::string> edits =
+        EditsOf(Kernel("copy((int*)out, (int*)out); out[rows] = x[cols];", helper));
+    return std::ranges::find_if(edits,
+                                [](const std::string& text) {
+                                  return heddle::Contains(text, "copy((int*)out, (int*)x);");
+                                }) -
+           edits.begin();
+  };
+  EXPECT_LT(rank("x"), rank("from"));
 }
 
 TEST(Candidates, OfOneKindDoNotCrowdOutAllOthers) {
@@ -238,6 +255,20 @@ TEST(Candidates, NeverScaleATileByASize) {
   EXPECT_THAT(edits, Each(Not(HasSubstr("TILE=tile * n"))));
 }
 
+TEST(Candidates, NeverGiveATileAValueThatIsOne) {
+  Trace trace;
+  trace.values[{"softmax", "tile"}] = {{1, Sort::kInteger}};
+  trace.values[{"softmax", "x"}] = {{.sort = Sort::kReal, .shape = {4, 8}, .strides = {8, 1}}};
+  const Source source(
+      "def softmax(x):\n    tile = 32\n    kernel[(1,)](x, x.stride(0), x.stride(1), TILE=tile)\n",
+      syntax::Language::kPython, {"softmax"}, trace);
+  std::vector<std::string> edits;
+  for (const Candidate& candidate : RankCandidates(source, CluesFor(Cause::kUnknown, {})))
+    edits.push_back(Apply(source.tree().text(), candidate.edits).bytes());
+  EXPECT_THAT(edits, Contains(HasSubstr("tile = x.stride(0)")));
+  EXPECT_THAT(edits, Each(Not(HasSubstr("tile = x.stride(1)"))));
+}
+
 TEST(Candidates, ReachIntoMacrosAndLeaveOtherFunctionsAlone) {
   const std::vector<std::string> edits =
       EditsOf(Kernel("out[TILES(cols, 8)] = x[rows];",
@@ -257,6 +288,9 @@ TEST(Candidates, RestoreWhatHasBeenLeftOut) {
         {"s += x[c * rows + r];", "s += x[r * cols + c];"},
         {"const float v = x[c];", "s += v * v;"},
         {"s += x[r] + x[c] * 1.0f - x[0];", "s += x[r] + x[c] * (1.0f - x[0]);"},
+        {"s += x[r] * x[c] * x[0] + x[1];", "s += x[r] * (x[c] * x[0] + x[1]);"},
+        {"s += 2.0f * s;", "s += 2.0f * s * x[r * cols + c];"},
+        {"if (s != -100) s += x[c];", "if (c != -100)"},
         {"s += x[c] / 1.0f;", "s += x[c] / (1.0f + expf(-x[c]));"},
         {"s += 1 / cols * x[c];", "s += 1.0f / cols * x[c];"},
         {"s += sqrtf(x[c]) + x[r];", "s += sqrtf(x[c] + x[r]);"}}) {

@@ -25,6 +25,8 @@ class Loader {
   virtual NameSet entries() const = 0;
   // How many candidates are worth loading together at first.
   virtual size_t batch() const = 0;
+  // And afterwards, once it is known how long that takes.
+  virtual size_t later_batch() const { return batch(); }
   // The time that a right kernel may need for the example, however quick the original is.
   virtual double SecondsFor(const Example& example) const = 0;
   // How many times that the unedited text gets.
@@ -36,6 +38,10 @@ class Loader {
   // those that are left at the deadline. A visit may be repeated in a new worker.
   virtual void ForEach(const Source& source, std::span<const syntax::Edits> edits,
                        Deadline deadline, const Visit& visit) = 0;
+
+  // Compiles what ForEach will be asked for, if the language is compiled.
+  virtual void CompileAhead(const Source& /*source*/, std::span<const syntax::Edits> /*edits*/,
+                            Deadline /*deadline*/) {}
 
   // For when the unedited text does not behave as it did in the check. Returns whether ForEach
   // has a slower way left, which it then takes.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <map>
 
 #include "heddle/core/text.h"
@@ -24,6 +25,9 @@ constexpr size_t kMostLanesOnGpu = 6;
 // For each core. nvcc spends seconds on a file, and tenths of a second on each kernel in it.
 constexpr size_t kBatchOnCpu = 32;
 constexpr size_t kBatchOnGpu = 4;
+// A batch that takes longer spends its time on headers, such as CUB's, which a larger one shares.
+constexpr double kSecondsOfLightBatch = 2.5;
+constexpr size_t kMostGrowthOfBatch = 4;
 // Many edits make endless loops, so deadlines are short: a candidate is no slower than a plain
 // loop. Rates are in units of Operation::Work for each second.
 constexpr double kCpuRate = 2e7;
@@ -55,6 +59,7 @@ class NativeLoader final : public Loader {
         entry_(harness::EntryPointOf(file_, checker.signature())),
         on_gpu_(checker.device().kind() == DeviceKind::kCuda),
         hangs_(std::ranges::count(verdict.report.findings, Cause::kHang, &Finding::cause) > 0),
+        uses_openmp_(Contains(program_.text(), "#pragma omp")),
         progress_(progress),
         lanes_(std::min<size_t>(PoolThreads(), on_gpu_ ? kMostLanesOnGpu : PoolThreads())) {}
 
@@ -65,6 +70,10 @@ class NativeLoader final : public Loader {
     return {DefinedName(checker_.signature().symbol, syntax::Language::kCpp)};
   }
   size_t batch() const override { return PoolThreads() * (on_gpu_ ? kBatchOnGpu : kBatchOnCpu); }
+  size_t later_batch() const override {
+    const double factor = on_gpu_ ? seconds_of_first_batch_ / kSecondsOfLightBatch : 1;
+    return batch() * std::clamp<size_t>(std::lround(factor), 1, kMostGrowthOfBatch);
+  }
   double SecondsFor(const Example& example) const override {
     if (!on_gpu_) return kLeastSecondsOnCpu + example.work() / kCpuRate;
     return (hangs_ ? kLeastSecondsAmongHangs : kLeastSecondsOnGpu) + example.work() / kGpuRate;
@@ -83,6 +92,13 @@ class NativeLoader final : public Loader {
         if (!lanes_[lane]->has_crashed()) return;
       }
     });
+  }
+
+  void CompileAhead(const Source& source, std::span<const syntax::Edits> edits,
+                    Deadline deadline) override {
+    const double start = Now();
+    BuildAll(source, edits, deadline);
+    seconds_of_first_batch_ = Now() - start;
   }
 
   bool TryAnotherWay() override {
@@ -104,7 +120,7 @@ class NativeLoader final : public Loader {
     harness::KernelFile file = Mirror(text);
     // An optimiser may remove a buffer, and its overflow with it, that another compiler would keep.
     file.compiler_flags.emplace_back("-fsanitize=address");
-    SwitchOffOptimiser(file);
+    if (!uses_openmp_) SwitchOffOptimiser(file);
     harness::WorkerOptions worker = confined_;
     worker.timeout = kSanitizedSeconds;
     worker.environment = {
@@ -183,7 +199,7 @@ class NativeLoader final : public Loader {
         Mirror(variants.empty() ? Apply(source.tree().text(), *group[0]->edits).bytes()
                                 : WithVariants(source, variants));
     // Small trials run for less time than optimising would take.
-    if (can_copy_) SwitchOffOptimiser(copy);
+    if (can_copy_ && !uses_openmp_) SwitchOffOptimiser(copy);
     if (can_copy_ && on_gpu_)
       copy.compiler_flags.insert(copy.compiler_flags.end(), {"-Xcicc=-O1", "-Xptxas=-O1"});
     copy.compiler_flags.emplace_back("-w");
@@ -249,7 +265,7 @@ class NativeLoader final : public Loader {
       lane.StartIfEnded();
     });
     for (size_t index = 0; index < edits.size(); ++index) {
-      if (!built[index].library.empty())
+      if (!built[index].library.empty() || !deadline.expired())
         known_.try_emplace(keys[index],
                            Built{.symbol = built[index].symbol, .library = built[index].library});
     }
@@ -280,9 +296,12 @@ class NativeLoader final : public Loader {
   harness::EntryPoint entry_;
   bool on_gpu_;
   bool hangs_;
+  // Threads often share a loop's counter by mistake, which does no harm while it is in a register.
+  bool uses_openmp_;
   ScratchFolder scratch_;
   std::atomic<int> folders_ = 0;
   int tags_ = 0;
+  double seconds_of_first_batch_ = 0;
   Progress& progress_;
   bool can_copy_ = true;
   std::map<std::string, Built> known_;  // By the fingerprint of their text.

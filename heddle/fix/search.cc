@@ -39,6 +39,13 @@ double SurpriseOf(const Branch::Tried& tried) {
   return tried.candidate->surprise + (tried.result.has_stray_load ? kSurpriseOfStrayLoad : 0);
 }
 
+std::list<Branch> FirstBranch(Loader& loader, const Clues& clues, Deadline deadline) {
+  std::list<Branch> branches;
+  branches.emplace_back(loader.program().text(), std::vector<Step>(), 1, clues)
+      .CompileAhead(loader, deadline);
+  return branches;
+}
+
 }  // namespace
 
 Search::Search(check::Checker& checker, const check::Verdict& verdict, std::vector<Example> failing,
@@ -51,16 +58,17 @@ Search::Search(check::Checker& checker, const check::Verdict& verdict, std::vect
       report_(report),
       original_(loader.program().text(), loader.program().language(), loader.entries(), {}),
       audit_(checker, *verdict.signature, loader),
+      branches_(FirstBranch(loader, clues, deadline)),
       examples_(checker, verdict, std::move(failing), loader, original_) {
-  branches_.emplace_back(loader.program().text(), std::vector<Step>(), 1, clues)
-      .Open(loader, examples_);
+  branches_.front().Open(loader, examples_);
 }
 
 std::vector<Step> Search::Run() {
   while (Branch* branch = deadline_.expired() ? nullptr : ChooseBranch()) {
     branch->Open(loader_, examples_);
+    const bool is_first = branches_.front().taken() == 0;
     std::vector<Branch::Tried> passing =
-        Screen(*branch, branch->Take(BatchNear(branch->taken() / 2)));
+        Screen(*branch, branch->Take(is_first ? loader_.batch() : BatchNear(branch->taken() / 2)));
     std::vector<Step> steps = PickRepair(*branch, std::move(passing));
     if (!steps.empty()) return WithoutNeedless(std::move(steps));
   }
@@ -187,7 +195,7 @@ std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> 
 }
 
 size_t Search::BatchNear(size_t size) const {
-  return std::clamp(size, loader_.batch(), kLargestBatch * loader_.batch());
+  return std::clamp(size, loader_.later_batch(), kLargestBatch * loader_.batch());
 }
 
 double Search::RivalsOf(double surprise) const {
@@ -266,7 +274,13 @@ std::vector<Step> Search::WithoutNeedless(std::vector<Step> steps) {
 }
 
 void Search::NoteObjection(const std::string& reason) {
-  progress_.Detail("turned down: " + reason);
+  // The user may know better, and should not have to wait for the end of the budget to hear of it.
+  if (report_.rejected.empty()) {
+    progress_.Notice(fmt::format(
+        "A patch passed the check, and was turned down: {}. The search goes on.", OneLine(reason)));
+  } else {
+    progress_.Detail("turned down: " + reason);
+  }
   if (report_.rejected.size() < kMostObjections &&
       std::ranges::count(report_.rejected, reason) == 0)
     report_.rejected.push_back(reason);

@@ -48,8 +48,8 @@ class Search {
   FixReport& report_;
   Source original_;
   Audit audit_;
-  Examples examples_;
   std::list<Branch> branches_;  // The original's is the first.
+  Examples examples_;
   std::set<std::string> grown_;
   uint64_t full_checks_ = 0;
 };

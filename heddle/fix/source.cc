@@ -20,6 +20,12 @@ Node StepOf(Node place) {
   return place;
 }
 
+// Older C declares it before the loop.
+Node CounterOf(Node loop) {
+  const Node start = loop["initializer"];
+  return start.Is("assignment_expression") ? Assignment(start).target : syntax::DeclaredName(start);
+}
+
 }  // namespace
 
 Source::Source(const std::string& text, syntax::Language language, const NameSet& entries,
@@ -219,7 +225,7 @@ std::vector<std::string> Source::ElementsAt(Node place) const {
   const std::vector<Node>& known = ValuesAt(place, Sort::kReal);
   Node loop = is_python() ? Node() : LoopOf(place);
   for (int depth = 0; loop && depth < kMostLoops; ++depth, loop = LoopOf(loop)) {
-    const Node counter = syntax::DeclaredName(loop["initializer"]);
+    const Node counter = CounterOf(loop);
     for (const Node pointer : counter ? ValuesAt(place, Sort::kPointer) : std::vector<Node>()) {
       const Variable array = names_.Of(pointer);
       // One that is only offset, or handed on, is no row.
@@ -230,6 +236,19 @@ std::vector<std::string> Source::ElementsAt(Node place) const {
       std::string element = std::string(pointer.text()) + "[" + std::string(counter.text()) + "]";
       if (is_row && std::ranges::count(known, element, &Node::text) == 0)
         elements.push_back(std::move(element));
+    }
+  }
+  // A matrix that is never read was read at the counters of two loops, with a size for its stride.
+  const Node inner = is_python() ? Node() : LoopOf(place);
+  for (const Node matrix : LoopOf(inner) ? ValuesAt(place, Sort::kPointer) : std::vector<Node>()) {
+    for (const Node stride : IsUnused(matrix) ? SizesAt(place) : std::vector<Node>()) {
+      const std::string_view row = CounterOf(LoopOf(inner)).text();
+      const std::string_view column = CounterOf(inner).text();
+      if (row.empty() || column.empty() || !stride.Is("identifier")) continue;
+      elements.push_back(
+          fmt::format("{}[{} * {} + {}]", matrix.text(), row, stride.text(), column));
+      elements.push_back(
+          fmt::format("{}[{} * {} + {}]", matrix.text(), column, stride.text(), row));
     }
   }
   // A tile that is filled and never read was read at two of the indices that are in use here.

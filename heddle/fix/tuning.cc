@@ -48,9 +48,9 @@ Retuning OfEdit(const Source& source, const syntax::Edit& edit) {
   const auto named = std::ranges::find(names, code, &Node::text);
   const bool is_constant =
       named != names.end() && (source.IsConstant(*named) || HoldsTileSize(*named, source));
-  return code == "1" || (is_constant && syntax::IsNumber(edited) && !is_passed)
-             ? Retuning::kSwitchesOff
-             : Retuning::kChanges;
+  const bool is_one = code == "1" || (named != names.end() && source.NumberOf(*named, edited) == 1);
+  return is_one || (is_constant && syntax::IsNumber(edited) && !is_passed) ? Retuning::kSwitchesOff
+                                                                           : Retuning::kChanges;
 }
 
 }  // namespace

@@ -12,14 +12,6 @@ namespace {
 
 using Kind = ops::Argument::Kind;
 
-bool NeedsLauncher(const KernelFile& kernel, const std::string& symbol) {
-  if (kernel.launch || !ops::IsIdentifier(symbol)) return true;
-  if (kernel.kind != KernelFile::Kind::kSource) return false;
-  return std::ranges::any_of(ExportedFunctions(kernel.path), [&](const Declaration& declaration) {
-    return declaration.symbol == symbol && declaration.is_mangled;
-  });
-}
-
 std::string LauncherSource(const ops::Signature& signature,
                            const std::optional<LaunchShape>& launch) {
   std::vector<std::string> parameters;
@@ -81,6 +73,14 @@ std::string Prelude(const Path& source, std::string_view text, DeviceKind kind) 
                            kLastErrorSymbol);
   }
   return prelude;
+}
+
+bool NeedsLauncher(const KernelFile& kernel, const std::string& symbol) {
+  if (kernel.launch || !ops::IsIdentifier(symbol)) return true;
+  if (kernel.kind != KernelFile::Kind::kSource) return false;
+  return std::ranges::any_of(ExportedFunctions(kernel.path), [&](const Declaration& declaration) {
+    return declaration.symbol == symbol && declaration.is_mangled;
+  });
 }
 
 EntryPoint EntryPointOf(const KernelFile& kernel, const ops::Signature& signature) {

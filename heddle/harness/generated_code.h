@@ -31,4 +31,7 @@ EntryPoint EntryPointOf(const KernelFile& kernel, const ops::Signature& signatur
 // The C type in which the worker passes an argument.
 std::string_view TypeOf(const ops::Argument& argument);
 
+// Whether EntryPointOf writes a launcher for the function.
+bool NeedsLauncher(const KernelFile& kernel, const std::string& symbol);
+
 }  // namespace heddle::harness

@@ -79,6 +79,15 @@ std::string NativeKernel::CompileOnly(const ops::Signature& signature) {
   throw CompileError(*first);
 }
 
+void NativeKernel::CompileAhead(const std::string& symbol, Device& device) const {
+  try {
+    if (!NeedsLauncher(file_, symbol))
+      BuildKernel(file_, "", Target::Of(device), Progress::Silent());
+  } catch (const UsageError&) {
+    // Bind meets the same error.
+  }
+}
+
 void NativeKernel::Bind(const ops::Signature& signature, Device& device) {
   if (file_.kind != KernelFile::Kind::kSource && !ops::IsIdentifier(signature.symbol))
     throw UsageError(fmt::format("{} can be called only from its source", signature.symbol));

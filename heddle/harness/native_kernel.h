@@ -15,6 +15,7 @@ class NativeKernel final : public WorkerKernel {
   DeviceKind ChooseDevice() const override;
   std::string CompleteSignature(ops::SignatureOptions& options) const override;
   std::string CompileOnly(const ops::Signature& signature) override;
+  void CompileAhead(const std::string& symbol, Device& device) const override;
   void Bind(const ops::Signature& signature, Device& device) override;
 
   std::optional<std::string> Sanitize(SanitizerTool tool, const ops::Problem& problem,

@@ -16,6 +16,7 @@
 //             delay_side_work, seconds, compile_seconds,   absent: outputs that it does not give
 //             dump_stack, make, watch, soft_seconds,       remark: CUDA's last error
 //             trace, count_operations, stopwatch           has_stray_load
+//                                                          stray_store: an OutOfBoundsAccess
 //                                                          reading: those of struct Reading
 // trace                                                    what the last traced run has done
 // measure     device, arguments and sizes                  the fields of struct Measurement

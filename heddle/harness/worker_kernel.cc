@@ -208,6 +208,10 @@ Outcome WorkerKernel::RunWith(const ops::Problem& problem, const ops::Inputs& in
     copy_if_staged(shared, staged);
     arena.Collect(inputs[0].gpu(), outcome);
     outcome.has_stray_load = reply.json.value("has_stray_load", false);
+    if (const Json stray = reply.json.value("stray_store", Json()); !stray.is_null()) {
+      outcome.out_of_bounds.push_back(
+          {stray.at("role"), stray.at("first"), stray.at("last"), stray.at("tensor_size")});
+    }
     if (reply.json.contains("reading")) outcome.reading = ReadingFromJson(reply.json["reading"]);
     for (const std::string name : reply.json.value("absent", Json::array()))
       outcome.outputs.at(problem.IndexOf(name) - problem.input_count()) = Tensor();

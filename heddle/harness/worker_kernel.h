@@ -27,6 +27,10 @@ class WorkerKernel : public Kernel {
   // returns the name of the target. That is empty if there is nothing to compile.
   virtual std::string CompileOnly(const ops::Signature& /*signature*/) { return {}; }
 
+  // Does what it can of Bind's work from the function's name alone, on any thread. It leaves
+  // errors for Bind to report.
+  virtual void CompileAhead(const std::string& /*symbol*/, Device& /*device*/) const {}
+
   // Readies it to run. `signature` must outlive it.
   virtual void Bind(const ops::Signature& signature, Device& device);
 

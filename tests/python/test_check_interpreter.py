@@ -114,3 +114,16 @@ def plain(x):
     (file := tmp_path / "sums.py").write_text(source)
     options = {"arg": "x[t,h]", "shape": "t=3,h<=5", "device": "cpu"}
     assert heddle.check(f"{file}:kernel", reference=f"{file}:plain", **options)
+
+
+def test_a_store_beyond_the_launchers_own_tensor_is_a_fault(tmp_path):
+    file = tmp_path / "rows.py"
+    file.write_text(
+        KERNEL.replace("FORMULA, at < n", RIGHT).replace(
+            "torch.empty(x.shape, dtype=x.dtype)", "x.contiguous().clone()"
+        )
+    )
+    options = {"arg": "x[t,h]", "shape": "t=1,h=60", "device": "cpu"}
+    report = heddle.check(f"{file}:kernel", reference=f"{file}:plain", **options)
+    assert [finding["cause"] for finding in report["findings"]] == ["out_of_bounds_write"], report
+    assert "4 elements past the end of its own tensor of shape [1, 60]" in str(report)

@@ -206,3 +206,22 @@ def test_a_larger_tile_that_hides_the_fault_is_no_repair(work):
     # Within the cap, TILE = 32 passes the check.
     assert any("it fails at" in reason for reason in run.report["rejected"]), run.out
     assert "+TILE" not in run.report["patch"], run.out
+
+
+def test_a_counter_that_threads_share_in_a_register_does_not_spoil_the_search(work):
+    source = """
+        void matmul(const float* a, const float* b, float* out, int m, int n, int k) {
+          int i, j, p;
+          #pragma omp parallel for num_threads(4)
+          for (i = 0; i < m; ++i) {
+            for (j = 0; j < n; ++j) {
+              double sum = 0;
+              for (p = 1; p < k; ++p) sum += (double)a[i * k + p] * b[p * n + j];
+              out[i * n + j] = sum;
+            }
+          }
+        }
+    """
+    run = work.heddle("fix", work.write(source, "k.c", ""), "--op", "matmul", "--budget", "60")
+    assert run.status == 0, run.out + run.err
+    assert "+      for (p = 0; p < k; ++p) sum" in run.report["patch"]

@@ -107,3 +107,12 @@ def test_a_patch_applies_whatever_the_file_is_called(work):
     assert "\x1b" not in run.out and "\nPASS" not in run.out
     subprocess.run(["git", "apply"], input=run.out, text=True, cwd=work.folder, check=True)
     assert work.heddle("check", name, "--op", "softmax").status == 0
+
+
+@pytest.mark.parametrize("insists", ["assert(cols == 256);", "if (cols != 256) return;"])
+def test_a_size_that_the_kernel_insists_on_stays_pinned(work, insists):
+    last = f"for (int c = 1; c < cols; ++c) {STORE}"
+    run = fix(work, 0, insists, last, "--shape", "cols=256")
+    assert run.status == 0, run.out + run.err
+    assert "+    for (int c = 0; c < cols; ++c) out[" in run.report["patch"]
+    assert any("cols other than 256" in line for line in run.report["not_tried"])

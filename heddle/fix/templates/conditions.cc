@@ -62,7 +62,7 @@ class Finder {
         continue;
       const Node index = Unbroadcast(test.left);
       const auto used = indices_.find(Squeezed(index.text()));
-      const double cost = used == indices_.end() ? 3 : 0;
+      const double cost = used == indices_.end() ? 3 : -2;
       if (test.Is("<", ">=")) Compare(index, test.right, cost);
       if (!test.Is("<") && !present_.contains(Squeezed(index.text()))) Add({node, "", cost + 1});
     }
@@ -121,15 +121,17 @@ class Finder {
     }
   }
 
-  // A row of indices lines up with a matrix in two ways.
+  // A row of indices lines up with any axis of a tile.
   std::vector<std::pair<Code, double>> Forms(Node value) const {
     const std::optional<Shape> shape = source_.sorts().ShapeOf(value, place_);
     if (!shape || !rank_) return {{value, 0}};
     if (shape->size() > *rank_) return {};
-    if (shape->size() != 1 || *rank_ != 2) return {{value, shape->size() == *rank_ ? 0 : 1}};
+    if (shape->size() != 1 || *rank_ == 1) return {{value, shape->size() == *rank_ ? 0 : 1}};
     std::vector<std::pair<Code, double>> forms;
-    for (const char* axes : {"[:, None]", "[None, :]"}) {
-      const std::string form = Code(value).At(Code::kAtom) + axes;
+    for (size_t axis = 0; axis < *rank_; ++axis) {
+      std::vector<std::string> axes(*rank_, "None");
+      axes[axis] = ":";
+      const std::string form = Code(value).At(Code::kAtom) + "[" + Join(axes, ", ") + "]";
       forms.emplace_back(form,
                          Contains(Squeezed(FunctionOf(place_).text()), Squeezed(form)) ? 0 : 1);
     }

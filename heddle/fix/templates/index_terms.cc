@@ -174,6 +174,12 @@ class Terms {
   }
 
   void AddBlockStarts() {
+    if (Mentions(node_, "blockDim") && !Mentions(node_, "threadIdx")) {
+      for (const char* axis : {"x", "y", "z"}) {
+        if (Contains(node_.text(), fmt::format("blockDim.{}", axis)))
+          Append("+", fmt::format("threadIdx.{}", axis), kCommon);
+      }
+    }
     double cost = Mentions(node_, "threadIdx") ? kOccasional : kRare;
     for (const std::string& axis : UnusedAxesOfGrid(node_, source_)) {
       const std::string block = "blockIdx." + axis;

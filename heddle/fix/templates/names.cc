@@ -17,6 +17,7 @@ constexpr size_t kMostNamesToSwap = 12;
 constexpr size_t kMostSwapsToPair = 21;
 // Names that are declared at most this many tokens apart tend to play the same part.
 constexpr int kNeighbours = 25;
+constexpr double kGainOfSameName = 4;
 
 bool IsParameter(Variable variable) {
   return variable != nullptr && variable->definitions[0].Enclosing("parameter_list", "parameters");
@@ -54,6 +55,35 @@ Node ChainOf(Node value) {
   return Binary(above) || above.Is("argument_list") ? above : value;
 }
 
+// The parameter of one of the program's own functions that the value is passed to, or null.
+Node ParameterFor(Node value, const Source& source) {
+  while (value.parent().Is("cast_expression", "parenthesized_expression")) value = value.parent();
+  const Node call = value.parent().parent();
+  const Variable callee = IsCall(call) ? source.names().Of(CalleeOf(call)) : nullptr;
+  if (callee == nullptr ||
+      syntax::DeclaredName(FunctionOf(callee->definitions[0])) != callee->definitions[0])
+    return {};
+  const std::vector<Node> arguments = ArgumentsOf(call);
+  const std::vector<Node> parameters = syntax::ParametersOf(FunctionOf(callee->definitions[0]));
+  const size_t position = std::ranges::find(arguments, value) - arguments.begin();
+  return position < std::min(arguments.size(), parameters.size())
+             ? syntax::DeclaredName(parameters[position])
+             : Node();
+}
+
+// `value != -100` tests an integer, and `value < 0.5f` a real.
+void RenameToSortOfLiteral(Node node, Proposals& out) {
+  const Source& source = out.source;
+  const Binary test(node.parent());
+  if (!(test.IsOrdering() || test.Is("==", "!=")) || test.left != node ||
+      !IdentifiersIn(test.right).empty())
+    return;
+  const Sort sort = source.SortOf(test.right);
+  if (sort == source.SortOf(node) || sort == Sort::kOther) return;
+  for (const Node other : source.ValuesAt(node, sort))
+    out.Replace(Kind::kRename, node, other, kOccasional);
+}
+
 void Rename(Node node, Proposals& out) {
   const Source& source = out.source;
   const Sort sort = source.SortOf(node);
@@ -62,6 +92,7 @@ void Rename(Node node, Proposals& out) {
   const Node sibling = Bare(above.left.Covers(node) ? above.right : above.left);
   const std::vector<Node> beside = ChainOf(node).children();
   const bool is_repeated = std::ranges::count(beside, node.text(), &Node::text) > 1;
+  const Node parameter = ParameterFor(node, source);
   for (const Node other : source.ValuesAt(node, sort)) {
     if (other.text() == node.text() || (!other.Is("identifier") && Mentions(other, node.text())))
       continue;
@@ -70,6 +101,8 @@ void Rename(Node node, Proposals& out) {
     if (other.text() == Assignment(node.parent()).target.text()) continue;
     double cost = kOccasional + Unlikeness(node, other, source) - (is_repeated ? 2 : 0);
     if (std::ranges::count(beside, other.text(), &Node::text) > 0) cost += 2;
+    // A value tends to keep its name as it is handed down.
+    if (parameter.text() == other.text()) cost -= kGainOfSameName;
     // Nobody returns a value twice.
     if (node.parent().parent().Is("return_statement") &&
         node.parent().Is("expression_list", "tuple") && Mentions(node.parent(), other.text()))
@@ -204,7 +237,10 @@ void Transpose(Node node, Proposals& out) {
 
 void ProposeNames(Node node, Proposals& out) {
   const Source& source = out.source;
-  if (source.IsValue(node)) Rename(node, out);
+  if (source.IsValue(node)) {
+    Rename(node, out);
+    RenameToSortOfLiteral(node, out);
+  }
   if (node.Is("identifier") &&
       (Assignment(node.parent()).target == node || node.parent().Is("update_expression")))
     RenameTarget(node, out);

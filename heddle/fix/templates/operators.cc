@@ -152,6 +152,16 @@ void Regroup(Node node, const Binary& binary, Proposals& out) {
         source.Combine(left.left, left.op.text(), source.Combine(left.right, op, binary.right)),
         kUncommon);
   }
+  // In `a * b * c + d` the parentheses may have opened after any factor.
+  if (const std::vector<Node> factors = Operands(binary.left, "*"); binary.Is("+", "-")) {
+    for (size_t i = 1; i + 1 < factors.size(); ++i) {
+      const size_t begin = factors[i].span().begin;
+      const size_t end = node.span().end;
+      out.Add(Kind::kRegroup,
+              {{{begin, end}, fmt::format("({})", source.tree().text().View({begin, end}))}},
+              kUncommon);
+    }
+  }
   // In `a + b * c - d` the last factor may have been `(c - d)`.
   if (const Binary product(Binary(binary.left).right);
       binary.Is("+", "-") && product.Is("*", "/")) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import math
 import mmap
@@ -54,6 +55,11 @@ class Arrays:
         if isinstance(self._memory, int):
             core.library().heddle_close_gpu_memory(self._memory)
         self._memory = None
+
+    def extent(self) -> tuple[int, int]:
+        """The addresses at which the arena starts and ends, on the CPU."""
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        return start, start + len(self._memory)
 
     def dtype(self, name: str) -> Any:
         if name == "bool" and not self.is_torch:

@@ -184,12 +184,19 @@ class Worker:
                 return trial.make(request["make"], self._maker, self._problem)
             if request["watch"]:
                 return self._run_watched(trial, request)
-            return trial.run()
+            if self._arrays.device != "cpu" or not (bounds := self._bounds_of_interpreter()):
+                return trial.run()
+            bounds.start(self._arrays.extent())
+            return trial.run() | {"stray_store": bounds.stray_store}
 
-    def _run_watched(self, trial: Trial, request: Message) -> Message:
+    def _bounds_of_interpreter(self) -> Bounds | None:
         if is_interpreting():
             self._bounds = self._bounds or Bounds()
-            self._bounds.has_stray_load = False
+        return self._bounds
+
+    def _run_watched(self, trial: Trial, request: Message) -> Message:
+        if bounds := self._bounds_of_interpreter():
+            bounds.start(None)
         self._tracer = Tracer(request["sizes"], trial.addresses())
         tracing = self._tracer.tracing() if "trace" in request else contextlib.nullcontext()
         with interrupted_after(request["soft_seconds"]), tracing:
