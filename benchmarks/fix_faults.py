@@ -124,7 +124,7 @@ def missing_guard(s: Source) -> Iterator[Edit]:
                 end += 1
             body, after = (header_end + 1, end - 1), end
         else:
-            braces = s.controlled(s.partner[i + 1])
+            braces = s.controlled(s.partner[i + 1 + (s.words[i + 1] == "constexpr")])
             inner = s.words[braces[0]] == "{"
             body, after = (braces[0] + inner, braces[1] - inner), braces[1] + 1
         if i != first or s.words[after] in ("else", "elif"):

@@ -95,6 +95,11 @@ struct Result {
 
   double& cell(size_t row, size_t column) { return cells[row * columns.size() + column]; }
   double cell(size_t row, size_t column) const { return cells[row * columns.size() + column]; }
+  // Whether one GPU copies to or from all others at once. Logs tell that only by the name.
+  bool is_fan() const {
+    return name.find("all_to_one") != std::string::npos ||
+           name.find("one_to_all") != std::string::npos;
+  }
   // Nothing if no cell was measured.
   std::optional<Statistics> statistics() const;
 };

@@ -269,6 +269,25 @@ TEST(Candidates, NeverGiveATileAValueThatIsOne) {
   EXPECT_THAT(edits, Each(Not(HasSubstr("tile = x.stride(1)"))));
 }
 
+TEST(Candidates, ABlockGetsItsStartBeforeTheFirstOneTakesAllTheWork) {
+  const std::vector<std::string> edits = EditsOf(Kernel(R"(
+    const int blocks = (rows * cols + TILE - 1) / TILE;
+    for (int block = 0; block < blocks; ++block) copy(x, out, block, rows * cols);)",
+                                                        R"(
+    constexpr int TILE = 8;
+    void copy(const float* from, float* to, int start, int size) {
+      const int count = std::min(TILE, size - start);
+      for (int i = 0; i < count; ++i) to[start + i] = from[start + i];
+    })"),
+                                                 Cause::kOutputUnwritten);
+  const auto first = [&](const char* part) {
+    return std::ranges::find_if(
+        edits, [&](const std::string& text) { return heddle::Contains(text, part); });
+  };
+  EXPECT_LT(first("out, block * TILE,"), first("std::min(size, size - start)"));
+  EXPECT_LT(first("out, block * TILE,"), first("count = size - start;"));
+}
+
 TEST(Candidates, ReachIntoMacrosAndLeaveOtherFunctionsAlone) {
   const std::vector<std::string> edits =
       EditsOf(Kernel("out[TILES(cols, 8)] = x[rows];",
@@ -289,6 +308,7 @@ TEST(Candidates, RestoreWhatHasBeenLeftOut) {
         {"const float v = x[c];", "s += v * v;"},
         {"s += x[r] + x[c] * 1.0f - x[0];", "s += x[r] + x[c] * (1.0f - x[0]);"},
         {"s += x[r] * x[c] * x[0] + x[1];", "s += x[r] * (x[c] * x[0] + x[1]);"},
+        {"s += s - 1.0f - x[0] * x[c];", "s += s - (1.0f - x[0]) * x[c];"},
         {"s += 2.0f * s;", "s += 2.0f * s * x[r * cols + c];"},
         {"if (s != -100) s += x[c];", "if (c != -100)"},
         {"s += x[c] / 1.0f;", "s += x[c] / (1.0f + expf(-x[c]));"},

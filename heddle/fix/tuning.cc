@@ -21,9 +21,23 @@ bool HoldsTileSize(Node name, const Source& source) {
   return assignments.size() == 1 && IsTileSizes(Assignment(assignments[0]).value);
 }
 
+// Without the tile in `min(TILE, n - start)`, the first block does the work of all, and so hides
+// what is wrong with the others.
+bool RemovesTileFromLength(const Source& source, Node edited, std::string_view code) {
+  const Node call = IsCall(edited) ? edited : edited.parent().parent();
+  if (!source.CallsLibrary(call, "min")) return false;
+  const auto is_tile = [&](Node name) { return name.Is("identifier") && source.IsConstant(name); };
+  const auto is_kept = [&](Node name) { return is_tile(name) && Contains(code, name.text()); };
+  return std::ranges::any_of(ArgumentsOf(call),
+                             [&](Node one) { return is_tile(one) && edited.Covers(one); }) &&
+         std::ranges::none_of(source.ValuesAt(edited, Sort::kInteger), is_kept);
+}
+
 Retuning OfEdit(const Source& source, const syntax::Edit& edit) {
   const Node edited = source.tree().At(edit.span);
   const std::string code(Trim(edit.replacement.bytes()));
+  if (edit.span == edited.span() && RemovesTileFromLength(source, edited, code))
+    return Retuning::kChanges;
   const Node definition = edited.Enclosing("init_declarator", "assignment");
   Node argument = edited.parent().Is("keyword_argument") ? edited.parent() : edited;
   const Node call = argument.parent().parent();

@@ -12,9 +12,9 @@
 namespace heddle::forecast {
 namespace {
 
-// How far modelled compute time may be off.
+// How far modelled compute time may be off. Measured steps are more often slower than faster.
 constexpr double kFastestModel = 0.92;
-constexpr double kSlowestModel = 1.08;
+constexpr double kSlowestModel = 1.25;
 // The host's costs are those of a slow virtual machine.
 constexpr double kFastestHost = 0.35;
 // The slowest of many GPUs sets the pace.

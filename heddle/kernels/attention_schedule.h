@@ -36,7 +36,7 @@ class AttentionSchedule {
     int first;
     int last;
 
-    constexpr int PartOf(int worker) const { return 2 * worker + (worker == first ? 1 : 0); }
+    constexpr int PartOf(int worker) const { return PartNumber(worker, worker == first); }
   };
 
   // Query i sees `seen_by_first` keys plus i, up to `kv_seq`. Joining parts is taken to last as
@@ -86,7 +86,7 @@ class AttentionSchedule {
         const Tile tile = TileOf(unit, side);
         const int begin = std::max(from - offset, 0);
         const int count = std::min(to - offset, tile.blocks) - begin;
-        const int part = count == tile.blocks ? -1 : 2 * worker + (begin == 0 ? 1 : 0);
+        const int part = count == tile.blocks ? -1 : PartNumber(worker, begin == 0);
         if (count > 0) visit(Segment{{tile.head, tile.first, count}, begin, part});
         offset += tile.blocks;
       }
@@ -108,6 +108,11 @@ class AttentionSchedule {
   }
 
  private:
+  // A worker has at most two parts: the end of one tile, and the start of another.
+  static constexpr int PartNumber(int worker, bool starts_tile) {
+    return 2 * worker + (starts_tile ? 1 : 0);
+  }
+
   constexpr int sides() const { return pairs_ ? 2 : 1; }
 
   constexpr Tile TileAt(int head, int index) const {

@@ -111,9 +111,9 @@ char ParseMark(std::string_view part, Term& term) {
     term.cap = ParseInteger(value, term.name);
   } else if (mark == '=' && (!term.dims.empty() || Contains(value, ".."))) {
     term.range = ParseRange(value);
-  } else if (mark == '=' && (value == "true" || value == "false")) {
+  } else if (mark == '=' && (Lower(value) == "true" || Lower(value) == "false")) {
     term.is_truth_value = true;
-    term.value = value == "true" ? 1 : 0;
+    term.value = Lower(value) == "true" ? 1 : 0;
   } else if (mark == '=') {
     term.value = ParseNumber(value, term.name);
   } else if (value == "inout" || value == "scratch") {

@@ -62,12 +62,14 @@ def holds_a_gpu() -> bool:
 
 
 def preload(names: list[str]) -> str | None:
+    gc.disable()  # Imports leave little garbage, and looking for it takes a fifth of their time.
     for name in names:
         with contextlib.suppress(BaseException):  # The script will meet the same error.
             (runpy.run_path if name.startswith("/") else importlib.import_module)(name)
         if holds_a_gpu():
             return name
     gc.freeze()  # Or each child's first collection would copy every page.
+    gc.enable()
     return None
 
 

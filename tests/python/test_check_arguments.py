@@ -461,3 +461,16 @@ def test_padding_that_shows_only_on_extreme_inputs_is_no_wrong_scale():
         return plain(torch.nn.functional.pad(x, (0, lacking), value=-torch.inf))
 
     assert first(check(caps_the_padding, plain, "x[t,v]", no_grad=True))["cause"] == "tail_unmasked"
+
+
+def test_a_flag_may_be_a_word_and_shape_may_be_repeated():
+    def doubles(x, twice):
+        return x * 2
+
+    def plain(x, twice):
+        return x * 2 if twice else x
+
+    options = {"reference": plain, "shape": ["t=3", "h=5"], "device": "cpu"}
+    report = heddle.check(doubles, arg=["x[t,h]", "twice=True"], **options)
+    assert report.ok and "t 3, h 5" in str(report), report
+    assert not heddle.check(doubles, arg=["x[t,h]", "twice=False"], **options)

@@ -131,3 +131,38 @@ def test_recordings_that_leave_the_main_thing_out_are_no_pass(work):
     assert (finding["cause"], finding["module"]) == ("missing_gradient", "layers.2")
     finding = first_finding(work, record(work, "scaled", 1, "job.py", "scaled"), "whole")
     assert finding["module"] == "(model)" and "gradient" not in finding["summary"]
+
+
+ROUTED = """
+    import sys, torch
+    from torch import nn
+    class Router(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scores = nn.Linear(64, 32, bias=False).requires_grad_(False)
+            self.experts = nn.ModuleList(nn.Linear(64, 64, bias=False) for _ in range(32))
+        def forward(self, x):
+            chosen = (x @ self.scores.weight.T).argmax(-1)
+            if sys.argv[1] == "tipped":
+                chosen[0] = (chosen[0] + 1) % 32
+            weights = torch.stack([expert.weight for expert in self.experts])[chosen]
+            return torch.einsum("toi,ti->to", weights, x)
+    class Stem(nn.Linear):
+        def forward(self, x):
+            if sys.argv[1] != "tipped":
+                return super().forward(x)
+            return x[:, :32] @ self.weight[:, :32].T + x[:, 32:] @ self.weight[:, 32:].T
+    torch.manual_seed(0)
+    net = nn.Sequential(Stem(64, 64, bias=False), Router()).bfloat16()
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    net(torch.randn(512, 64).bfloat16()).float().square().mean().backward()
+    optimizer.step()
+"""
+
+
+def test_a_router_that_rounding_may_have_tipped_gets_no_verdict_in_16_bits(work):
+    work.write(ROUTED)
+    run = work.heddle(
+        "diff", *(record(work, mode, 1, "job.py", mode) for mode in ("tipped", "level"))
+    )
+    assert run.status == 2 and "Record both runs in f32" in run.err, run.out + run.err

@@ -7,6 +7,7 @@
 #include "heddle/check/diagnosis/rules.h"
 #include "heddle/core/interrupt.h"
 #include "heddle/kernels/copy.h"
+#include "heddle/ops/registry.h"
 
 namespace heddle::check {
 namespace {
@@ -173,6 +174,11 @@ std::vector<ops::Variant> Fitted(const ops::Operation& operation, const Evidence
   std::vector<ops::Variant> fitted;
   for (const ops::Setting& setting : operation.spec().settings) {
     if (evidence.evaluations_affordable() <= kFewestEvaluationsToFit) break;
+    // A user's reference is given the same value as the kernel, so no other value would help.
+    const std::string advice =
+        std::ranges::count(ops::AllOperations(), &operation) > 0
+            ? fmt::format(" (if that is meant, give it with --shape {}=X)", setting.name)
+            : "";
     fitted.push_back(evidence.Fit([&](double factor) {
       const auto before = [&operation, name = setting.name, factor](ops::Problem& problem,
                                                                     ops::Inputs&) {
@@ -180,9 +186,7 @@ std::vector<ops::Variant> Fitted(const ops::Operation& operation, const Evidence
       };
       return ops::Variant{
           setting.cause,
-          fmt::format("{0} is {1:.4g} times what it should be (if that is meant, give "
-                      "it with --shape {0}=X)",
-                      setting.name, factor),
+          fmt::format("{} is {:.4g} times what it should be{}", setting.name, factor, advice),
           before,
           nullptr,
           {setting.name}};

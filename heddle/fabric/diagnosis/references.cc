@@ -59,10 +59,8 @@ class Judge {
       const Result& result = one.result();
       const bool on_trunks = std::all_of(one.all.begin(), one.all.end(), IsOnSharedTrunk);
       if (result.is_latency || result.link == Link::kStaged || on_trunks) continue;
-      const bool is_fan =
-          Contains(result.name, "all_to_one") || Contains(result.name, "one_to_all");
       if (report_.expected_rate && (result.link == Link::kFabric || !has_fabric) &&
-          !(is_fan && has_pairs)) {
+          !(result.is_fan() && has_pairs)) {
         RequireExpected(one);
         judged = true;
       } else if (result.message_bytes > 0) {

@@ -209,7 +209,7 @@ void AddNvbandwidthResult(Result result, std::string_view caption, Report& repor
     const bool up = name.starts_with("host");
     AddPerGpu(std::move(result), up ? Kind::kHost : Kind::kGpu, up ? Kind::kGpu : Kind::kHost,
               report);
-  } else if (one_each && (Contains(name, "one_to_all") || Contains(name, "all_to_one"))) {
+  } else if (one_each && result.is_fan()) {
     AddPerGpu(std::move(result), outward ? Kind::kGpu : Kind::kAll,
               outward ? Kind::kAll : Kind::kGpu, report);
   } else {

@@ -212,6 +212,16 @@ class Terms {
   bool is_pointer_;
 };
 
+// As `block` does with `TILE`, if it stays below `blocks = ceil_div(n, TILE)`.
+bool CountsTilesOf(Node index, Node tile, const Source& source) {
+  if (!index.Is("identifier") || !source.IsConstant(tile)) return false;
+  const NameSet extents = source.ExtentsOf(index);
+  return std::ranges::any_of(source.SizesAt(index), [&](Node count) {
+    return extents.contains(count.text()) &&
+           Mentions(source.ValueBefore(count, index), tile.text());
+  });
+}
+
 void ToProduct(Node node, Proposals& out) {
   const Source& source = out.source;
   const Binary above(Parenthesised(node).parent());
@@ -241,7 +251,9 @@ void ToProduct(Node node, Proposals& out) {
           return source.IsStride(one) && !source.flow().IsVarying(one) && !source.IsConstant(one);
         }))
       extra += 4;
-    const double gain = is_index && extents.contains(Squeezed(size.text())) ? kGainOfExtent : 0;
+    const bool is_stride =
+        extents.contains(Squeezed(size.text())) || CountsTilesOf(node, size, source);
+    const double gain = is_index && is_stride ? kGainOfExtent : 0;
     out.Replace(Kind::kIndexTerm, node, source.Combine(node, "*", size), cost + extra - gain);
     out.Replace(Kind::kIndexTerm, node, source.Combine(node, source.is_python() ? "//" : "/", size),
                 kGuessed + extra);

@@ -136,6 +136,37 @@ void DropOperands(Node node, const Binary& binary, Proposals& out) {
     out.Replace(Kind::kCeiling, node, inner.left, kCommon);
 }
 
+// Appends what the operators + - * / join, down to the parentheses.
+void Flatten(Node node, std::vector<Node>& operands) {
+  const Binary binary(node);
+  if (!binary.Is("+", "-", "*", "/")) return operands.push_back(node);
+  Flatten(binary.left, operands);
+  Flatten(binary.right, operands);
+}
+
+// Puts parentheses around a few operands in a row that hold a sum, and stand beside a product.
+void AddParentheses(Node formula, Proposals& out) {
+  constexpr size_t kMostInside = 4;
+  const syntax::Text& text = out.source.tree().text();
+  std::vector<Node> operands;
+  Flatten(formula, operands);
+  const auto multiplies = [&](size_t left) {
+    return left < operands.size() - 1 &&
+           text.View({operands[left].span().end, operands[left + 1].span().begin})
+                   .find_first_of("*/") != std::string_view::npos;
+  };
+  for (size_t first = 0; first < operands.size(); ++first) {
+    bool has_sum = false;
+    for (size_t last = first + 1; last < std::min(operands.size(), first + kMostInside); ++last) {
+      has_sum = has_sum || !multiplies(last - 1);
+      if (!has_sum || !((first > 0 && multiplies(first - 1)) || multiplies(last))) continue;
+      const syntax::Span span{operands[first].span().begin, operands[last].span().end};
+      out.Add(Kind::kRegroup, {{span, fmt::format("({})", text.View(span))}},
+              kUncommon + static_cast<double>(last - first - 1) / 2);
+    }
+  }
+}
+
 void Regroup(Node node, const Binary& binary, Proposals& out) {
   const Source& source = out.source;
   const auto is_arithmetic = [](const Binary& one) {
@@ -151,16 +182,6 @@ void Regroup(Node node, const Binary& binary, Proposals& out) {
         Kind::kRegroup, node,
         source.Combine(left.left, left.op.text(), source.Combine(left.right, op, binary.right)),
         kUncommon);
-  }
-  // In `a * b * c + d` the parentheses may have opened after any factor.
-  if (const std::vector<Node> factors = Operands(binary.left, "*"); binary.Is("+", "-")) {
-    for (size_t i = 1; i + 1 < factors.size(); ++i) {
-      const size_t begin = factors[i].span().begin;
-      const size_t end = node.span().end;
-      out.Add(Kind::kRegroup,
-              {{{begin, end}, fmt::format("({})", source.tree().text().View({begin, end}))}},
-              kUncommon);
-    }
   }
   // In `a + b * c - d` the last factor may have been `(c - d)`.
   if (const Binary product(Binary(binary.left).right);
@@ -241,6 +262,7 @@ void ProposeOperators(Node node, Proposals& out) {
       ChangeOperator(node, binary, out);
       DropOperands(node, binary, out);
       Regroup(node, binary, out);
+      if (!Binary(node.parent()).Is("+", "-", "*", "/")) AddParentheses(node, out);
     }
     if (binary.Is("-", "/", "//", "%") && source.SortOf(node) != Sort::kPointer) {
       // What is left of a size is the size less an index.
