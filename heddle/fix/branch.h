@@ -51,6 +51,8 @@ class Branch {
 
   bool Passes(const syntax::Edits& edits);
 
+  void Discount(const Candidate& candidate) { evidence_.Discount(candidate); }
+
   // The steps so far, and the candidate's.
   std::vector<Step> StepsTo(const Candidate& candidate) const;
   // Whether the text itself fails the latest example.
@@ -58,6 +60,7 @@ class Branch {
   // Offsets in the text, the most suspect first.
   std::vector<size_t> Suspects() const { return evidence_.Suspects(*source_, candidates_); }
 
+  std::vector<const Example*> Failing() const { return screen_->Failing(); }
   const std::vector<Step>& steps() const { return steps_; }
   const Clues& clues() const { return clues_; }
   double remaining() const { return remaining_; }

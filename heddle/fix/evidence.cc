@@ -43,6 +43,11 @@ void Evidence::Note(const Source& source, const Candidate& candidate,
     NoteUpstream(source, edited, kGainOfProgress * (1.5 - result.remaining), kStepsUpstream);
 }
 
+void Evidence::Discount(const Candidate& candidate) {
+  by_statement_.erase(candidate.statement.id());
+  least_remaining_.erase(candidate.edits[0].span.begin);
+}
+
 void Evidence::NoteUpstream(const Source& source, Node replaced, double gain, int steps) {
   const std::vector<Node> names = IdentifiersIn(replaced);
   for (const Node name : steps > 0 ? names : std::vector<Node>()) {

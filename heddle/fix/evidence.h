@@ -15,6 +15,9 @@ class Evidence {
  public:
   void Note(const Source& source, const Candidate& candidate, const Screen::Result& result);
 
+  // For a candidate that has been turned down, and so says nothing of where the fault is.
+  void Discount(const Candidate& candidate);
+
   bool Knows(Node statement) const { return by_statement_.contains(statement.id()); }
 
   // Whether several of its edits have run, and none has changed a wrong element.

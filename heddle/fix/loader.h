@@ -54,6 +54,11 @@ class Loader {
     return nullptr;
   }
 
+  // The lines that run in any of the examples, or none if that cannot be told. It may be called
+  // while a kernel from Open is in use.
+  virtual std::set<int64_t> LinesRun(const Source& source,
+                                     std::span<const Example* const> examples) = 0;
+
   // Adds the values that a run of `text` gives to names which `trace` lacks, and returns the lines
   // that it executes. Only Python tells either.
   virtual std::set<int64_t> Observe(const std::string& /*text*/, const Example& /*example*/,

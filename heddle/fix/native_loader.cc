@@ -9,6 +9,7 @@
 
 #include "heddle/core/text.h"
 #include "heddle/core/thread_pool.h"
+#include "heddle/fix/bypass.h"
 #include "heddle/fix/loader.h"
 #include "heddle/fix/variants.h"
 #include "heddle/harness/declarations.h"
@@ -99,6 +100,18 @@ class NativeLoader final : public Loader {
     const double start = Now();
     BuildAll(source, edits, deadline);
     seconds_of_first_batch_ = Now() - start;
+  }
+
+  std::set<int64_t> LinesRun(const Source& source,
+                             std::span<const Example* const> examples) override {
+    std::set<int64_t> lines;
+    ForEach(source, std::vector<syntax::Edits>(1, MarkLines(source)), Deadline::Never(),
+            [&](size_t, harness::WorkerKernel& kernel) {
+              kernel.StartTranscript();
+              for (const Example* example : examples) example->Run(kernel);
+              lines.merge(MarkedLines(kernel.TakeTranscript()));
+            });
+    return lines;
   }
 
   bool TryAnotherWay() override {
@@ -203,6 +216,8 @@ class NativeLoader final : public Loader {
     if (can_copy_ && on_gpu_)
       copy.compiler_flags.insert(copy.compiler_flags.end(), {"-Xcicc=-O1", "-Xptxas=-O1"});
     copy.compiler_flags.emplace_back("-w");
+    // For MarkLines, since code for the device has no built-in printf.
+    if (on_gpu_) copy.compiler_flags.emplace_back("--pre-include=stdio.h");
     const Path library =
         harness::BuildKernel(copy, variants.empty() ? entry_.launcher : launchers,
                              harness::Target::Of(checker_.device()), Progress::Silent())

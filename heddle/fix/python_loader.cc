@@ -128,6 +128,15 @@ class PythonLoader final : public Loader {
     return kernel;
   }
 
+  std::set<int64_t> LinesRun(const Source& source,
+                             std::span<const Example* const> examples) override {
+    std::set<int64_t> lines;
+    Trace unused;
+    for (const Example* example : examples)
+      lines.merge(Observe(source.tree().text().bytes(), *example, unused));
+    return lines;
+  }
+
   std::set<int64_t> Observe(const std::string& text, const Example& example,
                             Trace& trace) override {
     lanes_[0]->Switch(Edited(text));

@@ -58,6 +58,7 @@ Search::Search(check::Checker& checker, const check::Verdict& verdict, std::vect
       report_(report),
       original_(loader.program().text(), loader.program().language(), loader.entries(), {}),
       audit_(checker, *verdict.signature, loader),
+      bypass_(loader),
       branches_(FirstBranch(loader, clues, deadline)),
       examples_(checker, verdict, std::move(failing), loader, original_) {
   branches_.front().Open(loader, examples_);
@@ -179,6 +180,7 @@ std::vector<Step> Search::PickRepair(Branch& branch, std::vector<Branch::Tried> 
     if (std::vector<Step> single = SingleRival(steps); !single.empty()) return single;
     std::optional<check::Verdict> verdict;
     if (IsRepair(steps.back().after, Retunes(steps), verdict)) return steps;
+    if (!verdict) branch.Discount(best);
     if (deadline_.expired()) break;
     if (!verdict) continue;
     examples_.Add(FailingExamples(*verdict, checker_.device()));
@@ -219,7 +221,6 @@ std::vector<Step> Search::SingleRival(const std::vector<Step>& steps) {
   return {};
 }
 
-// As the user would build it, and with a seed, and so random shapes, that the search never saw.
 bool Search::IsRepair(const std::string& text, bool retunes,
                       std::optional<check::Verdict>& verdict) {
   const Program& program = loader_.program();
@@ -229,6 +230,24 @@ bool Search::IsRepair(const std::string& text, bool retunes,
     NoteObjection(reach);
     return false;
   }
+  std::vector<const Example*> all;
+  for (const Example& example : examples_.all()) all.push_back(&example);
+  bool passes = false;
+  std::optional<std::string> bypassed;
+  // Each waits for a compiler.
+  ForEachOnLanes(2, 2, Deadline::Never(), [&](size_t, size_t task) {
+    if (task == 0) passes = PassesInFull(text, retunes, verdict);
+    if (task == 1) bypassed = bypass_.Bypassed(text, branches_.front().Failing(), all);
+  });
+  if (passes && bypassed)
+    NoteObjection(fmt::format(
+        "it only steers round the code from `{}` on, which may hold the fault", *bypassed));
+  return passes && !bypassed;
+}
+
+// As the user would build it, and with a seed, and so random shapes, that the search never saw.
+bool Search::PassesInFull(const std::string& text, bool retunes,
+                          std::optional<check::Verdict>& verdict) {
   progress_.Status("checking a repair in full");
   try {
     const std::unique_ptr<harness::WorkerKernel> kernel = loader_.Open(text);

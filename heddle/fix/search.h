@@ -5,6 +5,7 @@
 
 #include "heddle/fix/audit.h"
 #include "heddle/fix/branch.h"
+#include "heddle/fix/bypass.h"
 #include "heddle/fix/fix.h"
 
 namespace heddle::fix {
@@ -38,6 +39,7 @@ class Search {
   double RivalsOf(double surprise) const;
   // If it is none, `verdict` may say why.
   bool IsRepair(const std::string& text, bool retunes, std::optional<check::Verdict>& verdict);
+  bool PassesInFull(const std::string& text, bool retunes, std::optional<check::Verdict>& verdict);
   std::vector<Step> WithoutNeedless(std::vector<Step> steps);
   void NoteObjection(const std::string& reason);
 
@@ -48,6 +50,7 @@ class Search {
   FixReport& report_;
   Source original_;
   Audit audit_;
+  BypassTest bypass_;
   std::list<Branch> branches_;  // The original's is the first.
   Examples examples_;
   std::set<std::string> grown_;

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <utility>
 
 #include "heddle/core/channel.h"
 #include "heddle/core/process.h"
@@ -42,6 +43,9 @@ class WorkerKernel : public Kernel {
   void set_timeout(double seconds) { options_.timeout = seconds; }
   // A run that crashes, raises or hangs ends the worker. The next run starts another, if need be.
   void StartIfEnded();
+  // What the worker prints between the two calls.
+  void StartTranscript() { transcript_.emplace(); }
+  std::string TakeTranscript() { return std::exchange(transcript_, {}).value_or(""); }
   // Whether a worker lives.
   bool has_worker() const { return worker_ != nullptr; }
   bool has_crashed() const { return last_end_ == Outcome::End::kCrashed; }

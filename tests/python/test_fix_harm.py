@@ -116,3 +116,17 @@ def test_a_size_that_the_kernel_insists_on_stays_pinned(work, insists):
     assert run.status == 0, run.out + run.err
     assert "+    for (int c = 0; c < cols; ++c) out[" in run.report["patch"]
     assert any("cols other than 256" in line for line in run.report["not_tried"])
+
+
+def test_steering_round_the_faulty_path_is_no_repair(work):
+    last = f"""if (cols % 2 == 0) {{
+          for (int c = 0; c < cols; ++c) out[(long)r * cols + c] = sin(row[c]);
+          for (int c = 0; c < cols; ++c) out[(long)r * cols + c] *= tan(row[0]);
+          for (int c = 0; c < cols; ++c) out[(long)r * cols + c] += cos(row[1]);
+          continue;
+        }}
+        for (int c = 0; c < cols; ++c) {STORE}"""
+    source = work.write(SOFTMAX.format(limit=0, first="", last=last), "k.c", "")
+    run = work.heddle("fix", source, "--op", "softmax", "--budget", "4")
+    assert run.status == 1, run.out
+    assert any("steers round" in reason for reason in run.report["rejected"]), run.out

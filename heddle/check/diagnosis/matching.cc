@@ -5,6 +5,7 @@
 
 #include "heddle/check/diagnosis/catalogue.h"
 #include "heddle/check/diagnosis/rules.h"
+#include "heddle/core/deadline.h"
 #include "heddle/core/interrupt.h"
 #include "heddle/kernels/copy.h"
 #include "heddle/ops/registry.h"
@@ -27,6 +28,10 @@ constexpr double kClearLead = 0.02;
 constexpr size_t kFinalists = 6;
 // However slow the reference is, this many of the likeliest are tried.
 constexpr double kFewestVariants = 12;
+// A loop in Python can be a hundred times slower than its work says, so that is limited by the
+// clock too, after this many variants.
+constexpr double kSecondsOfUsersReference = 2.5;
+constexpr ptrdiff_t kFewestOfUsersReference = 100;
 // A fit takes some sixty evaluations, and is skipped where the budget has under this many.
 constexpr double kFewestEvaluationsToFit = 20;
 // After a coarse scan, the step of a fit's exponent is halved this often, to f32's precision.
@@ -52,6 +57,10 @@ constexpr double kLeastWorkForGpu = 1e7;
 // Scoring an element costs this much on the host, which is that many times slower than a GPU.
 constexpr double kWorkPerElement = 30;
 constexpr double kGpuOverHost = kGpuBudget / kCpuBudget;
+
+bool IsBuiltIn(const ops::Operation& operation) {
+  return std::ranges::count(ops::AllOperations(), &operation) > 0;
+}
 
 // One run of the kernel, against which variants are scored.
 class Evidence {
@@ -176,7 +185,7 @@ std::vector<ops::Variant> Fitted(const ops::Operation& operation, const Evidence
     if (evidence.evaluations_affordable() <= kFewestEvaluationsToFit) break;
     // A user's reference is given the same value as the kernel, so no other value would help.
     const std::string advice =
-        std::ranges::count(ops::AllOperations(), &operation) > 0
+        IsBuiltIn(operation)
             ? fmt::format(" (if that is meant, give it with --shape {}=X)", setting.name)
             : "";
     fitted.push_back(evidence.Fit([&](double factor) {
@@ -215,7 +224,11 @@ std::optional<Match> MatchVariants(Experimenter& experimenter, const Trial& sear
   variants.resize(std::min<double>(variants.size(),
                                    std::max(kFewestVariants, evidence.evaluations_affordable())));
   std::vector<std::pair<double, const ops::Variant*>> ranked;
+  const Deadline enough = IsBuiltIn(experimenter.operation())
+                              ? Deadline::Never()
+                              : Deadline::After(kSecondsOfUsersReference);
   for (const ops::Variant& variant : variants) {
+    if (&variant - variants.data() >= kFewestOfUsersReference && enough.expired()) break;
     if (const double score = evidence.Score(variant); score >= kPartMatch)
       ranked.emplace_back(std::min(score, kPerfectMatch), &variant);
   }

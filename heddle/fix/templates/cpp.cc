@@ -255,7 +255,12 @@ void ProposeForCpp(Node node, Proposals& out) {
   if (node.field() == "declarator" && node.parent().Is("declaration") &&
       !Contains(node.parent().text(), "__shared__")) {
     const size_t end = node.span().end;
-    if (node.Is("array_declarator")) out.Add(Kind::kReset, {{{end, end}, " = {0}"}}, kOccasional);
+    if (node.Is("array_declarator")) {
+      const bool is_ever_set = std::ranges::any_of(
+          source.flow().AssignmentsTo(source.names().Of(syntax::DeclaredName(node.parent()))),
+          [](Node one) { return Assignment(one).IsPlain(); });
+      out.Add(Kind::kReset, {{{end, end}, " = {0}"}}, is_ever_set ? kOccasional : kUsual);
+    }
     if (node.Is("identifier") && source.SortOf(node) == Sort::kReal)
       out.Add(Kind::kReset, {{{end, end}, " = " + out.idiom.Real(0).text}}, kUsual);
   }

@@ -143,9 +143,18 @@ class Terms {
     return extents_.contains(Squeezed(size.text())) ? kGainOfExtent : 0;
   }
 
-  // What the terms that are there multiply their indices by, in C++.
+  // What the terms that are there multiply their indices by, in C++. For a bare pointer, the area
+  // of any two sizes that bound an index.
   std::vector<Code> Strides() const {
     std::vector<Code> strides;
+    if (is_pointer_ && terms_.size() == 1 && Assignment(node_.parent()).value == node_) {
+      const NameSet limits = source_.ExtentsOf(FunctionOf(node_)["body"]);
+      std::vector<Node> sizes = source_.SizesAt(node_);
+      std::erase_if(sizes, [&](Node size) { return !limits.contains(size.text()); });
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        for (size_t j = 0; j < i; ++j) strides.push_back(source_.Combine(sizes[i], "*", sizes[j]));
+      }
+    }
     for (const Node term : source_.is_python() ? std::vector<Node>() : terms_) {
       std::vector<std::string> sizes;
       for (const Node factor : Operands(term, "*")) {

@@ -50,9 +50,11 @@ void OnDivision(Node node, const Binary& division, Proposals& out) {
 
 void OnComparison(Node node, const Binary& test, Proposals& out) {
   if (test.Is("==", "!=")) {
-    out.Respell(Kind::kOperator, test.op, test.Is("==") ? "!=" : "==", kCommon);
+    // If `rank == 8` should have held, the 8 is more likely wrong than the sense of the test.
+    const double extra = test.Is("==") && IntegerOf(test.right) > 1 ? kUncommon : 0;
+    out.Respell(Kind::kOperator, test.op, test.Is("==") ? "!=" : "==", kCommon + extra);
     for (const char* other : {"<", ">", "<=", ">="})
-      out.Respell(Kind::kOperator, test.op, other, kUncommon);
+      out.Respell(Kind::kOperator, test.op, other, kUncommon + extra);
     return;
   }
   const std::string direction(test.op.text().substr(0, 1));

@@ -192,10 +192,16 @@ void Clone(Node statement, Node base, Node varied, Node pointer, double cost, Pr
       if (name.text() == base.text() && !varied.Covers(name))
         edits.push_back({name.span(), pointer.text()});
     }
+    // A pointer moves by its own stride, which is often equal to its neighbour's.
+    const bool has_own = Mentions(source.ValueBefore(base, statement), varied.text());
+    const bool fits = has_own ? Mentions(source.ValueBefore(pointer, statement), other.text())
+                              : other.text() == varied.text();
     out.Add(Kind::kUpdate,
             {source.InsertAfter(statement,
                                 syntax::Rewrite(source.tree(), statement.span(), edits).bytes())},
-            cost + (other.text() == varied.text() ? 0 : 2));
+            cost + (fits      ? 0
+                    : has_own ? 4
+                              : 2));
   }
 }
 
