@@ -38,7 +38,7 @@ DRIVER = """
 def fix(work, limit, first, last, *flags):
     source = work.write(SOFTMAX.format(limit=limit, first=first, last=last), "k.c", "")
     return work.heddle(
-        "fix", source, "--op", "softmax", "-o", "repaired.c", "--budget", "40", *flags
+        "fix", source, "--op", "softmax", "-o", "repaired.c", "--budget", "25", *flags
     )
 
 
@@ -127,6 +127,6 @@ def test_steering_round_the_faulty_path_is_no_repair(work):
         }}
         for (int c = 0; c < cols; ++c) {STORE}"""
     source = work.write(SOFTMAX.format(limit=0, first="", last=last), "k.c", "")
-    run = work.heddle("fix", source, "--op", "softmax", "--budget", "4")
+    run = work.heddle("fix", source, "--op", "softmax", "--budget", "10")
     assert run.status == 1, run.out
     assert any("steers round" in reason for reason in run.report["rejected"]), run.out
