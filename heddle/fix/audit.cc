@@ -57,7 +57,7 @@ bool IsLimitOfKernel(const check::Checker& checker, const ops::Signature& signat
   try {
     is_limit = Declines(checker, moved) && !Declines(checker, signature);
   } catch (const UsageError&) {
-    // The operation has no such shape.
+    is_limit = false;  // The operation has no such shape.
   }
   checker.kernel().Rebind(signature);
   return is_limit;

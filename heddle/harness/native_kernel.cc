@@ -84,7 +84,7 @@ void NativeKernel::CompileAhead(const std::string& symbol, Device& device) const
     if (!NeedsLauncher(file_, symbol))
       BuildKernel(file_, "", Target::Of(device), Progress::Silent());
   } catch (const UsageError&) {
-    // Bind meets the same error.
+    return;  // Bind meets the same error.
   }
 }
 
