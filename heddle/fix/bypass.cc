@@ -46,17 +46,24 @@ std::optional<std::string> BypassTest::Bypassed(const std::string& patched,
   const Program& program = loader_.program();
   const Source before(program.text(), program.language(), loader_.entries(), {});
   const Source after(patched, program.language(), loader_.entries(), {});
-  if (!lines_of_original_) lines_of_original_ = loader_.LinesRun(before, failing);
-  const Coverage old(before, *lines_of_original_);
-  std::set<int64_t> lines = loader_.LinesRun(after, failing);
+  if (!lines_.contains(program.text())) lines_[program.text()] = loader_.LinesRun(before, failing);
+  const Coverage old(before, lines_[program.text()]);
+  const bool is_known = lines_.contains(patched);
+  std::set<int64_t>& lines = lines_[patched];
+  if (!is_known) lines = loader_.LinesRun(after, failing);
   const size_t new_ones = Coverage(after, lines).RunOnlyHere(old).size();
   const auto first_bypassed = [&]() -> std::optional<std::string> {
-    const std::vector<std::string_view> gone = old.RunOnlyHere(Coverage(after, lines));
+    const Coverage now(after, lines);
+    std::vector<std::string_view> gone = old.RunOnlyHere(now);
+    // A statement that has been edited, and does not run, has only been disguised.
+    std::ranges::copy_if(now.idle, std::back_inserter(gone), [&](std::string_view text) {
+      return std::ranges::count(old.run, text) + std::ranges::count(old.idle, text) == 0;
+    });
     if (lines.empty() || gone.size() < std::max(kFewestBypassed, kBypassedForEachNew * new_ones))
       return std::nullopt;
     return std::string(gone[0]);
   };
-  if (first_bypassed()) lines.merge(loader_.LinesRun(after, all));
+  if (!is_known && first_bypassed()) lines.merge(loader_.LinesRun(after, all));
   return first_bypassed();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "heddle/fix/loader.h"
@@ -20,7 +21,8 @@ class BypassTest {
 
  private:
   Loader& loader_;
-  std::optional<std::set<int64_t>> lines_of_original_;
+  // By text. A worker tells each line once, and two orders of edits may lead to one text.
+  std::map<std::string, std::set<int64_t>> lines_;
 };
 
 // Edits that make each plain statement of C++ print its line once, and the lines in such output.
