@@ -310,9 +310,15 @@ def test_a_kernel_may_round_more_often_than_the_reference(dtype):
     assert not check(lambda x: by_logarithms(x * 1.05), lambda x: x.softmax(-1), **options)
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
-def test_without_a_gpu_a_cuda_kernel_is_compiled_and_its_call_checked(work):
+@pytest.fixture
+def only_nvcc(work):
+    if not shutil.which("nvcc"):
+        pytest.skip("no nvcc")
     work.environment["CUDA_VISIBLE_DEVICES"] = ""
+    work.environment.pop("LD_PRELOAD", None)  # nvcc crashes under AddressSanitizer's runtime.
+
+
+def test_without_a_gpu_a_cuda_kernel_is_compiled_and_its_call_checked(work, only_nvcc):
     source = """
     #include <cuda_runtime.h>
     __global__ void softmax(const float* x, float* out, int rows, int cols) { BODY }
@@ -333,9 +339,8 @@ def test_without_a_gpu_a_cuda_kernel_is_compiled_and_its_call_checked(work):
     assert "compiles for sm_100a" in error('asm("tcgen05.fence::before_thread_sync;");')
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
-def test_the_toolkits_libraries_are_linked_where_the_file_calls_them(work):
-    work.environment |= {"CUDA_VISIBLE_DEVICES": "", "HEDDLE_CACHE": str(work.folder / "cache")}
+def test_the_toolkits_libraries_are_linked_where_the_file_calls_them(work, only_nvcc):
+    work.environment["HEDDLE_CACHE"] = str(work.folder / "cache")
     source = """
     #include <cublas_v2.h>
     void softmax(const float* x, float* out, int rows, int cols) {}
