@@ -20,7 +20,7 @@ constexpr int64_t kSmall = 3;
 constexpr double kMostSeconds = 0.6;
 // A GPU that is shared adds tenths of a second to every trial, however small.
 constexpr double kMostSecondsOnGpu = 4;
-// Triton compiles a block as wide as a row of 65,539 for 15 s, and one twice as wide for a minute.
+// Triton compiles a block as wide as a row of 65,539 for 15 s, and a wider one for longer.
 constexpr double kMostSecondsOfCompiling = 10;
 constexpr double kMostSecondsIfThorough = 60;
 // In units of Operation::Work for each second. It rules out a first step that pinned sizes make
