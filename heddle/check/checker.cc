@@ -38,10 +38,6 @@ ops::Signature BackwardSignature(const ops::Operation& operation, const ops::Sig
   return backward;
 }
 
-Trial FirstTrial(const ops::Signature& signature, const Request& request, const Device& device) {
-  return PlanSweep(signature, harness::Abilities(), request, MeshShape({1}), device).trials[0];
-}
-
 // False if a run returns without any; one that fails is left for the sweep to judge. Asking first
 // spares a kernel without gradients the start of PyTorch for a built-in operation's.
 bool HasGradients(const ops::Signature& backward, harness::Kernel& kernel, const Request& request,

@@ -304,4 +304,8 @@ Sweep PlanSweep(const ops::Signature& signature, const harness::Abilities& abili
   return Planner(signature, abilities, request, mesh, device).Plan();
 }
 
+Trial FirstTrial(const ops::Signature& signature, const Request& request, const Device& device) {
+  return PlanSweep(signature, harness::Abilities(), request, MeshShape({1}), device).trials[0];
+}
+
 }  // namespace heddle::check

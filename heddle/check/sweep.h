@@ -19,6 +19,9 @@ struct Sweep {
 Sweep PlanSweep(const ops::Signature& signature, const harness::Abilities& abilities,
                 const Request& request, const MeshShape& mesh, const Device& device);
 
+// The trial that a sweep on one GPU starts with.
+Trial FirstTrial(const ops::Signature& signature, const Request& request, const Device& device);
+
 // The problem that is nearest to `wanted`, among those that the call and the mesh allow, if any.
 // It has the sizes of the whole, and its free flags are off.
 std::optional<ops::Problem> NearestProblem(const ops::Signature& signature,

@@ -32,9 +32,7 @@ constexpr double kMostSecondsForOtherConstants = 2;
 // Whether the kernel says that it is not made for these sizes, as by an assertion, or by a switch
 // that has no case for them and so writes nothing.
 bool Declines(const check::Checker& checker, const ops::Signature& signature) {
-  const check::Trial trial =
-      check::PlanSweep(signature, {}, checker.request(), MeshShape({1}), checker.device())
-          .trials[0];
+  const check::Trial trial = check::FirstTrial(signature, checker.request(), checker.device());
   checker.kernel().Rebind(signature);
   const check::TrialResult result =
       check::TrialRunner(signature, checker.kernel(), checker.device()).Run(trial);

@@ -17,6 +17,13 @@ constexpr size_t kBypassedForEachNew = 2;
 
 bool IsPlainStatement(Node node) { return node.Is("expression_statement") && FunctionOf(node); }
 
+// A mark has a static variable, which these functions cannot have, or not on both sides.
+bool CanBeMarked(Node function) {
+  return !function.Child("__host__") && std::ranges::none_of(function.children(), [](Node part) {
+    return IsAny(part.text(), "constexpr", "consteval");
+  });
+}
+
 // The texts of the statements that have run, and of the others, in order.
 struct Coverage {
   Coverage(const Source& source, const std::set<int64_t>& lines) {
@@ -67,10 +74,15 @@ std::optional<std::string> BypassTest::Bypassed(const std::string& patched,
   return first_bypassed();
 }
 
+bool BypassTest::HasFollowed(const std::string& patched) const {
+  return loader_.sees_kernels() && !lines_.at(loader_.program().text()).empty() &&
+         !lines_.at(patched).empty();
+}
+
 syntax::Edits MarkLines(const Source& source) {
   syntax::Edits edits;
   for (const Node node : source.live()) {
-    if (!IsPlainStatement(node) || FunctionOf(node).Child("__host__") ||
+    if (!IsPlainStatement(node) || !CanBeMarked(FunctionOf(node)) ||
         (!edits.empty() && edits.back().span.Covers(node.span())))
       continue;
     const bool on_gpu = source.IsOnDevice(node);

@@ -19,6 +19,9 @@ class BypassTest {
                                       const std::vector<const Example*>& failing,
                                       const std::vector<const Example*>& all);
 
+  // Whether Bypassed, which has been asked about `patched`, could follow all of the code.
+  bool HasFollowed(const std::string& patched) const;
+
  private:
   Loader& loader_;
   // By text. A worker tells each line once, and two orders of edits may lead to one text.

@@ -68,6 +68,13 @@ TEST(Candidates, AnEditThatDependsOnTheSuspectSizeComesBeforeItsLikeElsewhere) {
   EXPECT_THAT(EditsOf(text, Cause::kFloorDivision, {"cols"})[0], HasSubstr("(a + 7) / 8"));
 }
 
+TEST(Candidates, ALoopTestsItsOwnCounterWhereverThatIsDeclared) {
+  for (const char* head : {"int r = 0; for (int c", "int r = 0, c; for (c"}) {
+    const std::string loop = std::string(head) + " = 0; r < cols; ++c) out[c] = x[r * cols + c];";
+    EXPECT_THAT(EditsOf(Kernel(loop))[0], HasSubstr("c < cols; ++c")) << head;
+  }
+}
+
 TEST(Candidates, AGuardJoinsTheConditionThatIsThere) {
   const std::vector<std::string> edits = EditsOf("__global__ " + Kernel(R"(
     int row = blockIdx.y * 8 + threadIdx.y, col = blockIdx.x * 8 + threadIdx.x;

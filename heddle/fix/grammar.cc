@@ -87,6 +87,11 @@ Node LoopOf(Node node) {
   return {};
 }
 
+Node CounterOf(Node loop) {
+  const Node start = loop["initializer"];
+  return start.Is("assignment_expression") ? Assignment(start).target : syntax::DeclaredName(start);
+}
+
 Node BaseOf(Node expression) {
   while (expression && !expression.Is("identifier")) {
     if (Binary(expression) || IsMember(expression) || IsSubscript(expression)) {

@@ -54,6 +54,8 @@ bool IsMember(Node node);  // `a.b` or `a->b`.
 Node FunctionOf(Node node);
 // The innermost loop whose body holds the node.
 Node LoopOf(Node node);
+// The variable that the head of a C++ `for` loop starts. Older C declares it before the loop.
+Node CounterOf(Node loop);
 // The variable that `a`, `a[i]`, `*a`, `a.x` or `a + i` belongs to.
 Node BaseOf(Node expression);
 

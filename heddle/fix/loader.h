@@ -32,6 +32,8 @@ class Loader {
   // How many times that the unedited text gets.
   virtual double patience() const { return Example::kPatience; }
   virtual bool is_interpreted() const { return false; }
+  // Whether LinesRun tells of GPU kernels too. Those that Triton compiles cannot be followed.
+  virtual bool sees_kernels() const { return true; }
 
   // Visits `source` with each of the edits applied, in any order and from several threads, in
   // workers that run one candidate after another. It leaves out those that do not compile, and

@@ -128,6 +128,10 @@ class PythonLoader final : public Loader {
     return kernel;
   }
 
+  bool sees_kernels() const override {
+    return is_interpreted() || !Contains(program().text(), "triton");
+  }
+
   std::set<int64_t> LinesRun(const Source& source,
                              std::span<const Example* const> examples) override {
     std::set<int64_t> lines;
@@ -140,7 +144,7 @@ class PythonLoader final : public Loader {
   std::set<int64_t> Observe(const std::string& text, const Example& example,
                             Trace& trace) override {
     lanes_[0]->Switch(Edited(text));
-    trace.sees_kernels = is_interpreted() || !Contains(text, "triton");
+    trace.sees_kernels = sees_kernels();
     return Read(TraceOf(example), text, trace);
   }
 
@@ -257,9 +261,8 @@ std::unique_ptr<Loader> NewPythonLoader(const check::Checker& checker,
   // A trial of --huge is too large to keep, and a small one runs the same files.
   std::vector<Example> small;
   if (failing.empty()) {
-    const check::Trial first = check::PlanSweep(checker.signature(), {}, checker.request(),
-                                                MeshShape({1}), checker.device())
-                                   .trials[0];
+    const check::Trial first =
+        check::FirstTrial(checker.signature(), checker.request(), checker.device());
     if (auto example = Example::Make(checker.signature(), first, checker.device(), false))
       small.push_back(std::move(*example));
     if (small.empty())

@@ -242,7 +242,12 @@ bool Search::IsRepair(const std::string& text, bool retunes,
   if (passes && bypassed)
     NoteObjection(fmt::format(
         "it only steers round the code from `{}` on, which may hold the fault", *bypassed));
-  return passes && !bypassed;
+  if (!passes || bypassed) return false;
+  report_.tried = audit_.tried();
+  report_.not_tried = audit_.not_tried();
+  if (!bypass_.HasFollowed(text))
+    report_.not_tried.emplace_back("whether the patch only steers round the faulty code");
+  return true;
 }
 
 // As the user would build it, and with a seed, and so random shapes, that the search never saw.
@@ -261,11 +266,7 @@ bool Search::PassesInFull(const std::string& text, bool retunes,
     }
     progress_.Status("looking for harm in a repair");
     const std::optional<Objection> objection = audit_.Object(patched, text, retunes);
-    if (!objection) {
-      report_.tried = audit_.tried();
-      report_.not_tried = audit_.not_tried();
-      return true;
-    }
+    if (!objection) return true;
     NoteObjection(objection->reason);
     if (objection->trial) {
       verdict.emplace().signature = &audit_.signature();

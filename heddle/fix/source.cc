@@ -20,12 +20,6 @@ Node StepOf(Node place) {
   return place;
 }
 
-// Older C declares it before the loop.
-Node CounterOf(Node loop) {
-  const Node start = loop["initializer"];
-  return start.Is("assignment_expression") ? Assignment(start).target : syntax::DeclaredName(start);
-}
-
 }  // namespace
 
 Source::Source(const std::string& text, syntax::Language language, const NameSet& entries,

@@ -130,3 +130,35 @@ def test_steering_round_the_faulty_path_is_no_repair(work):
     run = work.heddle("fix", source, "--op", "softmax", "--budget", "10")
     assert run.status == 1, run.out
     assert any("steers round" in reason for reason in run.report["rejected"]), run.out
+
+
+def test_a_patch_whose_runs_cannot_be_followed_says_so(work):
+    last = f"for (int c = 1; c < cols; ++c) {STORE}"
+    for first, is_followed in ("", True), ("extern int close(int); close(1);", False):
+        run = fix(work, 0, first, last)
+        assert run.status == 0, run.out + run.err
+        assert any("steers round" in line for line in run.report["not_tried"]) != is_followed
+
+
+CUDA_SOFTMAX = """
+    constexpr int blocks_for(int n) { n += 63; return n / 64; }
+    __global__ void by_row(const float* x, float* out, int rows, int cols) {
+      const long r = blockIdx.x * blockDim.x + threadIdx.x;
+      if (r >= rows) return;
+      const float* row = x + r * cols;
+      double most = -INFINITY, sum = 0;
+      for (int c = 0; c < cols; ++c) most = fmax(most, (double)row[c]);
+      for (int c = 0; c < cols; ++c) sum += exp(row[c] - most);
+      for (int c = 1; c < cols; ++c) out[r * cols + c] = exp(row[c] - most) / sum;
+    }
+    void softmax(const float* x, float* out, int rows, int cols) {
+      by_row<<<blocks_for(rows), 64>>>(x, out, rows, cols);
+    }
+"""
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_the_statements_of_a_cuda_kernel_are_followed(work, device):
+    run = work.heddle("fix", work.write(CUDA_SOFTMAX, "k.cu", ""), "--op", "softmax")
+    assert run.status == 0, run.out + run.err
+    assert not any("steers round" in line for line in run.report["not_tried"])

@@ -148,8 +148,7 @@ class Finder {
   void AddTileStarts(Node position, Node size, double cost) {
     if (!position.Is("identifier") || source_.IsConstant(size)) return;
     for (Node loop = LoopOf(place_); loop; loop = LoopOf(loop)) {
-      const Node counter =
-          source_.is_python() ? loop["left"] : syntax::DeclaredName(loop["initializer"]);
+      const Node counter = source_.is_python() ? loop["left"] : CounterOf(loop);
       if (!counter || counter.text() == position.text() ||
           Mentions(source_.ValueBefore(position, place_), counter.text()))
         continue;

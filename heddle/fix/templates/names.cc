@@ -109,7 +109,7 @@ void Rename(Node node, Proposals& out) {
       cost += kOccasional;
     // Each part of a loop's head is about its counter.
     const Node part = Binary(node.parent()) || Assignment(node.parent()) ? node.parent() : Node();
-    if (IsLoop(part.parent()) && syntax::DeclaredName(part.parent()["initializer"]) == other &&
+    if (IsLoop(part.parent()) && CounterOf(part.parent()).text() == other.text() &&
         !Mentions(part, other.text()))
       cost = node == part.first() ? -kCommon : kCommon;
     const bool is_real_size = sort == Sort::kInteger && source.IsConstant(node) &&
@@ -123,7 +123,7 @@ void Rename(Node node, Proposals& out) {
 
 // What is assigned to.
 void RenameTarget(Node node, Proposals& out) {
-  const Node counter = syntax::DeclaredName(node.parent().parent()["initializer"]);
+  const Node counter = CounterOf(node.parent().parent());
   if (counter && counter.text() != node.text()) out.Replace(Kind::kRename, node, counter, -kCommon);
   const Variable own = out.source.names().Of(node);
   if (own == nullptr || own->definitions[0] == node) return;

@@ -24,7 +24,7 @@ Assignment AssignmentIn(Node statement) {
 std::string LoopsOver(Node target, Node block) {
   std::string heads;
   for (Node loop = LoopOf(target); block.Covers(loop); loop = LoopOf(loop)) {
-    if (!Mentions(target, syntax::DeclaredName(loop["initializer"]).text())) continue;
+    if (!Mentions(target, CounterOf(loop).text())) continue;
     const size_t length = loop["body"].span().begin - loop.span().begin;
     heads.insert(0, std::string(Trim(loop.text().substr(0, length))) + " ");
   }
