@@ -99,6 +99,22 @@ def test_any_operation_against_a_reference(device, dtype):
     ] == [[5, 5]]
 
 
+@pytest.mark.parametrize(
+    "start, call", [("from own import plain", "plain"), ("import own", "own.plain")]
+)
+def test_a_wrapper_gets_the_arrays_of_the_function_that_it_calls(work, start, call):
+    own = """
+        import numpy as np
+        def plain(x):
+            weights = np.exp(x - x.max(-1, keepdims=True)).astype(x.dtype)
+            return weights / weights.sum(-1, keepdims=True)
+    """
+    work.write(own, "own.py", "")
+    file = work.write(f"{start}\ndef softmax(x):\n    return {call}(x)\n", "k.py", "")
+    run = work.heddle("check", file, "--op", "softmax")
+    assert run.status == 0, run.out + run.err
+
+
 def test_numpy_functions_in_a_file(work):
     body = """
         import ctypes, time

@@ -12,8 +12,11 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from heddle import _frames
 from heddle._check.errors import Unfit, describe
 from heddle._check.modules import is_module_class
+
+ARRAY_LIBRARIES = {"numpy", "torch", "triton", "tilelang"}
 
 
 def _import_module(name: str, notices: list[str]) -> ModuleType:
@@ -79,13 +82,25 @@ def find_function(module: ModuleType, name: str, op: str = "") -> Any:
     return function
 
 
-def library_for(scope: dict[str, Any]) -> Any:
-    used = {
-        value.__name__.partition(".")[0]
-        for value in list(scope.values())
-        if inspect.ismodule(value)
-    }
-    if "torch" in sys.modules and ("numpy" not in used or used & {"torch", "triton", "tilelang"}):
+def _libraries_of(function: Any, seen: set[int]) -> set[str]:
+    """Those that its file imports. A wrapper without any has those of the functions it names."""
+    function = inspect.unwrap(function)
+    scope = getattr(function, "__globals__", {})
+    modules = [value for value in list(scope.values()) if inspect.ismodule(value)]
+    used = {module.__name__.partition(".")[0] for module in modules} & ARRAY_LIBRARIES
+    if used or not hasattr(function, "__code__") or id(function) in seen:
+        return used
+    seen.add(id(function))
+    for names in scope, *map(vars, modules):
+        for called in filter(inspect.isfunction, map(names.get, function.__code__.co_names)):
+            if _frames.origin_of(called.__code__.co_filename) is not _frames.Origin.RUNTIME:
+                used |= _libraries_of(called, seen)
+    return used
+
+
+def library_for(function: Any) -> Any:
+    used = _libraries_of(function, set())
+    if "torch" in sys.modules and used != {"numpy"}:
         return sys.modules["torch"]
     return importlib.import_module(
         "numpy" if "numpy" in used or not importlib.util.find_spec("torch") else "torch"
