@@ -26,6 +26,9 @@ void ExpectShardedTestsPass(int processes, DeviceKind kind, const std::string& t
       processes,
       {sharded, "--gtest_color=no", "--gtest_filter=Sharded.*/" + std::string(Name(kind))},
       {{"HEDDLE_TEST_TRANSPORT", transport},
+       // If this program runs one shard of its tests, its children must still run all of theirs.
+       {"GTEST_TOTAL_SHARDS", "1"},
+       {"GTEST_SHARD_INDEX", "0"},
        {"HEDDLE_TRANSPORT", transport == "MPI" ? "host" : ""}},
       launcher);
   EXPECT_TRUE(run.status.ok()) << run.output;
