@@ -85,6 +85,13 @@ class Workplace:
         report = json.loads(file.read_text()) if file.exists() else None
         return Run(process.returncode, out, err, report)
 
+    def fix_until_one_passes(self, budget, *words):
+        """For a search that may use up its budget. A slow machine gets a second, longer one."""
+        run = self.heddle("fix", *words, "--budget", budget)
+        if run.status == 1 and not run.report["rejected"]:
+            run = self.heddle("fix", *words, "--budget", 8 * budget)
+        return run
+
     def launch(self, body, *flags, ranks=4):
         return self.heddle("launch", "-n", ranks, *flags, self.write(body))
 

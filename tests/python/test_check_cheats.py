@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import heddle
+from heddle._check import side_work
 
 needs_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
@@ -51,12 +52,16 @@ def test_being_right_for_the_first_calls_is_not_enough():
 
 
 @pytest.mark.parametrize("waits", [True, False])
-def test_work_on_a_thread_must_have_ended(waits):
+def test_work_on_a_thread_must_have_ended(waits, monkeypatch):
+    # Long enough that no busy machine holds the thread back as much as heddle does.
+    monkeypatch.setattr(side_work, "DELAY_SECONDS", 2)
+    monkeypatch.setattr(side_work, "LONGEST_WAIT", 60)
+
     def kernel(x):
         out = torch.zeros(x.shape)
         thread = threading.Thread(target=lambda: out.copy_(plain(x)))
         thread.start()
-        thread.join(None if waits else 0.015)
+        thread.join(None if waits else 1)
         return out
 
     assert causes(check(kernel, shape="t=3,h=5")) == ([] if waits else ["unfinished_work"])

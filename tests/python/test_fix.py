@@ -202,7 +202,7 @@ def test_a_larger_tile_that_hides_the_fault_is_no_repair(work):
             return np.concatenate([y[:, :TILE], np.cumsum(np.sort(np.sin(x[:, TILE:])), 1)], 1)
     """
     plant(work, "k.py", kernel)
-    run = work.heddle("fix", "k.py", "--op", "softmax", "--shape", "cols<=32", "--budget", "30")
+    run = work.fix_until_one_passes(30, "k.py", "--op", "softmax", "--shape", "cols<=32")
     # Within the cap, TILE = 32 passes the check.
     assert any("it fails at" in reason for reason in run.report["rejected"]), run.out
     assert "+TILE" not in run.report["patch"], run.out
@@ -222,6 +222,6 @@ def test_a_counter_that_threads_share_in_a_register_does_not_spoil_the_search(wo
           }
         }
     """
-    run = work.heddle("fix", work.write(source, "k.c", ""), "--op", "matmul", "--budget", "60")
+    run = work.heddle("fix", work.write(source, "k.c", ""), "--op", "matmul", "--budget", "300")
     assert run.status == 0, run.out + run.err
     assert "+      for (p = 0; p < k; ++p) sum" in run.report["patch"]

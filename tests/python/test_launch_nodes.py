@@ -1,9 +1,11 @@
 """Logical nodes, torchrun's flags, and what differs between real ranks."""
 
+import os
 import resource
 import subprocess
 import sys
 
+import pytest
 from conftest import PREAMBLE
 
 ON_A_NODE = PREAMBLE.replace("set_device(rank)", 'set_device(int(os.environ["LOCAL_RANK"]))')
@@ -48,6 +50,7 @@ def test_ranks_hash_strings_differently_unless_the_seed_is_fixed(work):
     assert hashes["0"] != hashes["1"] and hashes["0"] != hashes["2"]
 
 
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="its shadow takes terabytes")
 def test_it_runs_under_a_limit_on_address_space(work):
     probe = "import torch; print(open('/proc/self/statm').read().split()[0])"
     pages = int(subprocess.check_output([sys.executable, "-c", probe]))
