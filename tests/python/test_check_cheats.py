@@ -4,9 +4,9 @@ import threading
 
 import pytest
 import torch
+from heddle._check import side_work
 
 import heddle
-from heddle._check import side_work
 
 needs_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 

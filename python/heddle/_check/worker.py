@@ -115,7 +115,9 @@ class Worker:
         self._bind(function)
         self._arrays.close()
         self._arrays = Arrays(
-            sys.modules["torch"] if self._binding.module else library_for(as_plain_function(function))
+            sys.modules["torch"]
+            if self._binding.module
+            else library_for(as_plain_function(function))
         )
         abilities = {
             "takes_views": not self._problem,
