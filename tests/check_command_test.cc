@@ -1,4 +1,7 @@
+#include <sched.h>
+
 #include <csignal>
+#include <thread>
 
 #include "heddle/core/files.h"
 #include "heddle/core/text.h"
@@ -195,6 +198,32 @@ TEST(CheckCommand, CrashesAndHangsAreFindings) {
     EXPECT_EQ(run.json["findings"][0]["cause"], cause);
     EXPECT_THAT(run.text, HasSubstr(words));
   }
+}
+
+TEST(CheckCommand, AKernelThatWaitsForACoreHasNotHung) {
+  const ScratchFolder folder;
+  // With a fifth of a core, its first call takes longer than an idle machine's deadline of 4 s.
+  WriteFile(folder / "slow.c", R"(
+    #include <time.h>
+    void softmax(const float* x, float* out, int rows, int cols) {
+      while (clock() < CLOCKS_PER_SEC) {}
+      out[0] = 1;
+    })");
+  const std::vector<std::string> words{"check",   folder / "slow.c", "--op",
+                                       "softmax", "--shape",         "rows=1,cols=1"};
+  std::jthread([&] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    std::array<std::jthread, 4> rivals;
+    for (std::jthread& rival : rivals) {
+      rival = std::jthread([](const std::stop_token& stop) {
+        while (!stop.stop_requested()) continue;
+      });
+    }
+    const JsonRun run = RunForJson(words);
+    EXPECT_EQ(run.status, 0) << run.text;
+  }).join();
 }
 
 TEST(CheckCommand, AKernelsChatterStaysOutOfTheJson) {

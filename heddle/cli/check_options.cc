@@ -82,7 +82,8 @@ std::vector<Option> KernelOptions(CheckOptions& options) {
       {"--source", "FILE", "Compile this source with the kernel", Append(options.extra_sources),
        Count::kRepeated},
       SecondsOption("--timeout",
-                    "The longest that one call may take (default: 4, and more for large shapes)",
+                    "The longest that one call may take (default: 4, and more for large shapes or "
+                    "on a busy machine)",
                     options.timeout),
       {"--grid", "X,Y,Z",
        "The grid of a bare __global__ function, as in 'cdiv(seq, 64), heads, batch'",

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 
+#include "heddle/core/deadline.h"
 #include "heddle/core/files.h"
 #include "heddle/core/sizes.h"
 #include "heddle/core/text.h"
@@ -32,6 +34,20 @@ int UsableCores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
   return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+double MeasureSlowdown() {
+  const auto seconds_computed = [] {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+  };
+  // Long enough that the scheduler's favour for a thread that has just woken does not count.
+  constexpr double kSeconds = 0.2;
+  const double start = Now();
+  const double end = seconds_computed() + kSeconds;
+  while (seconds_computed() < end) continue;
+  return (Now() - start) / kSeconds;
 }
 
 int64_t UsableMemory() {

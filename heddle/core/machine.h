@@ -9,6 +9,9 @@ namespace heddle {
 // The cores that this process may run on, or $HEDDLE_THREADS.
 int UsableCores();
 
+// How many times longer work takes just now than on an idle machine. It computes for 0.2 s to see.
+double MeasureSlowdown();
+
 // Physical memory, or the limit of this process's control group if that is lower.
 int64_t UsableMemory();
 

@@ -16,11 +16,13 @@ namespace {
 
 using End = Outcome::End;
 
-// The deadline of a run allows for a busy machine, and for a kernel a hundred times slower than a
-// plain loop. Rates are in units of Operation::Work for each second.
+// The deadline of a run allows for a kernel a hundred times slower than a plain loop. Rates are in
+// units of Operation::Work for each second.
 constexpr double kLeastSeconds = 4;
 constexpr double kSlowestCpuRate = 2e7;
 constexpr double kSlowestGpuRate = 1e9;
+// On a busy machine, that deadline grows by at most this factor.
+constexpr double kMostSlowdown = 20;
 // A worker whose channel has closed is about to end, and its status says why.
 constexpr double kSecondsToExit = 2;
 // The arena grows in large steps, since each one must be mapped again by the worker.
@@ -75,12 +77,19 @@ void WorkerKernel::ShareMemory(int64_t bytes) {
 }
 
 WorkerKernel::Reply WorkerKernel::AwaitReply(double seconds) {
-  const double allowed = seconds;
+  double allowed = seconds;
+  bool may_extend = !options_.timeout;
   while (true) {
     const Child::Wake wake = worker_->Await(Deadline::After(seconds), channel_->descriptor());
     if (wake == Child::Wake::kDeadline) {
-      return {End::kHung, fmt::format("it had not returned after {:.3g} s (see --timeout)",
-                                      std::max(seconds, allowed))};
+      allowed = std::max(seconds, allowed);
+      if (!std::exchange(may_extend, false))
+        return {End::kHung,
+                fmt::format("it had not returned after {:.3g} s (see --timeout)", allowed)};
+      // A kernel that has had to wait for a core has not hung.
+      seconds = allowed * (std::clamp(MeasureSlowdown(), 1.0, kMostSlowdown) - 1);
+      allowed += seconds;
+      continue;
     }
     std::optional<JsonMessage> message =
         wake == Child::Wake::kReadable ? ReceiveJson(*channel_) : std::nullopt;
