@@ -54,6 +54,29 @@ def test_causes_are_named(device):
         assert first(heddle.check(function, op=op, device=device))["cause"] == cause
 
 
+@pytest.mark.parametrize("faulty", ["out", "grad of x"])
+def test_one_tensor_read_with_the_strides_of_another(faulty):
+    def read(tensor, like, part):
+        # Only where the wrong strides stay within the tensor, or PyTorch would notice them.
+        is_wrong = part == faulty and tensor.stride(0) >= like.stride(0) >= like.shape[1]
+        return tensor.as_strided(tensor.shape, like.stride()) if is_wrong else tensor
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, y):
+            context.save_for_backward(x, y)
+            return x * read(y, x, "out")
+
+        @staticmethod
+        def backward(context, grad):
+            x, y = context.saved_tensors
+            return read(grad, y, "grad of x") * y, grad * x
+
+    arg = ["x[t,h]", "y[t,h]"]
+    finding = first(heddle.check(Product, reference=lambda x, y: x * y, arg=arg, device="cpu"))
+    assert (finding["cause"], finding["output"]) == ("wrong_stride", faulty)
+
+
 def test_the_setting_that_flips_the_verdict(device):
     def softmax(x, unroll=1):
         return softmax_in_tiles(x)

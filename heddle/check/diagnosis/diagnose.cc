@@ -186,9 +186,10 @@ ops::Explanation Diagnose(Experimenter& experimenter, const TrialResult& result,
     Trial plain = experimenter.base();
     plain.buffers.view = harness::BufferSetup::View::kContiguous;
     if (experimenter.IsRight(plain)) {
-      return {Cause::kWrongStride, fmt::format("It is right on contiguous inputs, and wrong on the "
-                                               "same values {}: it ignores a stride.",
-                                               experimenter.base().Describe())};
+      return {Cause::kWrongStride,
+              fmt::format("It is right on contiguous inputs, and wrong on the same values {}: it "
+                          "ignores a stride, or uses another tensor's.",
+                          experimenter.base().Describe())};
     }
   }
   if (experimenter.base().buffers.delays_side_work && symptom != Symptom::kAborted) {

@@ -16,7 +16,7 @@ TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16
 TYPES |= {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "bool": "bool"}
 TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
 TYPES |= {f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)}
-# A sliced input has this many elements on each side of a row, which keeps rows aligned.
+# A sliced input has a multiple of this many elements on each side of a row, which keeps it aligned.
 SLICE_MARGIN = 32
 # What those hold in a tensor of integers: far from any input, and within a byte.
 INTEGER_FILLER = 99
@@ -116,18 +116,19 @@ class Arrays:
         place = {"device": self.device} if self.is_torch else {}
         return self.library.full(tuple(shape), value, dtype=dtype, **place)
 
-    def restrided(self, array: Any, view: str) -> Any:
-        """The same values, with other strides."""
+    def restrided(self, array: Any, view: str, position: int) -> Any:
+        """The same values, with other strides. Slices at different positions differ in them."""
         filler = math.nan if self.is_float(array) else INTEGER_FILLER
         if view == "transposed" and array.ndim > 1:
             # Of four dims, callers swap the middle ones: tokens and heads.
             a, b = (1, 2) if array.ndim == 4 else (-2, -1)
             moved = self.full(array.swapaxes(a, b).shape, filler, array.dtype).swapaxes(a, b)
         elif view == "sliced" and array.ndim > 0:
+            margin = SLICE_MARGIN * (position + 1)
             wider = self.full(
-                [*array.shape[:-1], array.shape[-1] + 2 * SLICE_MARGIN], filler, array.dtype
+                [*array.shape[:-1], array.shape[-1] + 2 * margin], filler, array.dtype
             )
-            moved = wider[..., SLICE_MARGIN:-SLICE_MARGIN]
+            moved = wider[..., margin:-margin]
         else:
             return array
         moved[...] = array

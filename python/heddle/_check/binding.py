@@ -92,7 +92,7 @@ class Binding:
     ) -> None:
         if hasattr(function, "arg_names") and hasattr(function, "run"):
             raise Unfit("it is a bare Triton kernel; name a function that launches it")
-        self._function, self._vocabulary = function, vocabulary
+        self.function, self._vocabulary = function, vocabulary
         self.module = ModuleClass(function) if is_module_class(function) else None
         parameters = _parameters_of(function, vocabulary)
         if self.module:
@@ -226,6 +226,6 @@ class Binding:
                 if self.module:
                     return self.module.call(scalars, weights, positional, keywords, on_start)
                 on_start()
-                return self._function(*positional, **keywords)
+                return self.function(*positional, **keywords)
 
         return call, filled

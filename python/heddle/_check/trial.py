@@ -143,7 +143,8 @@ class Trial:
     def _forward(self) -> Message:
         arrays = self._arrays
         inputs = {
-            name: arrays.restrided(one, self._view) for name, one in self._named(*INPUTS).items()
+            name: arrays.restrided(one, self._view, position)
+            for position, (name, one) in enumerate(self._named(*INPUTS).items())
         }
         outputs = self._named("result")
         call, filled = self._binding.bind(
@@ -205,8 +206,8 @@ class Trial:
         # Copies, since a backward pass may reuse the memory of its inputs and its cotangents.
         with torch.enable_grad():
             inputs = {
-                name: arrays.restrided(leaves.get(name, one).clone(), self._view)
-                for name, one in self._named(*INPUTS).items()
+                name: arrays.restrided(leaves.get(name, one).clone(), self._view, position)
+                for position, (name, one) in enumerate(self._named(*INPUTS).items())
             }
         weights = {name: leaves.get(name, one) for name, one in self._named("parameter").items()}
         try:
@@ -238,8 +239,10 @@ class Trial:
         ):
             return nothing
         given = [
-            arrays.restrided(copy.to(result.dtype).reshape(result.shape), self._view)
-            for copy, result in zip(copies, results, strict=True)
+            arrays.restrided(copy.to(result.dtype).reshape(result.shape), self._view, position)
+            for position, (copy, result) in enumerate(
+                zip(copies, results, strict=True), len(inputs)
+            )
         ]
         with self._telling_refusals(inputs, run):
             gradients = torch.autograd.grad(

@@ -115,9 +115,7 @@ class Worker:
         self._bind(function)
         self._arrays.close()
         self._arrays = Arrays(
-            sys.modules["torch"]
-            if self._binding.module
-            else library_for(as_plain_function(function))
+            sys.modules["torch"] if self._binding.module else library_for(self._binding.function)
         )
         abilities = {
             "takes_views": not self._problem,
