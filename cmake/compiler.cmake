@@ -3,6 +3,10 @@ add_library(heddle_options INTERFACE)
 set(cxx_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -fopenmp-simd -fno-math-errno
   -fno-semantic-interposition)
 set(cuda_flags --expt-relaxed-constexpr -Xcompiler=-Wall)
+# With a sanitizer, g++ 12 warns wrongly inside <regex>.
+if(HEDDLE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND cxx_flags -Wno-maybe-uninitialized)
+endif()
 if(HEDDLE_WERROR)
   list(APPEND cxx_flags -Werror)
   list(APPEND cuda_flags -Werror=all-warnings)

@@ -24,6 +24,7 @@ from heddle._errors import Error, UsageError
 from heddle._kernels import attention, gated_mlp
 from heddle._mesh import DeviceMesh, DTensor
 
+__version__ = "0.2.0"
 __all__ = [
     "DTensor",
     "DeviceMesh",

@@ -85,7 +85,7 @@ class Workplace:
         report = json.loads(file.read_text()) if file.exists() else None
         return Run(process.returncode, out, err, report)
 
-    def fix_until_one_passes(self, budget, *words):
+    def fix_with_second_try(self, budget, *words):
         """For a search that may use up its budget. A slow machine gets a second, longer one."""
         run = self.heddle("fix", *words, "--budget", budget)
         if run.status == 1 and not run.report["rejected"]:

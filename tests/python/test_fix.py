@@ -202,7 +202,7 @@ def test_a_larger_tile_that_hides_the_fault_is_no_repair(work):
             return np.concatenate([y[:, :TILE], np.cumsum(np.sort(np.sin(x[:, TILE:])), 1)], 1)
     """
     plant(work, "k.py", kernel)
-    run = work.fix_until_one_passes(30, "k.py", "--op", "softmax", "--shape", "cols<=32")
+    run = work.fix_with_second_try(30, "k.py", "--op", "softmax", "--shape", "cols<=32")
     # Within the cap, TILE = 32 passes the check.
     assert any("it fails at" in reason for reason in run.report["rejected"]), run.out
     assert "+TILE" not in run.report["patch"], run.out

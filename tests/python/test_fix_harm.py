@@ -37,7 +37,7 @@ DRIVER = """
 
 def fix(work, limit, first, last, *flags):
     source = work.write(SOFTMAX.format(limit=limit, first=first, last=last), "k.c", "")
-    return work.fix_until_one_passes(25, source, "--op", "softmax", "-o", "repaired.c", *flags)
+    return work.fix_with_second_try(25, source, "--op", "softmax", "-o", "repaired.c", *flags)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_steering_round_the_faulty_path_is_no_repair(work):
         }}
         for (int c = 0; c < cols; ++c) {STORE}"""
     source = work.write(SOFTMAX.format(limit=0, first="", last=last), "k.c", "")
-    run = work.fix_until_one_passes(10, source, "--op", "softmax")
+    run = work.fix_with_second_try(10, source, "--op", "softmax")
     assert run.status == 1, run.out
     assert any("steers round" in reason for reason in run.report["rejected"]), run.out
 

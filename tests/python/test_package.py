@@ -164,7 +164,8 @@ def test_launch(tmp_path):
 def test_mesh_and_info():
     assert [rank["shape"] for rank in heddle.mesh("2", (5,), "S0")["ranks"]] == [[3], [2]]
     assert heddle.mesh("2", (), "Psum", to="R")["steps"][0]["op"] == "all_reduce"
-    assert heddle.info()["devices"][0]["name"] == "cpu"
+    report = heddle.info()
+    assert (report["devices"][0]["name"], report["version"]) == ("cpu", heddle.__version__)
 
 
 def test_the_example_locates_a_fault_and_repairs_it():
