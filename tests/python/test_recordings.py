@@ -95,6 +95,26 @@ def test_limits_and_a_crash_leave_readable_recordings(work):
             assert file.get_tensor(entry["tensors"]["0"]["name"]).shape[0] == 4
 
 
+def test_the_size_is_blamed_though_the_writer_lags_behind_the_last_step(work):
+    script = work.write("""
+        import threading
+        from heddle._record.host import Host
+        from heddle._record.writer import Writer
+        # A thread writes the tensors, as on a GPU, and starts only after the last step.
+        done, serve = threading.Event(), Writer._serve
+        Host.is_on_gpu = lambda *_: True
+        Writer._serve = lambda self: done.wait() and serve(self)
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(6, 9999), torch.nn.Linear(9999, 6))
+        for step in range(9):
+            model(x.cpu() + step)
+        done.set()
+    """)
+    small = record(work, "small", 1, "--record-size", "680K", script)
+    told = " ".join(assert_agree(work, small, record(work, "whole", 1, script))["not_tried"])
+    assert "the later modules of the actual run: it has reached its size" in told
+
+
 def test_damaged_recordings_are_refused(work, one):
     def refusal(file, change):
         shutil.copytree(one, work.folder / "copy", dirs_exist_ok=True)

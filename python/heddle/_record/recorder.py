@@ -56,7 +56,8 @@ class Recorder:
         self._first_model = ""
         self._loose_passes = 0  # Those that no optimizer's step will follow.
         self._batch_bytes = 0
-        self._has_ended = self._have_modules_ended = self._records_pass = False
+        self._has_ended = self._records_pass = False
+        self._modules_stop = ""  # Why modules are no longer recorded.
 
     def is_on(self) -> bool:
         return not self._has_ended and os.getpid() == self._pid
@@ -144,7 +145,7 @@ class Recorder:
 
     @opaque_to_compiler
     def on_reduction(self) -> None:
-        if self.is_on() and not self._have_modules_ended:
+        if self.is_on() and not self._modules_stop:
             self._modules.write("reduction", {})
 
     @opaque_to_compiler
@@ -249,7 +250,7 @@ class Recorder:
         is_beyond = is_loose and self._loose_passes > self._host.steps
         if self._steps.number >= self._host.steps or (is_beyond and not self._optimizers):
             self._end_modules("steps", f"--record-steps is {self._host.steps}")
-        if not (self._have_modules_ended or is_beyond):
+        if not (self._modules_stop or is_beyond):
             self._records_pass = True
             self._modules.begin_pass(model)
         return model == self._first_model
@@ -259,7 +260,8 @@ class Recorder:
             self._end_modules("size", SIZE_REASON)
 
     def _end_modules(self, stop: str, reason: str) -> None:
-        if not self._have_modules_ended:
-            self._have_modules_ended = True
+        # The writer lags behind a GPU, and may find only later that the size had ended them first.
+        if self._modules_stop not in (stop, "size"):
+            self._modules_stop = stop
             self._writer.note("modules_end", stop=stop, reason=reason)
             self._host.notice(f"from here on the recording has only summaries of steps: {reason}")
