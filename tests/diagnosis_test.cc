@@ -369,5 +369,23 @@ TEST(Diagnosis, AFailureThatDoesNotComeAgainIsAVariation) {
   }
 }
 
+TEST(Diagnosis, AFailureWithGuardPagesIsNotTakenForACachedResult) {
+  // Such a trial has the inputs of one that has passed, so equal results prove no cache.
+  const std::string source = R"(
+    extern "C" void f(const float* x, float* y, int rows, int cols) {
+      static int guarded_calls;
+      const bool is_guarded = (uintptr_t)(x + rows * cols) % 4096 == 0;
+      const bool slips = is_guarded && ++guarded_calls <= SLIPS;
+      for (int r = 0; r < rows; ++r, x += cols, y += cols) {
+        double most = *std::max_element(x, x + cols), sum = 0;
+        for (int c = 0; c < cols; ++c) sum += exp(x[c] - most);
+        for (int c = 0; c < cols; ++c) y[c] = exp(x[c] - most) / sum + slips;
+      } })";
+  const JsonRun once = CheckText(source, {"--shape", "rows=4,cols=20", "--flag=-DSLIPS=1"});
+  EXPECT_THAT(once.text, HasSubstr("The same inputs give different results"));
+  const JsonRun always = CheckText(source, {"--shape", "rows=4,cols=20", "--flag=-DSLIPS=1e9"});
+  EXPECT_EQ(CausesOf(always), Words{"unknown"}) << always.text;
+}
+
 }  // namespace
 }  // namespace heddle::testing

@@ -106,8 +106,9 @@ std::string HintOfCircumstance(Experimenter& experimenter) {
 ops::Explanation ExplainWrong(Experimenter& experimenter, bool sharded,
                               std::span<const Trial> passed) {
   harness::BufferSetup& buffers = experimenter.base().buffers;
-  const bool had_guard_pages = std::exchange(buffers.guard_pages, false);
-  if (auto variation = ExplainVariation(experimenter, !sharded && !had_guard_pages)) {
+  const std::optional<ops::Explanation> variation = ExplainVariation(experimenter, !sharded);
+  buffers.guard_pages = false;
+  if (variation) {
     // The sanitizer can add the lines.
     const std::optional<ops::Explanation> race =
         AskSanitizer(experimenter, experimenter.Shrink(Symptom::kWrong, ShrinkGoal::kRevealing),

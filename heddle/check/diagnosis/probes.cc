@@ -115,8 +115,13 @@ std::optional<ops::Explanation> ExplainHistory(Experimenter& experimenter,
         "Inputs on which it was right before now fail too: it is right only for its first calls."};
   }
   if (twin == passed.end() || !experimenter.IsRight(earlier)) return std::nullopt;
-  const std::vector<bool> changes = Changes(experimenter, earlier, failing);
-  if (changes.empty() || compare::Any(changes)) return std::nullopt;
+  const auto before = experimenter.Run(earlier);
+  const auto after = experimenter.Run(failing);
+  // The twin may have the very same inputs, and then two right results are equal too.
+  if (!before || before->aborted || !after || !Shows(*after, Symptom::kWrong) ||
+      compare::Any(compare::Differences(before->first_piece.actual, after->first_piece.actual,
+                                        before->first_piece.tolerance)))
+    return std::nullopt;
   return ops::Explanation{
       Cause::kStateBetweenCalls,
       "It gives the result of an earlier call with the same shape, whatever the inputs are now."};
