@@ -152,6 +152,15 @@ def test_candidates_in_python_cannot_write_the_users_files(work):
     assert (work.folder / "checkpoint").read_text() == "kept"
 
 
+def assert_scale_is_restored(work, kernel, fault):
+    pytest.importorskip("triton")
+    plant(work, "plain.py", "import torch\ndef scale(x, w):\n    return x * w[:, None]\n")
+    plant(work, "k.py", kernel, fault)
+    flags = ["--reference", "plain.py:scale", "--arg", "x[t,h]", "--arg", "w[t]"]
+    run = work.heddle("fix", "k.py:Scale", *flags, "--shape", "t<=5,h<=70")
+    assert_restored(work, run, "k.py", kernel)
+
+
 @pytest.mark.parametrize(
     "fault",
     [
@@ -165,12 +174,26 @@ def test_candidates_in_python_cannot_write_the_users_files(work):
     ids=["grid", "mask", "stride", "backward", "step", "end"],
 )
 def test_triton_is_restored(work, fault):
-    pytest.importorskip("triton")
-    plant(work, "plain.py", "import torch\ndef scale(x, w):\n    return x * w[:, None]\n")
-    plant(work, "k.py", SCALE, fault)
-    flags = ["--reference", "plain.py:scale", "--arg", "x[t,h]", "--arg", "w[t]"]
-    run = work.heddle("fix", "k.py:Scale", *flags, "--shape", "t<=5,h<=70")
-    assert_restored(work, run, "k.py", SCALE)
+    assert_scale_is_restored(work, SCALE, fault)
+
+
+def test_a_slow_first_backward_pass_in_each_worker_costs_no_repair(work):
+    library = """
+        import functools, os, time
+        @functools.cache
+        def start_in(process):
+            time.sleep(2)
+        def start():
+            start_in(os.getpid())
+    """
+    plant(work, "site-packages/slow.py", library)
+    work.environment["PYTHONPATH"] = (
+        f"{work.folder}/site-packages:{work.environment.get('PYTHONPATH', '')}"
+    )
+    work.environment["HEDDLE_THREADS"] = "3"
+    kernel = SCALE.replace("torch, triton", "slow, torch, triton")
+    kernel = kernel.replace("dw = torch", "slow.start(); dw = torch")
+    assert_scale_is_restored(work, kernel, ("total += values", "total = values"))
 
 
 def test_a_count_is_rounded_up_where_it_is_made_also_in_a_header(work):

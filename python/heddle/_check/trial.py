@@ -80,15 +80,15 @@ class Trial:
         self._meter, self._is_measured = meter or Meter(), meter is not None
         self._specs = [one for one in request["arguments"] if one["kind"] == "tensor"]
         self._tensors = {spec["name"]: arrays.view(spec) for spec in self._specs}
+        self.is_backward = bool(self._with("gradient"))
 
     def run(self) -> Message:
-        is_backward = bool(self._with("gradient"))
         with convolving_in_f32(self._arrays), contextlib.ExitStack() as stack:
-            if self._is_watched or (is_backward and not self._is_measured):
+            if self._is_watched or (self.is_backward and not self._is_measured):
                 stack.enter_context(
                     filling(self._arrays, LEFTOVER if self._is_watched else math.nan)
                 )
-            return self._backward() if is_backward else self._forward()
+            return self._backward() if self.is_backward else self._forward()
 
     def addresses(self) -> dict[int, str]:
         """The names of PyTorch's tensors, by where they start."""

@@ -26,6 +26,10 @@ from heddle._check.triton_interpreter import is_interpreting, mend_interpreter
 
 Message = dict[str, Any]
 
+# A candidate's deadline follows the time of a warm run. A worker's first forward and first backward
+# pass get this much more, since libraries such as autograd start up in them.
+SECONDS_TO_WARM_UP = 10
+
 
 def scalars_of(request: Message, flags: set[str]) -> dict[str, Any]:
     """The sizes and settings by name. A whole setting is an int, so that it can be a count."""
@@ -49,6 +53,7 @@ class Worker:
         self._problem: Problem | None = None
         self._edited = EditedFiles()
         self._bounds: Bounds | None = None
+        self._passes_run: set[bool] = set()  # True for a backward one.
         self._handlers = {
             "load": self._load,
             "reload": self._reload,
@@ -173,6 +178,10 @@ class Worker:
     def _run_trial(self, request: Message) -> Message:
         scalars = scalars_of(request, self._vocabulary.flags)
         trial = Trial(request, self._arrays, self._binding, scalars)
+        if request["watch"] and trial.is_backward not in self._passes_run:
+            self._passes_run.add(trial.is_backward)
+            for limit in ("seconds", "soft_seconds"):
+                request[limit] += SECONDS_TO_WARM_UP
         deadline = Deadline(
             lambda seconds: self._send({"status": "wait", "seconds": seconds}),
             request["seconds"],
