@@ -76,12 +76,16 @@ Confinement::Confinement(const ConfinementOptions& options, const Path& project,
 // A cache that exists stays in use, since filling it again may take minutes. One that does not
 // exist is kept in the scratch folder, and so is one whose folder holds more than a cache.
 void Confinement::AllowCaches() {
+  std::error_code ignored;
   for (const Cache& cache : CompilerCaches(Home())) {
     const Path named = PathFromEnvironment(cache.variable).value_or(cache.usual);
     if (named.empty()) continue;
     const Path folder = RealPath(named);
-    const bool is_cache_alone = LooksLikeCache(named) && !IsWithin(project_, folder) &&
-                                !IsWithin(Home(), folder) && !IsWithin(root_.path(), folder);
+    const bool is_usual = named == cache.usual && fs::is_directory(named, ignored) &&
+                          LooksLikeCache(named.parent_path());
+    const bool is_cache_alone = (is_usual || LooksLikeCache(named)) &&
+                                !IsWithin(project_, folder) && !IsWithin(Home(), folder) &&
+                                !IsWithin(root_.path(), folder);
     if (is_cache_alone) plan_.writable.push_back(folder);
     const Path own = scratch_ / "caches" / cache.variable;
     if (!is_cache_alone) fs::create_directories(own);

@@ -190,6 +190,17 @@ def test_what_stays_writable(home, forbidden):
     assert (real / "real").exists() and (home.top / "home/.triton/cache/kernel").exists()
 
 
+@pytest.mark.parametrize(("shared", "is_kept"), [("files/cache", True), ("files/me", False)])
+def test_the_usual_caches_stay_in_use_in_a_moved_cache_folder(home, shared, is_kept):
+    cache = home.top / shared / "heddle"
+    cache.mkdir(parents=True)
+    (cache / "earlier").write_text("")
+    home.write('write(os.environ["HEDDLE_CACHE"] + "/later")\n1 / 0')
+    home.names["XDG_CACHE_HOME"] = shared
+    status, _, err = home.reduce("--err-msg", "Zero")
+    assert status == 0 and (cache / "later").exists() == is_kept, err
+
+
 def test_a_cache_variable_does_not_open_a_folder_of_data(home):
     home.write('write(os.environ["TRITON_CACHE_DIR"] + "/model")\n1 / 0')
     home.names["TRITON_CACHE_DIR"] = "files/runs"
